@@ -1,0 +1,1 @@
+"""How a scan is undersampled: masks, the Fourier transform, simulations and guides."""

@@ -1,0 +1,38 @@
+"""The centred orthonormal Fourier transform, over the last two axes."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+_PLANE = (-2, -1)
+
+
+def to_kspace(image: NDArray) -> NDArray:
+    """``fftshift(fft2(ifftshift(image)))``, orthonormal, with DC at ``size // 2``."""
+    return fft.fftshift(fft.fft2(fft.ifftshift(image, _PLANE), norm="ortho"), _PLANE)
+
+
+def to_image(kspace: NDArray) -> NDArray:
+    """The inverse of :func:`to_kspace`."""
+    return fft.fftshift(fft.ifft2(fft.ifftshift(kspace, _PLANE), norm="ortho"), _PLANE)
+
+
+def keep_columns(images: NDArray, mask: NDArray[np.bool_]) -> NDArray:
+    """``to_image(mask * to_kspace(images))`` for a mask with one entry per column.
+
+    This is a circular convolution along each row, so it needs one axis and no image shifts.
+    """
+    return fft.ifft(fft.fft(images) * fft.ifftshift(mask))
+
+
+def root_sum_of_squares(coil_images: NDArray) -> NDArray[np.float32]:
+    """Combine ``[..., coil, row, column]`` into a magnitude image."""
+    # Squares of float32 overflow or vanish long before the values do.
+    power = np.square(np.abs(coil_images), dtype=np.float64).sum(axis=-3)
+    return np.sqrt(power).astype(np.float32)
+
+
+def center_crop(images: NDArray, shape: tuple[int, int]) -> NDArray:
+    """fastMRI's crop of the last two axes, which starts at ``(size - crop) // 2``."""
+    top, left = (images.shape[-2] - shape[0]) // 2, (images.shape[-1] - shape[1]) // 2
+    return images[..., top : top + shape[0], left : left + shape[1]]

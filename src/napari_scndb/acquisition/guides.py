@@ -1,0 +1,236 @@
+"""Guides: corrections computed from what is known about an acquisition (departure 4).
+
+Between the stages of the cascade a guide compares the current estimate with the measurement and
+returns ``N_HINTS`` images. The network decides how far to follow them: none is a constraint.
+
+Images are ``[batch, 1, row, column]`` with phase encoding along the rows' length, masks are
+``[batch, column]`` over centred k-space, and coil images are ``[batch, coil, row, column]``.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.fft import fft, fftfreq, ifft, ifftshift
+
+N_HINTS = 4
+# Inputs are scaled to about one, so an absolute floor is safe here.
+_FLOOR = 1e-8
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a batch of acquisitions tells the network beside the zero-filled image."""
+
+    guide: str = "none"
+    mask: Tensor | None = None
+    coil_images: Tensor | None = None
+
+
+class Guide(Protocol):
+    def __call__(self, estimate: Tensor) -> Tensor:
+        """Hints ``[batch, N_HINTS, row, column]``; the first is a step towards the data."""
+
+
+def start_guide(evidence: Evidence, zero_filled: Tensor) -> Guide:
+    """A guide for one pass through the cascade. It refines its own state at each call."""
+    if evidence.guide == "none":
+        return ImageGuide(zero_filled)
+    assert evidence.mask is not None
+    if evidence.guide == "mask":
+        return MaskGuide(zero_filled, evidence.mask)
+    assert evidence.coil_images is not None
+    return RawGuide(evidence.coil_images, evidence.mask)
+
+
+class ImageGuide:
+    """Guesses the sampled columns from the peaks in the zero-filled image's own spectrum."""
+
+    def __init__(self, zero_filled: Tensor) -> None:
+        self.spectrum = fft(zero_filled)
+        # Differences between rows weigh edges, whose spectrum shows the comb best.
+        edges = torch.diff(self.spectrum.detach(), dim=-2, append=self.spectrum.detach()[:, :, :1])
+        power = _power(edges).mean(dim=-2, keepdim=True)
+        nearby = torch.stack([power.roll(shift, -1) for shift in range(-6, 7)])
+        self.comb = power / (nearby.amax(dim=0) + _FLOOR)
+        self.strong = power / (power + 0.03 * power.amax(dim=-1, keepdim=True) + _FLOOR)
+
+    def __call__(self, estimate: Tensor) -> Tensor:
+        residual = self.spectrum - fft(estimate)
+        filters = torch.cat([self.strong, self.comb, self.comb**4], dim=1)
+        ghosts = self.spectrum * (self.comb - 0.5) * (1 - self.strong)
+        return ifft(torch.cat([residual * filters, ghosts], dim=1)).real
+
+
+class MaskGuide:
+    r"""Explains the zero-filled image by the known mask and unknown phase and coils.
+
+    The mask's point spread function is cut into segments by distance, and :math:`g_j` is the
+    estimate convolved with segment :math:`j`. Phase and coils scale each ghost by a smooth complex
+    coherence :math:`K_j` with :math:`|K_j| \le 1`:
+
+    .. math:: \hat y^2 = |g_0 + \sum_j K_j g_j|^2 + \sum_j (1 - |K_j|^2) |g_j|^2
+
+    Every call fits :math:`K` a little better, then back-projects :math:`y - \hat y`. Assuming
+    :math:`K = 1`, as masking the FFT of a magnitude image does, would be wrong on real scans.
+    """
+
+    N_SEGMENTS = 8
+    N_KNOTS = 10
+
+    def __init__(self, zero_filled: Tensor, mask: Tensor) -> None:
+        self.zero_filled = zero_filled
+        self.mask = _uncentred(mask)
+        width = mask.shape[-1]
+        lag = torch.arange(width, device=mask.device) / width
+        centers = torch.arange(self.N_SEGMENTS, device=mask.device)[:, None] / self.N_SEGMENTS
+        distance = ((lag - centers + 0.5) % 1 - 0.5).abs() * self.N_SEGMENTS
+        windows = torch.cos(torch.pi / 2 * distance.clamp(max=1)) ** 2
+        # The calibration lines blur rather than alias, so they all stay in segment 0.
+        center = _uncentred(_calibration(mask))
+        segments = fft(ifft(self.mask - center) * windows[:, None])
+        self.segments = torch.cat([segments[:, :1] + center, segments[:, 1:]], dim=1)
+        self.smooth = _Smoother(zero_filled, self.N_KNOTS)
+        self.knots: Tensor | None = None
+        self.coherence = torch.zeros_like(self.segments[:, 1:])
+
+    def __call__(self, estimate: Tensor) -> Tensor:
+        spectrum = fft(estimate)
+        parts = ifft(spectrum * self.segments)
+        direct, ghosts = parts[:, :1], parts[:, 1:]
+        with torch.no_grad():
+            ghost_power = _power(ghosts)
+            self._fit_coherence(direct, ghosts, ghost_power)
+            incoherent = self._incoherent_power(ghost_power)
+        coherent = direct + (self.coherence * ghosts).sum(dim=1, keepdim=True)
+        predicted = torch.sqrt(_power(coherent) + incoherent + _FLOOR)
+        residual = self.zero_filled - predicted
+        along = residual * (coherent / predicted).detach()
+        spread = fft(torch.cat([along, along * self.coherence.conj()], dim=1))
+        step = ifft((spread * self.segments.conj()).sum(dim=1, keepdim=True)).real
+
+        without_phase = ifft(spectrum * self.mask)
+        magnitude = torch.sqrt(_power(without_phase) + _FLOOR)
+        mismatch = (self.zero_filled - magnitude) * (without_phase / magnitude).detach()
+        plain_step = ifft(fft(mismatch) * self.mask).real
+        return torch.cat([step, residual, plain_step, self.zero_filled - direct.real], dim=1)
+
+    def _incoherent_power(self, ghost_power: Tensor) -> Tensor:
+        return ((1 - _power(self.coherence)) * ghost_power).sum(dim=1, keepdim=True)
+
+    def _fit_coherence(self, direct: Tensor, ghosts: Tensor, ghost_power: Tensor) -> None:
+        """One Gauss-Newton step on the knots of each :math:`K_j`, ignoring their coupling."""
+        coherent = direct + (self.coherence * ghosts).sum(dim=1, keepdim=True)
+        power = _power(coherent) + self._incoherent_power(ghost_power) + _FLOOR
+        relative = self.zero_filled * power.rsqrt() - 1
+        slope = self.smooth.to_knots(ghosts.conj() * (coherent * relative))
+        curvature = self.smooth.to_knots(ghost_power * (_power(coherent) / power)) / 2
+        damping = 0.02 * curvature.mean(dim=(1, 3), keepdim=True) + _FLOOR
+        knots = slope / (curvature + damping)
+        if self.knots is not None:
+            knots = knots + self.knots
+        self.knots = knots / knots.abs().clamp(min=1)
+        self.coherence = self.smooth.from_knots(self.knots)
+
+
+class RawGuide:
+    """Data consistency with the measured coils, through maps from the calibration lines."""
+
+    N_KNOTS = 32
+    # Chebyshev steps: three of them invert the encoding about as well as ten plain ones.
+    STEP_SIZES = (1.06, 1.85, 5.0)
+
+    def __init__(self, coil_images: Tensor, mask: Tensor) -> None:
+        self.measured = coil_images
+        self.mask = _uncentred(mask)
+        self.smooth = _Smoother(coil_images, self.N_KNOTS)
+        self.maps = coil_maps(coil_images, mask)
+
+    def __call__(self, estimate: Tensor) -> Tensor:
+        maps = self.maps
+        image = torch.complex(estimate, torch.zeros_like(estimate))
+        steps = []
+        for size in self.STEP_SIZES:
+            mismatch = self.measured - ifft(fft(maps * image) * self.mask)
+            if not steps:
+                consistent = maps * image + mismatch
+            steps.append((maps.conj() * mismatch).sum(dim=1, keepdim=True))
+            image = image + size * steps[-1]
+        with torch.no_grad():
+            # The estimate is sharper than the calibration lines, so it gives better maps.
+            solved = maps * image
+            solved += self.measured - ifft(fft(solved) * self.mask)
+            self.maps = _unit(self.smooth.from_knots(self.smooth.to_knots(solved * estimate.abs())))
+        hints = [_rss(consistent) - estimate, steps[0].real, image.real - estimate, image.imag]
+        return torch.cat(hints, dim=1)
+
+
+def coil_maps(coil_images: Tensor, mask: Tensor) -> Tensor:
+    """Smooth maps whose squares sum to one. They include the object's low-resolution phase."""
+    center = _uncentred(_calibration(mask))
+    width = mask.shape[-1]
+    half_width = (center.sum(dim=-1, keepdim=True) + 1) / 2
+    frequency = fftfreq(width, 1 / width, device=mask.device).abs()
+    taper = center * torch.cos(torch.pi / 2 * (frequency / (half_width + 1)).clamp(max=1))
+    smooth = _Smoother(coil_images, RawGuide.N_KNOTS)
+    return _unit(smooth.along_columns(ifft(fft(coil_images) * taper)))
+
+
+def reacquire(image: Tensor, evidence: Evidence) -> Tensor:
+    """The zero-filled magnitude that ``image`` would give with this mask and these coils."""
+    assert evidence.mask is not None and evidence.coil_images is not None
+    maps = coil_maps(evidence.coil_images, evidence.mask)
+    return _rss(ifft(fft(maps * image) * _uncentred(evidence.mask)))
+
+
+class _Smoother:
+    """Gaussian averages on a coarse square grid of knots, and interpolation back from it."""
+
+    def __init__(self, like: Tensor, knots_per_width: int) -> None:
+        height, width = like.shape[-2:]
+        spacing = max(width / knots_per_width, 2.0)
+        self.rows, self.columns = (self._weights(n, spacing, like.device) for n in (height, width))
+
+    @staticmethod
+    def _weights(size: int, spacing: float, device: torch.device) -> tuple[Tensor, Tensor]:
+        knots = torch.linspace(0, size - 1, round(size / spacing) + 1, device=device)
+        distance = (torch.arange(size, device=device) - knots[:, None]) / spacing
+        # Far tails become exact zeros: denormal numbers make matrix products crawl.
+        weights = torch.exp(-(distance**2)) * (distance.abs() < 3)
+        return weights / weights.sum(dim=1, keepdim=True), (weights / weights.sum(dim=0)).T
+
+    @staticmethod
+    def _apply(rows: Tensor, images: Tensor, columns: Tensor) -> Tensor:
+        return rows.to(images.dtype) @ images @ columns.T.to(images.dtype)
+
+    def to_knots(self, images: Tensor) -> Tensor:
+        return self._apply(self.rows[0], images, self.columns[0])
+
+    def from_knots(self, knots: Tensor) -> Tensor:
+        return self._apply(self.rows[1], knots, self.columns[1])
+
+    def along_columns(self, images: Tensor) -> Tensor:
+        down, up = (weights.to(images.dtype) for weights in self.rows)
+        return up @ (down @ images)
+
+
+def _calibration(mask: Tensor) -> Tensor:
+    run = torch.cumsum(~mask, dim=-1)
+    return mask & (run == run[:, mask.shape[-1] // 2, None])
+
+
+def _uncentred(mask: Tensor) -> Tensor:
+    return ifftshift(mask.float(), dim=-1)[:, None, None, :]
+
+
+def _power(values: Tensor) -> Tensor:
+    return (values * values.conj()).real
+
+
+def _rss(coil_images: Tensor) -> Tensor:
+    return torch.sqrt(_power(coil_images).sum(dim=1, keepdim=True) + _FLOOR)
+
+
+def _unit(coil_images: Tensor) -> Tensor:
+    return coil_images * torch.rsqrt(_power(coil_images).sum(dim=1, keepdim=True) + _FLOOR**2)

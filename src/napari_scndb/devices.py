@@ -1,0 +1,23 @@
+"""Which processors torch can use here."""
+
+import torch
+
+from napari_scndb.errors import InputError
+
+
+def available_devices() -> list[str]:
+    """Best first; the CPU is always last."""
+    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    cuda = ["cuda"] if n_gpus == 1 else [f"cuda:{index}" for index in range(n_gpus)]
+    return [*cuda, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+
+
+def pick_device(name: str | None = None) -> str:
+    """Check a device's name; None or ``auto`` picks the best."""
+    devices = available_devices()
+    if name is None or name.lower() == "auto":
+        return devices[0]
+    for device in devices:
+        if name.lower().removesuffix(":0") == device.removesuffix(":0"):
+            return device
+    raise InputError(f"device '{name}' is not available; this machine has: {', '.join(devices)}")

@@ -1,0 +1,37 @@
+"""Walking a user's folders."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from napari_scndb.errors import InputError
+from napari_scndb.io.atomic import DRAFT_PREFIX
+
+MAX_FILES = 500_000
+
+
+def is_clutter(name: str) -> bool:
+    """What file managers and unfinished exports leave behind."""
+    names = (".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini")
+    return name in names or name.startswith(("._", DRAFT_PREFIX))
+
+
+def walk_files(folder: Path) -> Iterator[Path]:
+    """Every file below ``folder``. Links are followed, each to one place once."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot list the folder ({error.strerror})")
+
+    seen, count = set(), 0
+    for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        place = os.path.realpath(root)
+        if place in seen:
+            folders.clear()
+            continue
+        seen.add(place)
+        folders[:] = sorted(name for name in folders if not is_clutter(name))
+        count += len(files)
+        if count > MAX_FILES:
+            raise InputError(f"{folder} holds more than {MAX_FILES:,} files; open a subfolder")
+        parent = Path(root)
+        yield from (parent / name for name in sorted(files) if not is_clutter(name))

@@ -1,0 +1,121 @@
+"""NIfTI: slice k is ``data[:, :, k]``, read as ``[row, column]``."""
+
+import gzip
+import math
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import nibabel
+import numpy as np
+from nibabel.nifti1 import Nifti1Extension, Nifti1Header, Nifti1Image
+from numpy.typing import NDArray
+
+from napari_scndb import provenance
+from napari_scndb.errors import InputError
+from napari_scndb.geometry import Geometry
+from napari_scndb.io.reading import reading
+from napari_scndb.volume import Volume, check_size
+
+if TYPE_CHECKING:
+    from napari_scndb.result import Result
+
+MAX_VOLUMES = 10_000
+_MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+# Deflate cannot shrink data by more than this.
+_MAX_COMPRESSION = 1032
+# The only fields that a result takes from its source: the others are free text.
+_GEOMETRY_FIELDS = (
+    *("pixdim", "xyzt_units", "dim_info", "qform_code", "sform_code"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+    *("srow_x", "srow_y", "srow_z"),
+)
+
+
+def read_nifti(path: Path) -> list[Volume]:
+    """One volume, or one per time point of a 4-D file."""
+    with reading(path, "a NIfTI file"):
+        file = nibabel.load(path, mmap=False)
+        if not isinstance(file, Nifti1Image):
+            raise InputError(f"{path}: not a NIfTI image")
+        header = file.header
+        rows, columns, n_slices = (*file.shape, 1, 1)[:3]
+        n_volumes = math.prod(file.shape[3:])
+        check_size(path, (n_slices, rows, columns))
+        if not 0 < n_volumes <= MAX_VOLUMES:
+            raise InputError(f"{path}: {n_volumes} volumes; the limit is {MAX_VOLUMES:,}")
+        dtype = header.get_data_dtype()
+        if dtype.kind not in "uifc":
+            raise InputError(f"{path}: a colour image; only greyscale MR images can be opened")
+        ratio = _MAX_COMPRESSION if _is_compressed(path) else 1
+        if math.prod(file.shape) * dtype.itemsize > path.stat().st_size * ratio:
+            raise InputError(f"{path}: the file is cut short; its header claims more pixels")
+        comments = [ext.content for ext in header.extensions if ext.get_code() == 6]
+        record = provenance.decode(comments[0].decode("latin-1"), path) if comments else None
+        geometry = _geometry(header, n_slices)
+    return [
+        Volume(
+            name=path.name if n_volumes == 1 else f"{path.name}, volume {index}",
+            shape=(n_slices, rows, columns),
+            load=partial(_load, path, file, index),
+            geometry=geometry,
+            phase_axis="first" if header.get_dim_info()[1] == 0 else "last",
+            files=(path,),
+            notes=("complex values: their magnitude is used",) if dtype.kind == "c" else (),
+            nifti_header=header,
+            provenance=record,
+        )
+        for index in range(n_volumes)
+    ]
+
+
+def _is_compressed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _load(path: Path, file: Nifti1Image, index: int) -> NDArray:
+    with reading(path, "a NIfTI file"):
+        if _is_compressed(path) and index == 0:
+            # nibabel stops before gzip's checksum, and would return damaged pixels as they are.
+            with gzip.open(path) as stream:
+                while stream.read(2**24):
+                    pass
+        data = np.asarray(file.dataobj[(..., *np.unravel_index(index, file.shape[3:], order="F"))])
+    data = data.reshape((*data.shape, 1, 1)[:3]).transpose(2, 0, 1)
+    return np.abs(data) if np.iscomplexobj(data) else data
+
+
+def _geometry(header: Nifti1Header, n_slices: int) -> Geometry:
+    affine = header.get_best_affine()
+    affine[:3] *= _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
+    if not np.isfinite(affine).all() or np.linalg.det(affine) == 0:
+        return Geometry()
+    geometry = Geometry.from_affine(affine, n_slices)
+    codes = (int(header["sform_code"]), int(header["qform_code"]))
+    # Libraries write a bare diagonal when they know only the spacing; it is not really RAS.
+    spacing_only = 1 not in codes and np.array_equal(affine, np.diag(np.abs(np.diag(affine))))
+    return Geometry(geometry.spacing) if spacing_only or not any(codes) else geometry
+
+
+def write_nifti(result: "Result", path: Path) -> None:
+    volume = result.volume
+    data = result.image.transpose(1, 2, 0)
+    header: Any = Nifti1Header()
+    if source := volume.nifti_header:
+        shape = source.get_data_shape()
+        data = data.reshape(shape if math.prod(shape[3:]) == 1 else shape[:3])
+        header.set_data_shape(data.shape)
+        for name in _GEOMETRY_FIELDS:
+            header[name] = source[name]
+    else:
+        header.set_data_shape(data.shape)
+        affine = volume.geometry.affine()
+        known = volume.geometry.orientation is not None
+        # Code 1 is the scanner's frame. Code 2 on a bare diagonal says that only spacing is known.
+        header.set_sform(affine, code=1 if known else 2)
+        header.set_qform(affine, code=int(known))
+        header.set_xyzt_units("mm" if volume.geometry.spacing else "unknown")
+        header.set_dim_info(*((0, 1) if result.settings.phase_axis == "last" else (1, 0)), 2)
+    header["descrip"] = provenance.RESEARCH_NOTICE
+    header.extensions.append(Nifti1Extension("comment", result.record_text().encode()))
+    nibabel.save(Nifti1Image(data, None, header), path)

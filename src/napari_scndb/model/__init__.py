@@ -1,0 +1,1 @@
+"""SC-NDB: the bridge, its networks and their checkpoints."""

@@ -1,0 +1,126 @@
+"""A reconstruction with its settings and its metrics."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb import __version__, provenance
+from napari_scndb.acquisition.fourier import center_crop
+from napari_scndb.metrics import Scores, SliceError, combine, slice_error
+from napari_scndb.volume import Volume
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that decided a result. It names no file and no patient."""
+
+    source: str
+    mask: str | None
+    """A mask kind, ``custom`` (the user's), ``file`` (the scan's own), or None if unknown."""
+    acceleration: float | None
+    center_fraction: float | None
+    sampled_lines: tuple[int, ...] | None
+    phase_axis: str
+    simulation: str | None
+    seed: int
+    guide: str
+    steps: int
+    samples: int
+    model: str
+    model_sha256: str
+    device: str
+
+
+@dataclass(frozen=True)
+class Metrics:
+    zero_filled: Scores
+    reconstruction: Scores
+
+
+@dataclass(eq=False)
+class Result:
+    """Arrays are ``[slice, row, column]`` in the input's units; unfinished slices hold NaN.
+
+    Attributes
+    ----------
+    reference
+        What the metrics compare with, or None.
+    warnings
+        Ways in which this run lies outside what the model was trained for.
+    """
+
+    volume: Volume = field(repr=False)
+    reference: Volume | None = field(repr=False)
+    settings: Settings
+    true_acceleration: float | None
+    warnings: tuple[str, ...] = ()
+    other_inputs: tuple[Path, ...] = field(default=(), repr=False)
+    seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.image = np.full(self.volume.shape, np.nan, np.float32)
+        self.zero_filled = np.full(self.volume.shape, np.nan, np.float32)
+        self.finished = np.zeros(self.volume.shape[0], bool)
+        self._errors: dict[int, tuple[SliceError, SliceError]] = {}
+
+    def add_slice(self, index: int, zero_filled: NDArray, image: NDArray) -> None:
+        self.zero_filled[index], self.image[index] = zero_filled, image
+        if self.reference and self.data_range:
+            truth = self._scored_region(self.reference.image[index])
+            before, after = (
+                slice_error(truth, self._scored_region(plane), self.data_range)
+                for plane in (zero_filled, image)
+            )
+            self._errors[index] = before, after
+        self.finished[index] = True
+
+    @cached_property
+    def data_range(self) -> float | None:
+        """The reference volume's peak; None without a reference or for an all-zero one."""
+        peak = float(self._scored_region(self.reference.image).max()) if self.reference else 0.0
+        return peak if peak > 0 else None
+
+    @property
+    def metrics(self) -> Metrics | None:
+        """Over the finished slices, taken as one volume."""
+        return self._metrics(np.flatnonzero(self.finished).tolist())
+
+    def slice_metrics(self, index: int) -> Metrics | None:
+        """One slice's scores, still relative to the whole volume's peak."""
+        return self._metrics([index] if self.finished[index] else [])
+
+    @property
+    def input_files(self) -> tuple[Path, ...]:
+        reference_files = self.reference.files if self.reference else ()
+        return self.volume.files + reference_files + self.other_inputs
+
+    def summary(self) -> dict[str, Any]:
+        """What ``scndb reconstruct --json`` prints."""
+        metrics = self.metrics
+        return {
+            "settings": asdict(self.settings),
+            "true_acceleration": self.true_acceleration,
+            "guide": self.settings.guide,
+            "seconds": self.seconds,
+            "metrics": asdict(metrics) if metrics else None,
+            "warnings": list(self.warnings),
+        }
+
+    def record_text(self) -> str:
+        """The summary as it is stored inside a saved result."""
+        return provenance.encode({"version": __version__, **self.summary()})
+
+    def _metrics(self, indices: list[int]) -> Metrics | None:
+        if not indices or not self.data_range:
+            return None
+        before, after = zip(*(self._errors[index] for index in indices), strict=True)
+        return Metrics(combine(before), combine(after))
+
+    def _scored_region(self, images: NDArray) -> NDArray:
+        if self.volume.raw and self.volume.raw.square_metrics:
+            return center_crop(images, (min(images.shape[-2:]), images.shape[-1]))
+        return images

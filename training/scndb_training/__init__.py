@@ -1,0 +1,1 @@
+"""Training for napari-scndb checkpoints."""

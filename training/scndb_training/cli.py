@@ -1,0 +1,68 @@
+"""The ``scndb-train`` command."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from napari_scndb.errors import InputError
+from napari_scndb.terminal import make_app, run_app, tell
+
+app = make_app("Train and evaluate SC-NDB checkpoints.")
+
+Data = Annotated[Path, Argument(help="A folder of scans, or a manifest (CSV).")]
+Device = Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")]
+
+
+@app.command()
+def fit(
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", help="The run's folder. Reuse it to resume.")],
+    preset: Annotated[str, Option(help="default or paper.")] = "default",
+    recipe: Annotated[Path | None, Option(help="A TOML file that changes the preset.")] = None,
+    init: Annotated[
+        str | None, Option(help="Fine-tune this checkpoint; 'default' is the packaged one.")
+    ] = None,
+    steps: Annotated[int | None, Option(min=1, help="The run's length.")] = None,
+    seed: Annotated[int | None, Option(min=0)] = None,
+    name: Annotated[str, Option(help="The model's name, which results record.")] = "custom",
+    device: Device = "auto",
+    devices: Annotated[int, Option(min=1, help="GPUs or CPU processes per node.")] = 1,
+    nodes: Annotated[int, Option(min=1)] = 1,
+    workers: Annotated[int, Option(min=0, help="Processes that prepare batches.")] = 0,
+) -> None:
+    """Train a checkpoint on fully sampled scans."""
+    if not find_spec("lightning"):
+        raise InputError('training needs the train extra: pip install ".[train]" in the checkout')
+    from napari_scndb.model.checkpoint import load_model
+    from scndb_training.fit import fit
+    from scndb_training.recipe import load_recipe
+
+    settings = load_recipe(preset, recipe)
+    settings = replace(
+        settings, steps=steps or settings.steps, seed=settings.seed if seed is None else seed
+    )
+    start = None if init is None else load_model(None if init == "default" else init)
+    path = fit(
+        data,
+        output,
+        settings,
+        start=start,
+        name=name,
+        device=device,
+        n_devices=devices,
+        n_nodes=nodes,
+        n_workers=workers,
+    )
+    tell(f"checkpoint: {path}")
+
+
+@app.command()
+def evaluate() -> None:
+    """Placeholder."""
+
+
+def main() -> None:
+    run_app(app)

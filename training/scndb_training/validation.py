@@ -1,0 +1,48 @@
+"""A quick, fixed check on the ``val`` split, through the pipeline that users run."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.acquisition.acquire import acquire
+from napari_scndb.acquisition.masks import Mask
+from napari_scndb.model.restorer import BridgeModel
+from napari_scndb.pipeline import Run
+from napari_scndb.volume import RawData, Volume
+from scndb_training.corpus import Entry
+from scndb_training.simulated_raw import with_simulated_kspace
+
+_MAX_VOLUMES = 12
+
+
+def validate(
+    model: BridgeModel, entries: list[Entry], device: str
+) -> tuple[dict[str, float], NDArray | None]:
+    """Mean PSNR gain in dB per guide on middle slices, and a picture of the last one."""
+    card = model.card
+    rate = min(card.accelerations, key=lambda acceleration: abs(acceleration - 4))
+    gains: dict[str, list[float]] = {}
+    picture = None
+    for seed, entry in enumerate(entries[:: -(-len(entries) // _MAX_VOLUMES)]):
+        volume = _middle_slice(entry.volume)
+        for guide in card.guides:
+            source = with_simulated_kspace(volume, seed) if guide == "raw" else volume
+            scan = acquire(source, Mask(card.masks[0], rate, seed=seed))
+            result = Run(scan, model, guide=guide, device=device).complete()
+            metrics = result.metrics
+            if metrics and metrics.reconstruction.psnr and metrics.zero_filled.psnr:
+                gain = metrics.reconstruction.psnr - metrics.zero_filled.psnr
+                gains.setdefault(guide, []).append(gain)
+                panes = np.hstack([volume.image[0], result.zero_filled[0], result.image[0]])
+                picture = np.clip(panes / volume.image.max(), 0, 1)
+    return {guide: float(np.mean(values)) for guide, values in gains.items()}, picture
+
+
+def _middle_slice(volume: Volume) -> Volume:
+    index, raw = volume.shape[0] // 2, volume.raw
+    one: RawData | None = None
+    if raw:
+        one = replace(raw, read=lambda _: raw.read(index))
+    shape = (1, *volume.shape[1:])
+    return replace(volume, shape=shape, load=lambda: volume.image[index : index + 1], raw=one)
