@@ -20,6 +20,14 @@ class Scores:
     ssim: float | None
     nmse: float | None
 
+    def __str__(self) -> str:
+        psnr, ssim, nmse = self.formatted()
+        return f"PSNR {psnr} dB, SSIM {ssim}, NMSE {nmse}"
+
+    def formatted(self) -> list[str]:
+        pairs = ((self.psnr, ".2f"), (self.ssim, ".3f"), (self.nmse, ".4f"))
+        return ["n/a" if value is None else format(value, spec) for value, spec in pairs]
+
 
 @dataclass(frozen=True)
 class SliceError:
@@ -57,5 +65,7 @@ def score(reference: NDArray, image: NDArray) -> Scores | None:
     peak = float(reference.max())
     if peak <= 0:
         return None
-    pairs = zip(*(array.reshape(-1, *array.shape[-2:]) for array in (reference, image)), strict=True)
+    pairs = zip(
+        *(array.reshape(-1, *array.shape[-2:]) for array in (reference, image)), strict=True
+    )
     return combine([slice_error(truth, estimate, peak) for truth, estimate in pairs])

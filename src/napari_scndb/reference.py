@@ -27,6 +27,8 @@ def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
 
 def find_reference(volume: Volume, candidates: list[Volume]) -> Volume:
     """The one candidate that can be ``volume``'s reference."""
+    if not candidates:
+        raise InputError("no other volume is open to serve as the reference")
     matching = [
         other
         for other in candidates

@@ -1,5 +1,6 @@
 """A reconstruction with its settings and its metrics."""
 
+import hashlib
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,12 @@ from napari_scndb import __version__, provenance
 from napari_scndb.acquisition.fourier import center_crop
 from napari_scndb.metrics import Scores, SliceError, combine, slice_error
 from napari_scndb.volume import Volume
+
+_SOURCES = {
+    "magnitude": "SIMULATED ({}) from a magnitude image",
+    "kspace": "raw k-space, masked",
+    "undersampled": "undersampled as acquired",
+}
 
 
 @dataclass(frozen=True)
@@ -110,9 +117,28 @@ class Result:
             "warnings": list(self.warnings),
         }
 
-    def record_text(self) -> str:
+    def record_text(self, **more: object) -> str:
         """The summary as it is stored inside a saved result."""
-        return provenance.encode({"version": __version__, **self.summary()})
+        origin = {"version": __version__, "input_sha256": self.input_digest()}
+        return provenance.encode({**origin, "shape": self.volume.shape, **self.summary(), **more})
+
+    def input_digest(self) -> str:
+        """Tells a rerun whether the input is still the one that gave a saved result."""
+        digest = hashlib.sha256(self.volume.image.data)
+        if self.reference and self.reference is not self.volume:
+            digest.update(self.reference.image.data)
+        return digest.hexdigest()
+
+    def caption(self) -> str:
+        """The settings in one line."""
+        settings = self.settings
+        parts = [_SOURCES[settings.source].format(settings.simulation)]
+        if self.true_acceleration:
+            parts.append(f"{settings.mask} mask, true acceleration {self.true_acceleration:.2f}x")
+        parts.append(f"seed {settings.seed}, guide {settings.guide}, steps {settings.steps}")
+        if settings.samples > 1:
+            parts.append(f"mean of {settings.samples} samples")
+        return ", ".join([*parts, f"model {settings.model} ({settings.model_sha256[:8]})"])
 
     def _metrics(self, indices: list[int]) -> Metrics | None:
         if not indices or not self.data_range:

@@ -76,6 +76,12 @@ def inverse_contourlet(subbands: Subbands) -> Tensor:
     return ifft2(spectrum, norm="forward").real
 
 
+def direction_vectors(directions: int = N_DIRECTIONS) -> NDArray:
+    """``[direction, 2]``: the unit frequency, down and across, at the middle of each wedge."""
+    angles = np.pi * ((np.arange(directions) + 1 / 2) / directions - 1 / 4)
+    return np.column_stack([np.sin(angles), np.cos(angles)])
+
+
 def _kept_frequencies(spectrum: Tensor) -> tuple[Tensor, Tensor]:
     """Indices of the half-size spectrum within ``spectrum``."""
 

@@ -32,10 +32,10 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
     with write_atomically(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
-        writer.writerows([_as_text(row.get(name)) for name in columns] for row in rows)
+        writer.writerows([as_text(row.get(name)) for name in columns] for row in rows)
 
 
-def _as_text(value: object) -> object:
+def as_text(value: object) -> object:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     is_formula = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
     return f"'{value}" if is_formula else value

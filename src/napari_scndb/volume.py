@@ -22,6 +22,8 @@ PhaseAxis = Literal["last", "first"]
 MAX_SIDE = 2048
 MAX_VOXELS = 2**29
 FIELD_MAP = "unlabelled field map"
+# Interpolation leaves magnitude images with faint negative values; more is another quantity.
+_MAX_UNDERSHOOT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,14 +126,16 @@ class Volume:
     @cached_property
     def kind(self) -> str:
         """``magnitude``, ``phase``, ``real``, ``imaginary`` or ``unlabelled field map``."""
-        if self.labelled_kind != "magnitude" or not self.signed:
-            return self.labelled_kind
-        # Interpolation leaves a magnitude image with faint undershoots; more is a signed quantity.
-        low, high = float(self.image.min()), float(self.image.max())
-        if low >= 0:
-            return "magnitude"
-        negative_share = -self.image.sum(where=self.image < 0) / np.abs(self.image).sum()
-        return "magnitude" if low > -0.1 * high and negative_share < 0.01 else FIELD_MAP
+        if self.labelled_kind == "magnitude" and self.undershoot > _MAX_UNDERSHOOT:
+            negative_share = np.count_nonzero(self.image < 0) / np.count_nonzero(self.image)
+            return FIELD_MAP if negative_share > 0.05 else "magnitude"
+        return self.labelled_kind
+
+    @cached_property
+    def undershoot(self) -> float:
+        """The most negative value as a share of the largest in size; 0 if none is negative."""
+        low = float(self.image.min()) if self.signed else 0.0
+        return -low / max(-low, float(self.image.max())) if low < 0 else 0.0
 
     @property
     def label(self) -> str:
@@ -139,9 +143,13 @@ class Volume:
         return str(self.files[0]) if len(self.files) == 1 else self.name
 
     def require_magnitude(self) -> None:
-        if self.kind != "magnitude":
-            what = "has negative values" if self.kind == FIELD_MAP else f"is a {self.kind} image"
-            raise InputError(f"{self.label} {what}; only magnitude images can be reconstructed")
+        if self.labelled_kind != "magnitude":
+            what = f"its kind is {self.labelled_kind}"
+        elif self.undershoot > _MAX_UNDERSHOOT:
+            what = f"it has negative values, down to {self.image.min():.4g}"
+        else:
+            return
+        raise InputError(f"{self.label}: {what}; only magnitude images can be reconstructed")
 
     def as_undersampled(self) -> "Volume":
         """This image, marked as accelerated on the scanner: it gets no mask and no simulation."""

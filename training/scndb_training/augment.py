@@ -11,6 +11,8 @@ from napari_scndb.acquisition.simulate import smooth_field, unit_axis
 
 def vary_contrast(image: NDArray, rng: Generator) -> NDArray:
     """Random tone curve, small lesions, sharpness and shading, for an image scaled to about one."""
+    if rng.random() < 0.25:
+        image = _dim_the_rim(image, rng)
     if rng.random() < 0.3:
         # A curve that may fall as well as rise stands in for weightings the corpus lacks.
         levels = np.array([0, 0.06, 0.25, 0.45, 0.7, 1.0, 4.0])
@@ -26,6 +28,16 @@ def vary_contrast(image: NDArray, rng: Generator) -> NDArray:
         rows, columns = unit_axis(image.shape[0]), unit_axis(image.shape[1])
         image = image * np.exp(rng.uniform(0, 0.3) * smooth_field(rows, columns, rng))
     return image.astype(np.float32)
+
+
+def _dim_the_rim(image: NDArray, rng: Generator) -> NDArray:
+    """Darken the fat under the skin, or the network takes every arc-shaped ghost for a scalp."""
+    body = image > 0.12
+    filled = np.maximum.accumulate(body, axis=1) & np.maximum.accumulate(body[:, ::-1], 1)[:, ::-1]
+    depth = ndimage.uniform_filter(filled.astype(np.float32), image.shape[1] // 7)
+    rim = np.clip((1 - depth) / 0.15, 0, 1)
+    dimmed = image * (1 - rng.uniform(0.4, 0.85) * rim)
+    return dimmed / (np.percentile(dimmed, 99.5) or 1)
 
 
 def _add_lesions(image: NDArray, rng: Generator) -> NDArray:
@@ -47,6 +59,17 @@ def add_tissue_phase(image: NDArray, rng: Generator) -> NDArray:
     return image * np.exp(1j * rng.uniform(-1.5, 1.5) * np.tanh(6 * (np.abs(image) - edge)) / 2)
 
 
+def add_off_resonance(image: NDArray, rng: Generator) -> NDArray:
+    """A local swirl of phase, as gradient echoes show next to air."""
+    height, width = image.shape
+    y, x = np.ogrid[:height, :width]
+    distance = np.hypot(y - rng.uniform(0, height), x - rng.uniform(0.1, 0.9) * width)
+    radius = rng.uniform(0.08, 0.3)
+    return image * np.exp(
+        40j * rng.uniform(-radius, radius) / (1 + (distance / width / radius) ** 2)
+    )
+
+
 def resample(images: NDArray, width: int, rng: Generator) -> NDArray:
     """Narrow the field of view a little, then crop k-space until ``width`` columns remain."""
     full_width = images.shape[-1]
@@ -59,4 +82,6 @@ def resample(images: NDArray, width: int, rng: Generator) -> NDArray:
         return images
     height = max(1, round(images.shape[-2] * width / kept))
     top, left = images.shape[-2] // 2 - height // 2, kept // 2 - width // 2
-    return to_image(to_kspace(images)[..., top : top + height, left : left + width]) * (width / kept)
+    return to_image(to_kspace(images)[..., top : top + height, left : left + width]) * (
+        width / kept
+    )

@@ -111,11 +111,15 @@ class Batches(Dataset[Batch]):
             return (strip * sensitivities(*positions, rng)).astype(np.complex64), lines
         if rng.random() < 0.25:
             strip = augment.add_tissue_phase(strip, rng)
+        if rng.random() < 0.25:
+            strip = augment.add_off_resonance(strip, rng)
         phase_strength = float(np.exp(rng.uniform(np.log(0.4), np.log(2.5))))
-        images = strip.astype(np.complex64) * sensitivities(*positions, rng, n_coils, phase_strength)
-        if rng.random() < 0.5:
+        images = strip.astype(np.complex64) * sensitivities(
+            *positions, rng, n_coils, phase_strength
+        )
+        if rng.random() < 0.6:
             # The target keeps this noise, as the reference of a real scan does.
-            level = np.exp(rng.uniform(np.log(0.004), np.log(0.05))) / np.sqrt(2 * n_coils)
+            level = np.exp(rng.uniform(np.log(0.004), np.log(0.07))) / np.sqrt(2 * n_coils)
             noise = rng.standard_normal((*images.shape, 2), np.float32).view(np.complex64)
             images += float(level) * noise[..., 0]
         return images, lines

@@ -8,6 +8,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from napari_scndb.errors import InputError
+from napari_scndb.io.atomic import check_output
+from napari_scndb.tables import write_table
 from napari_scndb.terminal import make_app, run_app, tell
 
 app = make_app("Train and evaluate SC-NDB checkpoints.")
@@ -60,8 +62,38 @@ def fit(
 
 
 @app.command()
-def evaluate() -> None:
-    """Placeholder."""
+def evaluate(
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", help="A CSV file, with a row per volume.")],
+    model: Annotated[Path | None, Option(help="A checkpoint. Default: the packaged one.")] = None,
+    split: Annotated[str, Option(help="Splits, with commas between; or all.")] = "test",
+    source: Annotated[
+        str, Option(help="magnitude, kspace, or both with a comma.")
+    ] = "magnitude,kspace",
+    mask: Annotated[str, Option(help="Mask kinds.")] = "equispaced_fraction",
+    acceleration: Annotated[str, Option(help="Rates.")] = "4,8",
+    guide: Annotated[str, Option(help="Guides; raw simulates k-space if none is there.")] = "mask",
+    simulation: Annotated[str, Option(help="coils, plain, or both with a comma.")] = "coils",
+    steps: Annotated[str, Option(help="Step counts.")] = "1",
+    slices: Annotated[
+        int | None, Option(min=1, help="Use at most this many per volume, evenly spread.")
+    ] = None,
+    repeats: Annotated[int, Option(min=1, help="Mask seeds per volume.")] = 1,
+    device: Device = "auto",
+    overwrite: Annotated[bool, Option("--overwrite")] = False,
+) -> None:
+    """Score a checkpoint on every combination of the listed settings, and print tables."""
+    from napari_scndb.model.checkpoint import load_model
+    from scndb_training.evaluate import conditions_from, evaluate, select_entries
+    from scndb_training.summary import summary_table
+
+    conditions = conditions_from(mask, acceleration, guide, simulation, steps)
+    entries = select_entries(data, split, source, slices)
+    inputs = [data, *(file for entry in entries for file in entry.volume.files)]
+    check_output(output, inputs, overwrite)
+    rows = evaluate(load_model(model), entries, conditions, repeats, device)
+    write_table(output, list(rows[0]), rows)
+    print(summary_table(rows))
 
 
 def main() -> None:

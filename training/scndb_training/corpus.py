@@ -50,6 +50,19 @@ class VolumeSlice:
         return center_crop(turned, self.shape)
 
 
+def thinned(volume: Volume, most: int) -> Volume:
+    """``volume`` with at most ``most`` slices, evenly spread; the middle one if that is 1."""
+    n_slices, raw = volume.shape[0], volume.raw
+    count = min(most, n_slices)
+    kept = [(2 * place + 1) * n_slices // (2 * count) for place in range(count)]
+    return replace(
+        volume,
+        shape=(count, *volume.shape[1:]),
+        load=lambda: volume.image[kept],
+        raw=raw and replace(raw, read=lambda index: raw.read(kept[index])),
+    )
+
+
 def read_corpus(path: Path, splits: tuple[str, ...], notify: Notify) -> list[Entry]:
     """The fully sampled magnitude or raw volumes of these splits.
 
@@ -111,15 +124,17 @@ def _subject(volume: Volume) -> str:
 
 
 def _is_usable(volume: Volume, notify: Notify) -> bool:
-    if volume.source == "undersampled":
-        notify(f"skipped {volume.label}: it is not fully sampled")
-    elif volume.provenance:
-        notify(f"skipped {volume.label}: it is a reconstruction")
-    elif volume.kind != "magnitude":
-        notify(f"skipped {volume.label}: it is no magnitude image ({volume.kind})")
-    else:
-        return True
-    return False
+    if volume.source == "undersampled" or volume.provenance:
+        notify(f"skipped {volume.label}: it is undersampled or a reconstruction")
+        return False
+    if not volume.raw:
+        _ = volume.image  # a damaged file stops the run now, not hours into it
+    try:
+        volume.require_magnitude()
+    except InputError as error:
+        notify(f"skipped {error}")
+        return False
+    return True
 
 
 def _assign_splits(entries: list[Entry]) -> list[Entry]:

@@ -93,7 +93,9 @@ def fit(
             enable_model_summary=False,
             use_distributed_sampler=False,
         )
-        trainer.fit(module, ckpt_path=folder / RESUME_FILE if resume_at else None, weights_only=True)
+        trainer.fit(
+            module, ckpt_path=folder / RESUME_FILE if resume_at else None, weights_only=True
+        )
     return folder / MODEL_FILE
 
 

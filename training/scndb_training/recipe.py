@@ -16,7 +16,7 @@ class Recipe:
     """How to train. The defaults are the ``default`` preset."""
 
     architecture: Architecture = field(default_factory=Architecture)
-    steps: int = 20_000
+    steps: int = 10_000
     seed: int = 0
     save_every: int = 100
     """Steps between resume files."""
@@ -24,10 +24,10 @@ class Recipe:
 
     optimizer: str = "muon"
     """``muon`` (AdamW for what is no convolution) or ``adamw``."""
-    learning_rate: float = 2e-3
+    learning_rate: float = 1.8e-3
     weight_decay: float = 0.02
     warmup_steps: int = 100
-    cooldown_share: float = 0.6
+    cooldown_share: float = 0.7
     """The learning rate falls to zero over this last share of the steps."""
     ema_decay: float = 0.995
     gradient_clip: float = 0.1

@@ -1,6 +1,5 @@
 """A quick, fixed check on the ``val`` split, through the pipeline that users run."""
 
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +8,7 @@ from napari_scndb.acquisition.acquire import acquire
 from napari_scndb.acquisition.masks import Mask
 from napari_scndb.model.restorer import BridgeModel
 from napari_scndb.pipeline import Run
-from napari_scndb.volume import RawData, Volume
-from scndb_training.corpus import Entry
+from scndb_training.corpus import Entry, thinned
 from scndb_training.simulated_raw import with_simulated_kspace
 
 _MAX_VOLUMES = 12
@@ -25,7 +23,7 @@ def validate(
     gains: dict[str, list[float]] = {}
     picture = None
     for seed, entry in enumerate(entries[:: -(-len(entries) // _MAX_VOLUMES)]):
-        volume = _middle_slice(entry.volume)
+        volume = thinned(entry.volume, 1)
         for guide in card.guides:
             source = with_simulated_kspace(volume, seed) if guide == "raw" else volume
             scan = acquire(source, Mask(card.masks[0], rate, seed=seed))
@@ -37,12 +35,3 @@ def validate(
                 panes = np.hstack([volume.image[0], result.zero_filled[0], result.image[0]])
                 picture = np.clip(panes / volume.image.max(), 0, 1)
     return {guide: float(np.mean(values)) for guide, values in gains.items()}, picture
-
-
-def _middle_slice(volume: Volume) -> Volume:
-    index, raw = volume.shape[0] // 2, volume.raw
-    one: RawData | None = None
-    if raw:
-        one = replace(raw, read=lambda _: raw.read(index))
-    shape = (1, *volume.shape[1:])
-    return replace(volume, shape=shape, load=lambda: volume.image[index : index + 1], raw=one)

@@ -54,15 +54,14 @@ class Scan:
 
     def __getitem__(self, index: int) -> Acquisition:
         if self.lines is None:
-            return Acquisition(self.turned(self.volume.image[index]))
+            return Acquisition(self._magnitude(index))
         if self.volume.raw:
             images = self.turned(to_image(self.volume.raw.read(index)))
             # Rows are independent, so readout oversampling can go now. Columns alias: they stay.
             images = center_crop(images, (self._turned_shape[0], images.shape[-1]))
             measured = keep_columns(images, self.lines)
             return Acquisition(root_sum_of_squares(measured), self.lines, measured)
-        image = np.maximum(self.turned(self.volume.image[index]), 0)
-        simulated = keep_columns(image * self._sensitivities, self.lines)
+        simulated = keep_columns(self._magnitude(index) * self._sensitivities, self.lines)
         return Acquisition(root_sum_of_squares(simulated), self.lines)
 
     @property
@@ -92,6 +91,9 @@ class Scan:
     def zero_filled(self, index: int) -> NDArray[np.float32]:
         """The zero-filled slice, lined up with ``volume.image[index]``."""
         return self.to_volume_frame(self[index].zero_filled)
+
+    def _magnitude(self, index: int) -> NDArray[np.float32]:
+        return np.maximum(self.turned(self.volume.image[index]), 0)
 
     @property
     def _turned_shape(self) -> tuple[int, int]:

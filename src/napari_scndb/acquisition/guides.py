@@ -135,35 +135,47 @@ class MaskGuide:
 
 
 class RawGuide:
-    """Data consistency with the measured coils, through maps from the calibration lines."""
+    """Data consistency with the measured coils.
 
-    N_KNOTS = 32
-    # Chebyshev steps: three of them invert the encoding about as well as ten plain ones.
-    STEP_SIZES = (1.06, 1.85, 5.0)
+    The estimate is only a magnitude, so the guide keeps the rest of the picture: coil maps, first
+    from the calibration lines, and each pixel's phase. Every call refines both.
+    """
+
+    N_KNOTS = 16
+    # Growing steps, after Chebyshev, reach what the coils barely tell apart in three iterations.
+    STEP_SIZES = (1.06, 1.85, 4.5)
 
     def __init__(self, coil_images: Tensor, mask: Tensor) -> None:
         self.measured = coil_images
         self.mask = _uncentred(mask)
         self.smooth = _Smoother(coil_images, self.N_KNOTS)
         self.maps = coil_maps(coil_images, mask)
+        self.phase = torch.ones_like(coil_images[:, :1])
 
     def __call__(self, estimate: Tensor) -> Tensor:
-        maps = self.maps
-        image = torch.complex(estimate, torch.zeros_like(estimate))
-        steps = []
-        for size in self.STEP_SIZES:
-            mismatch = self.measured - ifft(fft(maps * image) * self.mask)
-            if not steps:
-                consistent = maps * image + mismatch
-            steps.append((maps.conj() * mismatch).sum(dim=1, keepdim=True))
-            image = image + size * steps[-1]
+        maps = self.maps * self.phase
+        coils = maps * estimate
+        mismatch = self._mismatch(coils)
+        first_step = (maps.conj() * mismatch).sum(dim=1, keepdim=True)
+        image = estimate + self.STEP_SIZES[0] * first_step
+        for size in self.STEP_SIZES[1:]:
+            step = (maps.conj() * self._mismatch(maps * image)).sum(dim=1, keepdim=True)
+            image = image + size * step
         with torch.no_grad():
-            # The estimate is sharper than the calibration lines, so it gives better maps.
-            solved = maps * image
-            solved += self.measured - ifft(fft(solved) * self.mask)
-            self.maps = _unit(self.smooth.from_knots(self.smooth.to_knots(solved * estimate.abs())))
-        hints = [_rss(consistent) - estimate, steps[0].real, image.real - estimate, image.imag]
+            self._refine(image * self.phase)
+        consistent = _rss(coils + mismatch)
+        hints = [consistent - estimate, first_step.real, _rss(image) - estimate, image.imag]
         return torch.cat(hints, dim=1)
+
+    def _mismatch(self, coil_images: Tensor) -> Tensor:
+        return self.measured - ifft(fft(coil_images) * self.mask)
+
+    def _refine(self, image: Tensor) -> None:
+        slope = self.smooth.to_knots(self._mismatch(self.maps * image) * image.conj())
+        curvature = self.smooth.to_knots(_power(image)) + 0.002
+        self.maps = _unit(self.maps + 2 * self.smooth.from_knots(slope / curvature))
+        # Dark pixels keep most of their old phase, because their new one is mostly noise.
+        self.phase = _unit(image + 0.08 * self.phase)
 
 
 def coil_maps(coil_images: Tensor, mask: Tensor) -> Tensor:
@@ -173,7 +185,7 @@ def coil_maps(coil_images: Tensor, mask: Tensor) -> Tensor:
     half_width = (center.sum(dim=-1, keepdim=True) + 1) / 2
     frequency = fftfreq(width, 1 / width, device=mask.device).abs()
     taper = center * torch.cos(torch.pi / 2 * (frequency / (half_width + 1)).clamp(max=1))
-    smooth = _Smoother(coil_images, RawGuide.N_KNOTS)
+    smooth = _Smoother(coil_images, 64)
     return _unit(smooth.along_columns(ifft(fft(coil_images) * taper)))
 
 

@@ -1,6 +1,7 @@
 r"""The Brownian bridge between a start image (m = 0) and an end image (m = 1), with m = t / T."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -44,7 +45,7 @@ def sample(
     """
     times = [round(n_times * step / n_steps) / n_times for step in range(n_steps, -1, -1)]
     state = end
-    for m_now, m_next in zip(times, times[1:], strict=False):
+    for m_now, m_next in pairwise(times):
         estimate = predict(state, torch.full((len(end),), m_now, device=end.device))
         yield estimate
         if m_next > 0:

@@ -1,5 +1,7 @@
 """One stage of the cascade: a small U-Net with a time embedding."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -31,7 +33,7 @@ class UNet(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         widths, bias, patch = architecture.widths, architecture.bias, architecture.patch
-        pairs = list(zip(widths, widths[1:], strict=False))
+        pairs = list(pairwise(widths))
         self.encoder = nn.ModuleList(ResidualBlock(width, bias) for width in widths)
         self.decoder = nn.ModuleList(ResidualBlock(width, bias) for width in widths[:-1])
         self.down = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=bias) for a, b in pairs)

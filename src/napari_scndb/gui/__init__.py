@@ -1,0 +1,1 @@
+"""napari and Qt. Nothing outside this package imports either."""

@@ -1,0 +1,184 @@
+"""The Run tab's two forms: how to undersample, and how to restore."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import ComboBox, FloatSpinBox, SpinBox
+from numpy.typing import NDArray
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtGui import QImage, QPixmap
+from qtpy.QtWidgets import QFileDialog, QLabel, QWidget
+
+from napari_scndb.acquisition.acquire import Scan, acquire
+from napari_scndb.acquisition.masks import MASK_KINDS, MAX_ACCELERATION, MIN_ACCELERATION, Mask
+from napari_scndb.acquisition.simulate import SIMULATIONS
+from napari_scndb.devices import available_devices
+from napari_scndb.errors import InputError
+from napari_scndb.gui.view import View
+from napari_scndb.gui.widgets import button, choice, column, form, row, text_label
+from napari_scndb.io.mask_file import read_mask
+from napari_scndb.model.checkpoint import load_model
+from napari_scndb.model.config import GUIDES, MAX_SAMPLES
+from napari_scndb.model.restorer import BridgeModel
+from napari_scndb.volume import Volume
+
+_THUMBNAIL_SIZE = (160, 40)
+
+
+def _add_file(box: ComboBox, path: Path) -> None:
+    with box.changed.blocked():
+        box.setchoice(path.name, path)
+        box.value = path
+
+
+class MaskForm(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kind = choice(MASK_KINDS, "Which phase-encoding lines are kept")
+        self.acceleration = FloatSpinBox(
+            value=4, min=MIN_ACCELERATION, max=MAX_ACCELERATION, step=1
+        )
+        self.center = FloatSpinBox(
+            max=0.99, step=0.01, tooltip="Fully sampled share; auto is 0.32/R"
+        )
+        self.center.native.setDecimals(3)
+        self.center.native.setSpecialValueText("auto")
+        self.seed = SpinBox(max=2**31 - 1, tooltip="Sets the mask, the simulation and the noise")
+        self.simulation = choice(SIMULATIONS, "coils adds phase and coils; plain flatters results")
+        self.phase_axis = choice(("last", "first"), "One mask entry per column (last) or row")
+        self.browse = button("File…", self._choose_file, "Your own mask: .npy, .h5 or text")
+        self.thumbnail = QLabel()
+        self.thumbnail.setFixedSize(*_THUMBNAIL_SIZE)
+        self.rate = text_label()
+        for spin_box in (self.acceleration, self.center, self.seed):
+            spin_box.native.setKeyboardTracking(False)
+        fields = (self.kind, self.acceleration, self.center, self.seed, self.simulation)
+        for field in (*fields, self.phase_axis):
+            field.changed.connect(lambda: self.changed.emit())
+        fields = {
+            "Mask": row(self.kind.native, self.browse),
+            "Acceleration": self.acceleration.native,
+            "Centre": self.center.native,
+            "Seed": self.seed.native,
+            "Phase axis": self.phase_axis.native,
+            "Simulation": self.simulation.native,
+        }
+        self.setLayout(column(form(fields), row(self.thumbnail, self.rate)))
+
+    @property
+    def mask_file(self) -> Path | None:
+        return self.kind.value if isinstance(self.kind.value, Path) else None
+
+    def use_file(self, path: Path) -> None:
+        _add_file(self.kind, path)
+        self.changed.emit()
+
+    def adopt(self, volume: Volume) -> None:
+        with self.phase_axis.changed.blocked():
+            self.phase_axis.value = volume.phase_axis
+
+    def acquire(self, volume: Volume) -> Scan:
+        """``volume`` under the form's mask. Fields that do not apply to it are greyed out."""
+        masked = volume.source != "undersampled"
+        self.kind.enabled = masked
+        self.browse.setEnabled(masked)
+        self.acceleration.enabled = self.center.enabled = masked and not self.mask_file
+        self.simulation.enabled = volume.source == "magnitude"
+        self.phase_axis.enabled = masked or not volume.raw
+        self.thumbnail.clear()
+        self.rate.clear()
+        mask: Mask | NDArray | None = None
+        if masked and self.mask_file:
+            mask = read_mask(self.mask_file)
+        elif masked:
+            mask = Mask(self.kind.value, self.acceleration.value, self.center.value or None)
+        axis = self.phase_axis.value
+        scan = acquire(
+            volume,
+            mask,
+            simulation=self.simulation.value,
+            seed=self.seed.value,
+            phase_axis=None if axis == volume.phase_axis else axis,
+        )
+        self._show(scan)
+        return scan
+
+    def _show(self, scan: Scan) -> None:
+        if scan.lines is None:
+            self.rate.setText("Acceleration unknown")
+            return
+        lines = scan.lines
+        self.rate.setText(
+            f"True rate {scan.true_acceleration:.2f}×\n{lines.sum()} of {len(lines)} lines"
+        )
+        plane = View.of(scan.volume.geometry)(scan.turned(lines[None].astype(np.uint8) * 255))
+        height, width = plane.shape
+        pixels = plane.tobytes()
+        image = QImage(pixels, width, height, width, QImage.Format.Format_Grayscale8)
+        self.thumbnail.setPixmap(
+            QPixmap.fromImage(image.scaled(*_THUMBNAIL_SIZE, mode=Qt.SmoothTransformation))
+        )
+
+    def _choose_file(self) -> None:
+        if name := QFileDialog.getOpenFileName(self, "Open a mask")[0]:
+            self.use_file(Path(name))
+
+
+class ModelForm(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.checkpoint = choice(("packaged",), "The trained weights")
+        self.guide = choice(
+            ("auto", *GUIDES), "What the model is told; auto uses all that is known"
+        )
+        self.device = choice(available_devices(), "The best is first")
+        self.steps = SpinBox(value=1, min=1, tooltip="Bridge steps; one is deterministic")
+        self.samples = SpinBox(value=1, min=1, max=MAX_SAMPLES, tooltip="Needs 2 or more steps")
+        self._models: dict[tuple[Path | None, int], BridgeModel] = {}
+        for field in (self.checkpoint, self.guide, self.device, self.steps, self.samples):
+            field.changed.connect(lambda: self.changed.emit())
+        browse = button("File…", self._choose_file, "Your own checkpoint")
+        fields = {
+            "Model": row(self.checkpoint.native, browse),
+            "Guide": self.guide.native,
+            "Steps": self.steps.native,
+            "Samples": self.samples.native,
+            "Device": self.device.native,
+        }
+        self.setLayout(column(form(fields)))
+
+    def use_file(self, path: Path) -> None:
+        _add_file(self.checkpoint, path)
+        self.changed.emit()
+
+    def model(self) -> BridgeModel:
+        """The chosen model, read again if training has replaced its file since."""
+        path = self.checkpoint.value if isinstance(self.checkpoint.value, Path) else None
+        if path and not path.is_file():
+            raise InputError(f"{path}: no such checkpoint")
+        key = (path, path.stat().st_mtime_ns if path else 0)
+        if key not in self._models:
+            self._models = {key: load_model(path)}
+            architecture = self._models[key].networks.architecture
+            with self.steps.changed.blocked():
+                self.steps.max, self.steps.value = architecture.n_times, architecture.default_steps
+        return self._models[key]
+
+    def options(self) -> dict[str, Any]:
+        """Arguments for :class:`napari_scndb.pipeline.Run`."""
+        return {
+            "guide": self.guide.value,
+            "steps": self.steps.value,
+            "samples": self.samples.value,
+            "device": self.device.value,
+        }
+
+    def _choose_file(self) -> None:
+        name = QFileDialog.getOpenFileName(self, "Open a checkpoint", filter="*.safetensors")[0]
+        if name:
+            self.use_file(Path(name))

@@ -1,0 +1,73 @@
+"""napari's reader, writer and sample. The panel adopts the layers that they make."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.utils.notifications import show_warning
+from numpy.typing import NDArray
+
+from napari_scndb.errors import InputError
+from napari_scndb.gui.view import View, window_of
+from napari_scndb.io import SAMPLE_PATH, open_volumes, save
+
+VOLUMES_KEY, RESULT_KEY = "scndb_volumes", "scndb_result"
+_MAX_LAYERS = 12
+
+LayerData = tuple[NDArray, dict[str, Any], str]
+
+
+def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]]:
+    return read_layers
+
+
+def read_layers(path: str | list[str]) -> list[LayerData]:
+    """A layer for each of the first volumes. Each carries the whole list, for the panel."""
+    volumes = open_volumes(path, show_warning)
+    if len(volumes) > _MAX_LAYERS:
+        show_warning(f"Showing {_MAX_LAYERS} of {len(volumes)} volumes; the SC-NDB panel has all")
+    layers, failures = [], []
+    for volume in volumes[:_MAX_LAYERS]:
+        try:
+            image = volume.image
+        except InputError as error:
+            failures.append(error)
+            continue
+        for note in volume.notes:
+            show_warning(f"{volume.name}: {note}")
+        view = View.of(volume.geometry)
+        settings = {
+            "name": volume.name,
+            "rgb": False,
+            "visible": not layers,
+            "contrast_limits": window_of(image),
+            # A function, because napari copies metadata and the list is compared by identity.
+            "metadata": {VOLUMES_KEY: lambda: volumes},
+            **view.layer_geometry(),
+        }
+        layers.append((view(image), settings, "image"))
+    if not layers:
+        raise failures[0]
+    for failure in failures:
+        show_warning(str(failure))
+    return layers
+
+
+def sample_layers() -> list[LayerData]:
+    return read_layers(str(SAMPLE_PATH))
+
+
+def write_result(path: str, data: NDArray, attributes: dict[str, Any]) -> list[str]:
+    """Save the SC-NDB layer. ``NAME.dcm`` becomes the folder ``NAME``, with a file per slice."""
+    get_result = attributes.get("metadata", {}).get(RESULT_KEY)
+    if get_result is None:
+        raise InputError("select the SC-NDB layer after reconstructing; no other is saved this way")
+    result = get_result()
+    if not np.array_equal(data, View.of(result.volume.geometry)(result.image), equal_nan=True):
+        raise InputError("this layer was changed after the reconstruction, so it is not saved")
+    target = Path(path).with_suffix("") if path.lower().endswith(".dcm") else Path(path)
+    if target.exists():
+        # napari does not say whether the user agreed to replace it.
+        raise InputError(f"{target} exists; pick a new name, or replace it with the panel's Save")
+    return [str(save(result, target))]

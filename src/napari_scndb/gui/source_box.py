@@ -1,0 +1,190 @@
+"""The top of the panel: what is open, and which of its volumes is in use."""
+
+import html
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import QTimer, Signal
+from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QMenu, QPushButton, QWidget
+
+from napari_scndb.gui.job import Job
+from napari_scndb.gui.plugin import VOLUMES_KEY
+from napari_scndb.gui.widgets import button, column, narrow, row, set_text, text_label
+from napari_scndb.io import SAMPLE_PATH, PathLike, open_volumes
+from napari_scndb.listing import one_line
+from napari_scndb.reference import find_reference
+from napari_scndb.volume import Volume
+
+_MAX_NOTES = 3
+
+
+class SourceBox(QWidget):
+    """Reads in the background. A file that fails leaves the current volume as it is."""
+
+    changed = Signal()
+    busy = Signal(str)
+    failed = Signal(str)
+
+    def __init__(self, viewer: Any) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.job = Job(self)
+        self.volume: Volume | None = None
+        self.reference: Volume | None = None
+        self._volumes: list[Volume] = []
+        self._opened: Volume | None = None
+        self._opened_index = -1
+        self._skipped: list[str] = []
+
+        self.picker = narrow(QComboBox(placeholderText="Choose a volume"))
+        self.picker.activated.connect(self.pick)
+        self.summary, self.notes = text_label(), text_label("color: orange")
+        self.summary.setText("Open a scan, or drop a file or folder here.")
+        self.undersampled = QCheckBox("Already undersampled")
+        self.undersampled.setToolTip("The scanner accelerated it: use no mask and no simulation")
+        self.undersampled.toggled.connect(lambda: self._use(self._opened, self._opened_index))
+        self.reference_button = QPushButton("Reference", toolTip="A full scan to compare with")
+        menu = QMenu(self)
+        menu.addAction("From a file…", lambda: self._ask(self.open_reference, folder=False))
+        menu.addAction("From a folder…", lambda: self._ask(self.open_reference, folder=True))
+        menu.addAction("From the open series", lambda: self.open_reference([]))
+        self.reference_button.setMenu(menu)
+        buttons = row(
+            button("Open file…", lambda: self._ask(self.open, folder=False)),
+            button("Open folder…", lambda: self._ask(self.open, folder=True)),
+            button("Sample", lambda: self.open([SAMPLE_PATH])),
+        )
+        marks = row(self.undersampled, self.reference_button)
+        self.setLayout(column(buttons, self.picker, self.summary, self.notes, marks))
+        for widget in (self.picker, self.notes, self.undersampled, self.reference_button):
+            widget.hide()
+
+        # Several dropped files arrive as several layers, so wait until all are in.
+        self._adoption = QTimer(self, singleShot=True, interval=50)
+        self._adoption.timeout.connect(self._adopt_layers)
+        viewer.layers.events.inserted.connect(self._layer_inserted)
+        self._adoption.start()
+
+    def open(self, paths: Sequence[PathLike]) -> None:
+        def read() -> Iterator[tuple[list[Volume], list[str]]]:
+            skipped: list[str] = []
+            volumes = open_volumes(paths, skipped.append)
+            if len(volumes) == 1:
+                _ = volumes[0].image
+            yield volumes, skipped
+
+        self._start(read(), lambda opened: self.offer(*opened))
+
+    def offer(self, volumes: list[Volume], skipped: list[str]) -> None:
+        """Use a lone volume at once; among several, the user picks."""
+        self._volumes, self._skipped = volumes, skipped
+        self.picker.clear()
+        self.picker.addItems([f"{index}: {volume.name}" for index, volume in enumerate(volumes)])
+        self.picker.view().setMinimumWidth(self.picker.view().sizeHintForColumn(0) + 30)
+        self.picker.setVisible(len(volumes) > 1)
+        if len(volumes) == 1:
+            self.pick(0)
+        else:
+            self.picker.setCurrentIndex(-1)
+            self.forget()
+            self.summary.setText(f"{len(volumes)} volumes: choose one above.")
+
+    def pick(self, index: int) -> None:
+        def read(volume: Volume) -> Iterator[Volume]:
+            _ = volume.image, volume.kind
+            yield volume
+
+        def use(volume: Volume) -> None:
+            self.undersampled.blockSignals(True)
+            self.undersampled.setChecked(False)
+            self.undersampled.blockSignals(False)
+            self._use(volume, index)
+
+        listed = self._volumes[index]
+        # A copy, so that the list does not keep the pixels of every volume that was looked at.
+        self._start(read(listed if len(self._volumes) == 1 else replace(listed)), use)
+
+    def open_reference(self, paths: Sequence[PathLike]) -> None:
+        """With no paths, look among the other open volumes."""
+        others = [v for index, v in enumerate(self._volumes) if index != self._opened_index]
+
+        def read(volume: Volume) -> Iterator[Volume]:
+            reference = find_reference(volume, open_volumes(paths) if paths else others)
+            _ = reference.image
+            yield reference
+
+        def use(reference: Volume) -> None:
+            self.reference = reference
+            self._describe()
+            self.changed.emit()
+
+        if self.volume:
+            self._start(read(self.volume), use)
+
+    def forget(self) -> None:
+        self._use(None, -1)
+
+    def release(self) -> None:
+        self.job.abandon()
+        self._adoption.stop()
+        self.viewer.layers.events.inserted.disconnect(self._layer_inserted)
+
+    def _start(self, work: Iterator[Any], on_value: Any) -> None:
+        self.busy.emit("Reading…")
+        self.job.start(work, on_value, self._ended)
+
+    def _ended(self, failure: str | None) -> None:
+        if failure:
+            self.picker.setCurrentIndex(self._opened_index)
+            self.failed.emit(failure)
+
+    def _use(self, opened: Volume | None, index: int) -> None:
+        self._opened, self._opened_index = opened, index
+        self.picker.setCurrentIndex(index)
+        marked = opened and self.undersampled.isChecked()
+        self.volume = opened.as_undersampled() if opened and marked else opened
+        self.reference = None
+        self._describe()
+        self.changed.emit()
+
+    def _describe(self) -> None:
+        volume, opened = self.volume, self._opened
+        notes = [*(volume.notes if volume else ()), *self._skipped]
+        more = [f"and {len(notes) - _MAX_NOTES} more"] * (len(notes) > _MAX_NOTES)
+        set_text(self.notes, "\n".join(notes[:_MAX_NOTES] + more))
+        self.notes.setToolTip("".join(f"<p>{html.escape(note)}</p>" for note in notes))
+        self.undersampled.setVisible(bool(opened and opened.source == "magnitude"))
+        self.reference_button.setVisible(bool(volume and volume.source == "undersampled"))
+        text = f"{volume.name}: {one_line(volume)}" if volume else "No scan is open."
+        self.summary.setText(
+            text + (f"\nReference: {self.reference.name}" if self.reference else "")
+        )
+
+    def _ask(self, action: Any, folder: bool) -> None:
+        if folder:
+            names = [QFileDialog.getExistingDirectory(self, "Open a DICOM folder")]
+        else:
+            names = QFileDialog.getOpenFileNames(self, "Open fastMRI, NIfTI or DICOM files")[0]
+        if any(names):
+            action([Path(name) for name in names])
+
+    def _layer_inserted(self, event: Any) -> None:
+        if VOLUMES_KEY in event.value.metadata:
+            self._adoption.start()
+
+    def _adopt_layers(self) -> None:
+        """Take over what our reader opened through napari's own menus."""
+        layers = [layer for layer in self.viewer.layers if VOLUMES_KEY in layer.metadata]
+        if not layers:
+            return
+        readings = {layer.metadata[VOLUMES_KEY]: None for layer in layers}
+        volumes = [volume for get_volumes in readings for volume in get_volumes()]
+        for layer in layers:
+            self.viewer.layers.remove(layer)
+        if len(readings) > 1:
+            # Slices of one series may have been dropped as separate files.
+            self.open(list(dict.fromkeys(file for volume in volumes for file in volume.files)))
+        else:
+            self.offer(volumes, [])

@@ -1,0 +1,1 @@
+"""DICOM: files become frames, frames become volumes, and results become derived series."""

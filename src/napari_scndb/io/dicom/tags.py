@@ -1,0 +1,44 @@
+"""Tag values, without pydicom's conversions: on a large folder they cost more than the parsing."""
+
+from functools import cache
+
+from pydicom import Dataset
+from pydicom.tag import BaseTag, Tag
+
+
+@cache
+def tag_of(keyword: str) -> BaseTag:
+    return Tag(keyword)
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """A value of plain ASCII type (CS, UI, DS, IS), with backslashes between its parts."""
+    element = dataset.get_item(tag_of(keyword))
+    if element is None or element.value is None:
+        return ""
+    if isinstance(element.value, bytes):
+        return element.value.decode("latin-1").strip(" \0")
+    parts = element.value if element.VM > 1 else [element.value]  # type: ignore[union-attr]
+    return "\\".join(map(str, parts))
+
+
+def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
+    """The parts of a DS or IS value; empty if it is absent or blank."""
+    value = text(dataset, keyword)
+    return tuple(map(float, value.split("\\"))) if value.strip("\\ ") else ()
+
+
+def number(dataset: Dataset, keyword: str) -> float | None:
+    parts = numbers(dataset, keyword)
+    return parts[0] if parts else None
+
+
+def unsigned(dataset: Dataset, keyword: str) -> int | None:
+    """A US or UL value."""
+    element = dataset.get_item(tag_of(keyword))
+    if element is None or element.value is None:
+        return None
+    if element.is_raw:
+        order = "little" if element.is_little_endian else "big"  # type: ignore[union-attr]
+        return int.from_bytes(element.value, order)  # type: ignore[arg-type]
+    return int(element.value)

@@ -1,0 +1,160 @@
+"""A result as a derived series of classic MR images."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.dataset import FileMetaDataset
+from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.valuerep import DSfloat
+
+from napari_scndb import __version__, provenance
+from napari_scndb.errors import InputError
+from napari_scndb.geometry import Geometry
+from napari_scndb.io.dicom.files import read_image_file
+from napari_scndb.io.dicom.patient import copy_patient_and_study
+from napari_scndb.io.dicom.tags import number, text
+from napari_scndb.io.folders import is_clutter
+from napari_scndb.io.reading import reading
+from napari_scndb.volume import Volume
+
+if TYPE_CHECKING:
+    from napari_scndb.result import Result
+
+# Someone who types one of these expects a file, not a folder.
+_FILE_SUFFIXES = (
+    *(".csv", ".dcm", ".gz", ".hdf", ".img", ".jpg", ".json", ".mat", ".mha", ".npy", ".npz"),
+    *(".nrrd", ".png", ".tif", ".tiff", ".txt", ".xyz", ".zip"),
+)
+_LARGEST_STORED = 2**16 - 1
+
+
+def check_series_destination(folder: Path, volume: Volume) -> None:
+    if folder.is_file() or (folder.suffix.lower() in _FILE_SUFFIXES and not folder.is_dir()):
+        raise InputError(f"{folder}: the output must be .h5, .nii.gz, .nii or a folder for DICOM")
+    if folder.is_dir():
+        if folder.samefile(Path.cwd()):
+            raise InputError(f"{folder} is the current folder; name a new one for the series")
+        if not all(is_clutter(file.name) or _is_ours(file) for file in folder.iterdir()):
+            raise InputError(f"{folder} holds other files; a DICOM series needs its own folder")
+    orientation = volume.geometry.orientation
+    if orientation is not None and abs(orientation[:3] @ orientation[3:]) > 1e-3:
+        raise InputError(
+            f"{volume.label}: DICOM cannot hold its sheared slices; save NIfTI instead"
+        )
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        return bool(provenance.decode(text(read_image_file(path).header, "ImageComments"), path))
+    except InputError:
+        return False
+
+
+def write_series(result: "Result", folder: Path) -> None:
+    """Build every tag afresh: most source headers have errors of their own."""
+    volume = result.volume
+    source = Dataset()
+    if volume.dicom:
+        with reading(volume.dicom.header_file, "a DICOM file"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)
+            source = pydicom.dcmread(volume.dicom.header_file, stop_before_pixels=True, force=True)
+    peak = float(result.image.max())
+    # DICOM's window cannot be narrower than 1, and fastMRI's values lie around 1e-4.
+    gain = 10.0 ** (3 - math.floor(math.log10(peak))) if 0 < peak < 10 else 1.0
+    slope = _decimal(peak * gain / _LARGEST_STORED if peak else 1.0)
+    window = max(float(np.percentile(result.image, 99.8)) * gain, 1.0)
+
+    dataset = _series_tags(result, source, gain)
+    dataset.RescaleSlope, dataset.RescaleIntercept = slope, 0
+    dataset.WindowCenter, dataset.WindowWidth = _decimals([window / 2, window])
+    positions = _add_geometry(dataset, volume.geometry, len(result.image))
+    folder.mkdir()
+    for index, plane in enumerate(result.image):
+        dataset.SOPInstanceUID = generate_uid(prefix=None)
+        dataset.InstanceNumber = index + 1
+        dataset.ImagePositionPatient = _decimals(positions[index])
+        if volume.dicom:
+            _name_source(dataset, *volume.dicom.images[index])
+        stored = np.rint(plane.astype(np.float64) * gain / slope).clip(0, _LARGEST_STORED)
+        dataset.set_pixel_data(stored.astype("<u2"), "MONOCHROME2", 16, generate_instance_uid=False)
+        dataset.save_as(folder / f"{index + 1:04}.dcm", enforce_file_format=True)
+
+
+def _series_tags(result: "Result", source: Dataset, gain: float) -> Dataset:
+    geometry = result.volume.geometry
+    placed = geometry.orientation is not None
+    dataset = Dataset()
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    dataset.SpecificCharacterSet = "ISO_IR 192"
+    dataset.SOPClassUID, dataset.Modality = MRImageStorage, "MR"
+    dataset.ImageType = ["DERIVED", "SECONDARY", "OTHER"]
+    copy_patient_and_study(source, dataset)
+    if not placed:
+        dataset.FrameOfReferenceUID = generate_uid(prefix=None)  # so that no viewer aligns it
+    dataset.SeriesInstanceUID = generate_uid(prefix=None)
+    dataset.SeriesNumber = 9000 + int(number(source, "SeriesNumber") or 0) % 1_000_000
+    simulated = " simulated" if result.settings.simulation else ""
+    rate = f" {result.true_acceleration:.1f}x" if result.true_acceleration else ""
+    dataset.SeriesDescription = f"RESEARCH SC-NDB{simulated}{rate}" + (
+        "" if placed else " ORIENTATION UNKNOWN"
+    )
+    dataset.DerivationDescription = f"{provenance.RESEARCH_NOTICE} {result.caption()}." + (
+        "" if placed else " Orientation and position are nominal, not measured."
+    )
+    dataset.ImageComments = result.record_text(
+        intensity_gain=gain, measured_geometry=placed, measured_spacing=bool(geometry.spacing)
+    )
+    now = datetime.now()
+    dataset.ContentDate, dataset.ContentTime = now.strftime("%Y%m%d"), now.strftime("%H%M%S")
+    dataset.SoftwareVersions = f"napari-scndb {__version__}"
+    dataset.ScanningSequence, dataset.SequenceVariant = "RM", "NONE"
+    dataset.InPlanePhaseEncodingDirection = "ROW" if result.settings.phase_axis == "last" else "COL"
+    if text(source, "LossyImageCompression") == "01":
+        dataset.LossyImageCompression = "01"
+    for keyword in ("Manufacturer", "ScanOptions", "MRAcquisitionType", "EchoTrainLength"):
+        setattr(dataset, keyword, None)
+    dataset.Laterality = None
+    for keyword in ("RepetitionTime", "EchoTime"):
+        value = number(source, keyword)
+        setattr(dataset, keyword, None if value is None else _decimal(value))
+    return dataset
+
+
+def _add_geometry(dataset: Dataset, geometry: Geometry, n_slices: int) -> NDArray:
+    """Set the tags that all slices share, and return each slice's position."""
+    dz, dy, dx = geometry.spacing or (1.0, 1.0, 1.0)
+    dataset.PixelSpacing = _decimals([dy, dx])
+    dataset.SliceThickness, dataset.SpacingBetweenSlices = _decimals([geometry.thickness or dz, dz])
+    if geometry.orientation is None or geometry.positions is None:
+        dataset.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+        return np.outer(np.arange(n_slices), [0, 0, dz])
+    dataset.ImageOrientationPatient = _decimals(geometry.orientation)
+    return geometry.positions
+
+
+def _name_source(dataset: Dataset, sop_class: str, instance: str, frame: int | None) -> None:
+    dataset.pop("SourceImageSequence", None)
+    if all(UID(uid, pydicom.config.IGNORE).is_valid for uid in (sop_class, instance)):
+        item = Dataset()
+        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class, instance
+        if frame:
+            item.ReferencedFrameNumber = frame
+        dataset.SourceImageSequence = [item]
+
+
+def _decimal(value: float) -> DSfloat:
+    """Rounded as it will be stored, in at most 16 characters."""
+    return DSfloat(f"{value:.9g}")
+
+
+def _decimals(values: Iterable[float]) -> list[DSfloat]:
+    return [_decimal(value) for value in values]

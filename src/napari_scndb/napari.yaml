@@ -1,0 +1,39 @@
+name: napari-scndb
+display_name: SC-NDB
+contributions:
+  commands:
+    - id: napari-scndb.panel
+      title: Reconstruct accelerated MRI
+      python_name: napari_scndb.gui.panel:Panel
+    - id: napari-scndb.read
+      title: Open a fastMRI, NIfTI or DICOM scan
+      python_name: napari_scndb.gui.plugin:get_reader
+    - id: napari-scndb.write_file
+      title: Save a reconstruction as NIfTI or fastMRI
+      python_name: napari_scndb.gui.plugin:write_result
+    - id: napari-scndb.write_series
+      title: Save a reconstruction as a DICOM series
+      python_name: napari_scndb.gui.plugin:write_result
+    - id: napari-scndb.sample
+      title: Open the sample brain
+      python_name: napari_scndb.gui.plugin:sample_layers
+  widgets:
+    - command: napari-scndb.panel
+      display_name: Reconstruct
+  readers:
+    - command: napari-scndb.read
+      accepts_directories: true
+      filename_patterns: ["*.h5", "*.hdf5", "*.nii", "*.nii.gz", "*.dcm", "*.ima"]
+  writers:
+    - command: napari-scndb.write_file
+      display_name: SC-NDB result
+      layer_types: [image]
+      filename_extensions: [".nii.gz", ".nii", ".h5"]
+    - command: napari-scndb.write_series
+      display_name: SC-NDB result as a DICOM folder
+      layer_types: [image]
+      filename_extensions: [".dcm"]
+  sample_data:
+    - command: napari-scndb.sample
+      key: brain
+      display_name: Brain, T1 (pyradiomics, Harvard Medical School)

@@ -1,0 +1,85 @@
+"""A reconstruction asked for by file names, as the command and its batches do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from numpy.typing import NDArray
+
+from napari_scndb.acquisition.acquire import acquire
+from napari_scndb.acquisition.masks import Mask
+from napari_scndb.errors import InputError
+from napari_scndb.io import open_volumes
+from napari_scndb.reference import find_reference
+from napari_scndb.volume import Volume
+
+if TYPE_CHECKING:
+    from napari_scndb.model.restorer import BridgeModel
+    from napari_scndb.pipeline import Run
+
+
+class SeveralVolumes(InputError):
+    def __init__(self, path: Path, volumes: list[Volume]) -> None:
+        super().__init__(f"{path} holds {len(volumes)} volumes; choose one with --volume")
+        self.volumes = volumes
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The options of ``scndb reconstruct`` that apply to every case."""
+
+    model: "BridgeModel"
+    volume_index: int | None = None
+    undersampled: bool = False
+    mask: Mask | NDArray | None = None
+    mask_file: Path | None = None
+    simulation: str = "coils"
+    seed: int = 0
+    phase_axis: str | None = None
+    guide: str = "auto"
+    steps: int | None = None
+    samples: int = 1
+    device: str | None = None
+
+    def prepare(
+        self, path: Path, reference: Path | None, on_note: Callable[[str], object]
+    ) -> "Run":
+        """Open ``path`` and check everything that can be checked before the first slice."""
+        from napari_scndb.pipeline import Run
+
+        volume = self._pick(path, open_volumes(path, on_note))
+        if self.undersampled:
+            volume = volume.as_undersampled()
+        if reference and volume.source != "undersampled":
+            raise InputError(f"{path} is its own reference unless it is marked --undersampled")
+        truth = find_reference(volume, open_volumes(reference, on_note)) if reference else None
+        scan = acquire(
+            volume,
+            self.mask,
+            simulation=self.simulation,
+            seed=self.seed,
+            phase_axis=self.phase_axis,
+        )
+        run = Run(
+            scan,
+            self.model,
+            guide=self.guide,
+            steps=self.steps,
+            samples=self.samples,
+            reference=truth,
+            device=self.device,
+        )
+        if self.mask_file:
+            run.result.other_inputs += (self.mask_file,)
+        for note in volume.notes + run.result.warnings:
+            on_note(f"{volume.label}: {note}")
+        return run
+
+    def _pick(self, path: Path, volumes: list[Volume]) -> Volume:
+        if self.volume_index is None and len(volumes) > 1:
+            raise SeveralVolumes(path, volumes)
+        index = self.volume_index or 0
+        if not 0 <= index < len(volumes):
+            raise InputError(f"{path} has no volume {index}; the last is {len(volumes) - 1}")
+        return volumes[index]
