@@ -175,8 +175,8 @@ def _pick_guide(guide: str, scan: Scan, card: ModelCard) -> str:
 def _outside_training(scan: Scan, card: ModelCard) -> Iterator[str]:
     if scan.volume.provenance:
         yield "this file is itself a reconstruction, not a scan"
-    if scan.volume.undershoot:
-        yield "its faint negative values are taken as zero"
+    if count := scan.volume.n_negative:
+        yield f"{count} negative values, down to {scan.volume.image.min():.4g}, are taken as zero"
     if scan.lines is None or scan.true_acceleration is None:
         return
     if scan.mask and scan.mask.kind not in card.masks:

@@ -53,8 +53,9 @@ def geometry_mismatch(volume: Volume, other: Volume) -> str | None:
         if np.abs(drift).max() > _TOLERANCE_MM:
             found, wanted = (np.round(g.spacing or (), 4).tolist() for g in (theirs, ours))
             return f"its spacing is {found} mm, not {wanted} mm"
-    both_oriented = ours.orientation is not None and theirs.orientation is not None
-    if both_oriented and np.abs(np.subtract(ours.orientation, theirs.orientation)).max() > 1e-3:
+    if ours.orientation is None or theirs.orientation is None:
+        return None
+    if np.abs(ours.orientation - theirs.orientation).max() > 1e-3:
         return "its slices have another orientation"
     if ours.positions is not None and theirs.positions is not None:
         distance = np.linalg.norm(ours.positions - theirs.positions, axis=1).max()

@@ -22,8 +22,6 @@ PhaseAxis = Literal["last", "first"]
 MAX_SIDE = 2048
 MAX_VOXELS = 2**29
 FIELD_MAP = "unlabelled field map"
-# Interpolation leaves magnitude images with faint negative values; more is another quantity.
-_MAX_UNDERSHOOT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,16 +124,16 @@ class Volume:
     @cached_property
     def kind(self) -> str:
         """``magnitude``, ``phase``, ``real``, ``imaginary`` or ``unlabelled field map``."""
-        if self.labelled_kind == "magnitude" and self.undershoot > _MAX_UNDERSHOOT:
-            negative_share = np.count_nonzero(self.image < 0) / np.count_nonzero(self.image)
-            return FIELD_MAP if negative_share > 0.05 else "magnitude"
+        if self.labelled_kind == "magnitude" and self.n_negative:
+            # Interpolation leaves a magnitude image faint negatives, and overflow a few deep ones.
+            deep = self.image.min() < -0.1 * self.image.max()
+            if deep and self.n_negative > 0.02 * np.count_nonzero(self.image):
+                return FIELD_MAP
         return self.labelled_kind
 
     @cached_property
-    def undershoot(self) -> float:
-        """The most negative value as a share of the largest in size; 0 if none is negative."""
-        low = float(self.image.min()) if self.signed else 0.0
-        return -low / max(-low, float(self.image.max())) if low < 0 else 0.0
+    def n_negative(self) -> int:
+        return int(np.count_nonzero(self.image < 0)) if self.signed else 0
 
     @property
     def label(self) -> str:
@@ -143,13 +141,11 @@ class Volume:
         return str(self.files[0]) if len(self.files) == 1 else self.name
 
     def require_magnitude(self) -> None:
-        if self.labelled_kind != "magnitude":
-            what = f"its kind is {self.labelled_kind}"
-        elif self.undershoot > _MAX_UNDERSHOOT:
-            what = f"it has negative values, down to {self.image.min():.4g}"
-        else:
-            return
-        raise InputError(f"{self.label}: {what}; only magnitude images can be reconstructed")
+        if self.kind != "magnitude":
+            what = (
+                "it has negative values" if self.kind == FIELD_MAP else f"its kind is {self.kind}"
+            )
+            raise InputError(f"{self.label}: {what}; only magnitude images can be reconstructed")
 
     def as_undersampled(self) -> "Volume":
         """This image, marked as accelerated on the scanner: it gets no mask and no simulation."""

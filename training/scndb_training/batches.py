@@ -55,7 +55,7 @@ class Batches(Dataset[Batch]):
     def __getitem__(self, index: int) -> Batch:
         recipe = self.recipe
         rng = np.random.default_rng([recipe.seed, index])
-        shape = self.slices[rng.integers(len(self.slices))].shape
+        shape = self.slices[int(rng.integers(len(self.slices)))].shape
         height, width = shape
         pool = self.by_shape[shape]
         if recipe.augment and width >= _SMALLEST_WIDTH:

@@ -1,6 +1,5 @@
 """A quick, fixed check on the ``val`` split, through the pipeline that users run."""
 
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -28,7 +28,7 @@ _THUMBNAIL_SIZE = (160, 40)
 
 def _add_file(box: ComboBox, path: Path) -> None:
     with box.changed.blocked():
-        box.setchoice(path.name, path)
+        box.set_choice(f"{path.parent.name}/{path.name}", path)
         box.value = path
 
 
@@ -55,8 +55,8 @@ class MaskForm(QWidget):
         self.rate = text_label()
         for spin_box in (self.acceleration, self.center, self.seed):
             spin_box.native.setKeyboardTracking(False)
-        fields = (self.kind, self.acceleration, self.center, self.seed, self.simulation)
-        for field in (*fields, self.phase_axis):
+        numbers = (self.acceleration, self.center, self.seed)
+        for field in (self.kind, *numbers, self.simulation, self.phase_axis):
             field.changed.connect(lambda: self.changed.emit())
         fields = {
             "Mask": row(self.kind.native, self.browse),

@@ -38,7 +38,10 @@ class Panel(QWidget):
         self.run: Run | None = None
         self._index = 0  # workers read this, never the viewer
         self._released = False
-        self.panes = Panes(napari_viewer, lambda: QTimer.singleShot(0, self.source.forget))
+        # Deferred, because napari may be in the middle of removing more layers.
+        self._pane_removed = QTimer(self, singleShot=True, interval=0)
+        self._pane_removed.timeout.connect(lambda: self.source.forget())
+        self.panes = Panes(napari_viewer, self._pane_removed.start)
         self.run_job, self.preview_job = Job(self), Job(self)
 
         self.source = SourceBox(napari_viewer)
@@ -271,6 +274,7 @@ class Panel(QWidget):
         if self._released:
             return
         self._released = True
+        self._pane_removed.stop()
         self.run_job.abandon()
         self.preview_job.abandon()
         self.viewer.dims.events.point.disconnect(self._slice_changed)

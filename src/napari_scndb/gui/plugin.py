@@ -27,7 +27,8 @@ def read_layers(path: str | list[str]) -> list[LayerData]:
     volumes = open_volumes(path, show_warning)
     if len(volumes) > _MAX_LAYERS:
         show_warning(f"Showing {_MAX_LAYERS} of {len(volumes)} volumes; the SC-NDB panel has all")
-    layers, failures = [], []
+    layers: list[LayerData] = []
+    failures = []
     for volume in volumes[:_MAX_LAYERS]:
         try:
             image = volume.image

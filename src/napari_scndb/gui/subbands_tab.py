@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import RadioButtons
 from napari.utils import Colormap
 from numpy.typing import NDArray
 from qtpy.QtWidgets import QWidget
@@ -12,7 +11,7 @@ from qtpy.QtWidgets import QWidget
 from napari_scndb.acquisition.acquire import Scan
 from napari_scndb.gui.mosaic import Mosaic, build_mosaic
 from napari_scndb.gui.panes import Panes
-from napari_scndb.gui.widgets import column, set_text, text_label
+from napari_scndb.gui.widgets import choice, column, set_text, text_label
 
 _SOURCES = {
     "Reference": ("reference",),
@@ -31,7 +30,8 @@ class SubbandsTab(QWidget):
     def __init__(self, panes: Panes) -> None:
         super().__init__()
         self.panes, self.viewer = panes, panes.viewer
-        self.source = RadioButtons(choices=list(_SOURCES), value="Zero-filled")
+        self.source = choice(_SOURCES, "The image whose subbands are shown")
+        self.source.value = "Zero-filled"
         self.missing = text_label("color: orange")
         explanation = text_label()
         explanation.setText(_HELP)

@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all, and never take an input's place."""
 
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +30,12 @@ def write_atomically(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside ``path``; the file or folder made there then takes its place."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=path.parent) as folder:
+    prefix = f"{DRAFT_PREFIX}{zlib.crc32(bytes(path)):08x}-"
+    leftovers = list(path.parent.glob(f"{prefix}*"))
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as folder:
+        # What killed attempts at this output left behind goes with this draft.
+        for leftover in leftovers:
+            leftover.rename(Path(folder, leftover.name))
         draft = Path(folder, path.name)
         yield draft
         if path.is_dir():

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
@@ -111,7 +111,7 @@ def _raw_volume(path: Path, file: h5py.File) -> Volume:
     inferred = mask is not None and "mask" not in file
     return Volume(
         name=path.name,
-        shape=(n_slices, *crop),
+        shape=(n_slices, crop[0], crop[1]),
         load=partial(_read, path, target, ()) if target and mask is None else compute,
         source="kspace" if mask is None else "undersampled",
         geometry=Geometry(header.spacing, thickness=header.thickness),
@@ -158,7 +158,7 @@ def _span(recorded: Lines) -> Lines:
     return np.maximum.accumulate(recorded) & np.maximum.accumulate(recorded[::-1])[::-1]
 
 
-def _gaps(measured: NDArray[np.bool_], path: Path) -> tuple[Lines, PhaseAxis | None]:
+def _gaps(measured: Any, path: Path) -> tuple[Lines, PhaseAxis | None]:
     """The mask of a file that stores none, from the exact zeros that undersampling leaves."""
     rows, columns = measured.any(axis=1), measured.any(axis=0)
     row_gaps, column_gaps = ((_span(lines) & ~lines).mean() > 0.1 for lines in (rows, columns))

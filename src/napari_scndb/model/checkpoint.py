@@ -58,9 +58,8 @@ def save_model(networks: BridgeNetworks, card: ModelCard, path: Path) -> None:
 
 
 def _build(path: Path, settings: dict[str, Any], tensors: dict[str, Tensor]) -> BridgeNetworks:
-    architecture = Architecture(
-        **{key: tuple(value) if type(value) is list else value for key, value in settings.items()}
-    )
+    sequences: dict[str, Any] = {k: tuple(v) for k, v in settings.items() if isinstance(v, list)}
+    architecture = Architecture(**{**settings, **sequences})
     n_stages = architecture.n_stages + architecture.n_return_stages
     if n_stages > _MAX_STAGES or len(architecture.widths) > _MAX_LEVELS:
         raise InputError(f"{path}: more than {_MAX_STAGES} stages or {_MAX_LEVELS} levels")

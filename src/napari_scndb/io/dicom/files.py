@@ -74,7 +74,7 @@ def read_image_file(path: Path) -> ImageFile:
                 raise InputError(f"{path}: the DICOM file is empty or cut short")
             raise NotAnImage("not DICOM" if start else "empty")
         file.seek(0)
-        header = read_partial(file, at_pixels, force=True, specific_tags=_TAGS)  # type: ignore[arg-type]
+        header = read_partial(file, at_pixels, force=True, specific_tags=_TAGS)
         if pixel_length is None:
             _require_image_class(header, has_preamble)
             return ImageFile(path, header, damage=f"{path}: cut short; it has no pixel data")

@@ -3,6 +3,7 @@
 from functools import cache
 
 from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
 from pydicom.tag import BaseTag, Tag
 
 
@@ -18,7 +19,7 @@ def text(dataset: Dataset, keyword: str) -> str:
         return ""
     if isinstance(element.value, bytes):
         return element.value.decode("latin-1").strip(" \0")
-    parts = element.value if element.VM > 1 else [element.value]  # type: ignore[union-attr]
+    parts = element.value if element.VM > 1 else [element.value]
     return "\\".join(map(str, parts))
 
 
@@ -38,7 +39,6 @@ def unsigned(dataset: Dataset, keyword: str) -> int | None:
     element = dataset.get_item(tag_of(keyword))
     if element is None or element.value is None:
         return None
-    if element.is_raw:
-        order = "little" if element.is_little_endian else "big"  # type: ignore[union-attr]
-        return int.from_bytes(element.value, order)  # type: ignore[arg-type]
+    if isinstance(element, RawDataElement):
+        return int.from_bytes(element.value, "little" if element.is_little_endian else "big")
     return int(element.value)

@@ -58,7 +58,7 @@ def _is_ours(path: Path) -> bool:
         return False
 
 
-def write_series(result: "Result", folder: Path) -> None:
+def write_series(result: "Result", path: Path) -> None:
     """Build every tag afresh: most source headers have errors of their own."""
     volume = result.volume
     source = Dataset()
@@ -76,7 +76,7 @@ def write_series(result: "Result", folder: Path) -> None:
     dataset.RescaleSlope, dataset.RescaleIntercept = slope, 0
     dataset.WindowCenter, dataset.WindowWidth = _decimals([window / 2, window])
     positions = _add_geometry(dataset, volume.geometry, len(result.image))
-    folder.mkdir()
+    path.mkdir()
     for index, plane in enumerate(result.image):
         dataset.SOPInstanceUID = generate_uid(prefix=None)
         dataset.InstanceNumber = index + 1
@@ -85,7 +85,10 @@ def write_series(result: "Result", folder: Path) -> None:
             _name_source(dataset, *volume.dicom.images[index])
         stored = np.rint(plane.astype(np.float64) * gain / slope).clip(0, _LARGEST_STORED)
         dataset.set_pixel_data(stored.astype("<u2"), "MONOCHROME2", 16, generate_instance_uid=False)
-        dataset.save_as(folder / f"{index + 1:04}.dcm", enforce_file_format=True)
+        dataset.save_as(path / f"{index + 1:04}.part", enforce_file_format=True)
+    # Named last, so that what a killed export leaves in its hidden draft looks unfinished.
+    for part in sorted(path.iterdir()):
+        part.rename(part.with_suffix(".dcm"))
 
 
 def _series_tags(result: "Result", source: Dataset, gain: float) -> Dataset:

@@ -1,0 +1,74 @@
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from builders import TINY, phantom, write_nifti
+
+from napari_scndb import Volume, load_model
+from napari_scndb.cli import main
+from napari_scndb.model.checkpoint import save_model
+from napari_scndb.model.network import BridgeNetworks
+from napari_scndb.model.restorer import ModelCard
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The test data, which lies beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "mri").is_dir():
+        pytest.skip("needs the test data in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def packaged():
+    return load_model()
+
+
+@pytest.fixture(scope="session")
+def tiny_path(tmp_path_factory):
+    """An untrained checkpoint in which every layer has an effect."""
+    torch.manual_seed(0)
+    networks = BridgeNetworks(TINY)
+    for name, weight in networks.named_parameters():
+        if ".output." in name:
+            torch.nn.init.normal_(weight, std=0.02)
+    card = ModelCard("tiny", ["equispaced_fraction", "random"], [4, 8], ["none", "mask", "raw"])
+    path = tmp_path_factory.mktemp("model") / "tiny.safetensors"
+    save_model(networks, card, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_path):
+    return load_model(tiny_path)
+
+
+@pytest.fixture
+def volume():
+    return Volume.from_array(phantom(), spacing=(3, 1, 1))
+
+
+@pytest.fixture
+def scan_file(tmp_path):
+    return write_nifti(tmp_path / "scan.nii.gz", phantom())
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run a command's entry point; give its exit code, stdout and stderr's lines."""
+
+    def run(entry_point, *arguments):
+        monkeypatch.setattr(sys, "argv", ["command", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            entry_point()
+        printed = capsys.readouterr()
+        return stop.value.code or 0, printed.out, printed.err.splitlines()
+
+    return run
+
+
+@pytest.fixture
+def scndb(command):
+    return lambda *arguments: command(main, *arguments)

@@ -1,0 +1,78 @@
+import gzip
+
+import nibabel
+import numpy as np
+import pytest
+from builders import AXIAL, phantom, write_nifti
+
+from napari_scndb import InputError, open_sample, open_volumes, reconstruct, save
+
+
+def test_slices_and_geometry(scan_file):
+    (volume,) = open_volumes(scan_file)
+    np.testing.assert_array_equal(volume.image[1], nibabel.load(scan_file).get_fdata()[:, :, 1])
+    assert volume.geometry.spacing == (4, 2, 1.5)
+    np.testing.assert_allclose(volume.geometry.orientation, [1, 0, 0, 0, 1, 0])
+    np.testing.assert_allclose(volume.geometry.positions[1], [-40, -30, -6])
+
+
+def test_a_spacing_only_affine_gives_no_orientation(tmp_path):
+    (volume,) = open_volumes(write_nifti(tmp_path / "a.nii", phantom(), np.diag([2, 1, 5, 1])))
+    assert (volume.geometry.spacing, volume.geometry.orientation) == ((5, 2, 1), None)
+
+
+@pytest.mark.parametrize("shape", [(20, 24), (20, 24, 2), (20, 24, 2, 1)])
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_nifti_in_gives_the_same_shape_and_affine_out(tiny, tmp_path, shape, kind):
+    affine = AXIAL + np.pad(np.random.default_rng(0).normal(0, 0.1, (3, 4)), ((0, 1), (0, 0)))
+    source = kind(np.random.default_rng(0).uniform(0, 9, shape), affine, dtype="i2")
+    source.header["descrip"] = "PHANTOM-77"
+    nibabel.save(source, tmp_path / "in.nii")
+    result = reconstruct(open_volumes(tmp_path / "in.nii")[0], model=tiny)
+    written = nibabel.load(save(result, tmp_path / "out.nii"))
+    assert written.shape == shape
+    np.testing.assert_allclose(written.affine, affine, atol=1e-5)
+    np.testing.assert_array_equal(open_volumes(tmp_path / "out.nii")[0].image, result.image)
+    assert b"PHANTOM" not in (tmp_path / "out.nii").read_bytes()
+
+
+def test_a_time_series_gives_a_volume_each(tmp_path):
+    path = write_nifti(tmp_path / "a.nii.gz", np.stack([phantom(), 2 * phantom()], axis=-1))
+    np.testing.assert_array_equal(open_volumes(path)[1].image, 2 * phantom())
+
+
+def test_a_flipped_bit_in_the_compressed_stream_is_caught(tmp_path):
+    path = write_nifti(tmp_path / "a.nii", phantom())
+    packed = bytearray(gzip.compress(path.read_bytes(), compresslevel=0))
+    packed[5000] ^= 1
+    (tmp_path / "a.nii.gz").write_bytes(packed)
+    with pytest.raises(InputError, match="CRC"):
+        _ = open_volumes(tmp_path / "a.nii.gz")[0].image
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"), [((30000,) * 3, "too large"), ((900, 900, 500), "cut short")]
+)
+def test_an_absurd_header_is_refused_before_reading(tmp_path, shape, cause):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape(shape)
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(99)))
+    with pytest.raises(InputError, match=cause):
+        open_volumes(tmp_path / "a.nii.gz")
+
+
+def test_negative_values(tiny, tmp_path):
+    (signed,) = open_volumes(write_nifti(tmp_path / "a.nii", phantom() - 50))
+    assert signed.kind == "unlabelled field map"
+    with pytest.raises(InputError, match="negative values"):
+        reconstruct(signed, model=tiny)
+    (interpolated,) = open_volumes(write_nifti(tmp_path / "b.nii", phantom() - 1))
+    assert "are taken as zero" in reconstruct(interpolated, model=tiny).warnings[0]
+
+
+def test_the_sample_has_its_true_geometry():
+    sample = open_sample()
+    assert sample.shape == (25, 256, 256)
+    assert sample.geometry.spacing == pytest.approx((6.5, 0.78125, 0.78125))
+    np.testing.assert_allclose(sample.geometry.orientation, [1, 0, 0, 0, -1, 0])
+    np.testing.assert_allclose(sample.geometry.positions[0], [-99.609375, 99.609375, -78])

@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from napari_scndb.acquisition.guides import Evidence
+from napari_scndb.model.bridge import bridge_state, reverse_step, sample
+from napari_scndb.model.config import PRESETS
+from napari_scndb.model.network import BridgeNetworks
+
+
+def test_the_bridge_is_pinned_at_both_ends():
+    start, end, noise = torch.randn(3, 2, 1, 4, 4)
+    state = bridge_state(start, end, torch.tensor([0.0, 1.0]), noise)
+    assert torch.equal(state, torch.stack([start[0], end[1]]))
+
+
+@pytest.mark.parametrize(("now", "later"), [(1.0, 0.5), (0.75, 0.25), (0.5, 0.45)])
+def test_a_reverse_step_keeps_the_forward_distribution(now, later):
+    torch.manual_seed(0)
+    first, second = torch.randn(2, 1, 1, 500, 500)
+    start, end = torch.full_like(first, 2), torch.full_like(first, -1)
+    state = reverse_step(
+        bridge_state(start, end, torch.tensor([now]), first), start, now, later, second
+    )
+    assert state.mean().item() == pytest.approx(2 - 3 * later, abs=0.01)
+    assert state.var().item() == pytest.approx(2 * later * (1 - later), abs=0.01)
+
+
+def test_sampling_starts_at_the_end_image_and_walks_down():
+    end, seen = torch.ones(1, 1, 2, 2), []
+
+    def predict(state, m):
+        seen.append((m.item(), state.mean().item()))
+        return 0 * state
+
+    assert len(list(sample(predict, end, 4, 20, lambda: 0 * end))) == 4
+    assert seen == [(1, 1), (0.75, 0.75), (0.5, 0.5), (0.25, 0.25)]
+
+
+@pytest.mark.parametrize(("preset", "sees_end"), [("paper", False), ("default", True)])
+def test_only_the_default_preset_is_conditioned(preset, sees_end):
+    networks = BridgeNetworks(PRESETS[preset])
+    state, end, other_end = torch.rand(3, 1, 1, 13, 18)
+    m = torch.tensor([0.5])
+    one, two = (networks.restore(state, m, y, Evidence()) for y in (end, other_end))
+    assert one.shape == state.shape
+    assert torch.equal(one, two) != sees_end
