@@ -21,6 +21,11 @@ def shared():
     return folder
 
 
+@pytest.fixture(autouse=True)
+def reviews_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("SCNDB_REVIEWS", str(tmp_path_factory.mktemp("reviews")))
+
+
 @pytest.fixture(scope="session")
 def packaged():
     return load_model()
@@ -67,6 +72,23 @@ def command(monkeypatch, capsys):
         return stop.value.code or 0, printed.out, printed.err.splitlines()
 
     return run
+
+
+@pytest.fixture
+def make_study(scndb, tiny_path, tmp_path):
+    """A study of three cases under three conditions."""
+
+    def make(*options):
+        cases = tmp_path / "cases"
+        cases.mkdir(exist_ok=True)
+        for number in range(3):
+            write_nifti(cases / f"PHANTOM-{number}.nii", (phantom() * (number + 1)).round())
+        conditions = ["reference", "zero-filled", f"scndb:model={tiny_path},name=ours"]
+        listed = [part for text in conditions for part in ("-c", text)]
+        assert scndb("study", "create", cases, "-o", tmp_path / "s", *listed, *options)[0] == 0
+        return tmp_path / "s"
+
+    return make
 
 
 @pytest.fixture

@@ -168,3 +168,11 @@ def test_cuda_agrees_with_the_cpu(packaged, tmp_path, guide):
     assert gpu.metrics.reconstruction.psnr == pytest.approx(
         cpu.metrics.reconstruction.psnr, abs=0.05
     )
+
+
+@pytest.mark.parametrize("axes", [(-1,), (-2,), (-2, -1)])
+def test_a_mirrored_acquisition_still_fits_its_mask(tmp_path, axes):
+    volume = open_volumes(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))[0]
+    mirrored = acquire(volume, Mask("random"))[0].mirrored(axes)
+    assert_same_image(keep_columns(mirrored.coil_images, mirrored.mask), mirrored.coil_images)
+    assert_same_image(np.linalg.norm(mirrored.coil_images, axis=0), mirrored.zero_filled)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from napari_scndb import InputError, contourlet, inverse_contourlet
-from napari_scndb.subbands import direction_vectors
+from napari_scndb.subbands import direction_vectors, frequency_response
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (31, 45), (2, 30, 17), (6, 10), (1, 1), (2, 3)])
@@ -40,3 +40,10 @@ def test_gradients():
 def test_a_complex_image_is_refused():
     with pytest.raises(InputError, match="real image"):
         contourlet(np.ones((4, 4), complex))
+
+
+def test_the_frequency_response_peaks_in_the_wedge():
+    gain = frequency_response((64, 96), level=1, direction=5)
+    down, across = np.round(direction_vectors()[5] * 0.125 * (64, 96)).astype(int)
+    assert gain[32 + down, 48 + across] > 0.9
+    assert gain[32 + down, 48 - across] < 0.3

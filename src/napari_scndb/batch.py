@@ -9,14 +9,13 @@ from typing import Any
 
 from napari_scndb.errors import InputError, describe
 from napari_scndb.io import HDF5_SUFFIXES, NIFTI_SUFFIXES, check_destination, open_volumes, save
-from napari_scndb.io.folders import is_clutter
+from napari_scndb.io.folders import case_paths
 from napari_scndb.request import Request
-from napari_scndb.result import Result
+from napari_scndb.result import Result, Settings
 from napari_scndb.tables import as_text, read_table, write_table
 
 TABLE_NAME = "metrics.csv"
 SUFFIXES = {"h5": ".h5", "nifti": ".nii.gz", "dicom": ""}
-_SIDECARS = (".bval", ".bvec", ".csv", ".json", ".md", ".pdf", ".tsv", ".txt", ".xlsx")
 _SCORES = ("psnr", "ssim", "nmse")
 _SETTINGS = ("source", "mask", "acceleration", "simulation", "seed", "guide", "steps", "samples")
 _COLUMNS = (
@@ -61,7 +60,10 @@ class Batch:
         self.folder, self.overwrite, self.on_note = folder, overwrite, on_note
         self.table = output / TABLE_NAME
         self._earlier_rows = self._read_earlier_rows()
-        paths = [path for path in sorted(folder.iterdir()) if self._is_case(path, output)]
+        inside = output.resolve().is_relative_to
+        paths = [path for path in case_paths(folder, on_note) if output.resolve() != path.resolve()]
+        if holder := next((path for path in paths if inside(path.resolve())), None):
+            raise InputError(f"{output} lies inside the case {holder.name}; choose another output")
         if not paths:
             raise InputError(f"{folder} holds no cases")
         # Counted without case, as some file systems do. Clashing names keep their own suffix.
@@ -86,18 +88,6 @@ class Batch:
             rows[str(as_text(case.path.name))] = self._row(outcome)
             yield outcome
         write_table(self.table, _COLUMNS, rows.values())
-
-    def _is_case(self, path: Path, output: Path) -> bool:
-        if is_clutter(path.name) or path.name.startswith("."):
-            return False
-        if output.resolve().is_relative_to(path.resolve()):
-            if output.resolve() != path.resolve():
-                self.on_note(f"skipped {path.name}: it holds the output")
-            return False
-        if path.is_file() and path.suffix.lower() in _SIDECARS:
-            self.on_note(f"skipped {path.name}: not a scan")
-            return False
-        return True
 
     def _read_earlier_rows(self) -> list[dict[str, str]]:
         try:
@@ -168,6 +158,5 @@ def _saved_record(path: Path) -> dict[str, Any] | None:
 
 
 def _is_same_run(record: dict[str, Any], result: Result) -> bool:
-    wanted = json.loads(result.record_text())
-    settings = ({**entry["settings"], "device": None} for entry in (record, wanted))
-    return next(settings) == next(settings) and record["input_sha256"] == wanted["input_sha256"]
+    same_settings = Settings(**record["settings"]).identity() == result.settings.identity()
+    return same_settings and record["input_sha256"] == result.input_digests()

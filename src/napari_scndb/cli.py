@@ -3,22 +3,22 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from napari_scndb import __version__
+from napari_scndb import __version__, study_cli
 from napari_scndb.acquisition.masks import MASK_KINDS, Mask, check_seed
 from napari_scndb.errors import InputError
 from napari_scndb.io import SAMPLE_PATH, check_destination, open_volumes, save
 from napari_scndb.listing import facts, one_line
 from napari_scndb.request import Request, SeveralVolumes
-from napari_scndb.terminal import make_app, progress, run_app, tell, warn
+from napari_scndb.terminal import make_app, progress, require_extra, run_app, tell, warn
 from napari_scndb.volume import Volume
 
 app = make_app("Reconstruct accelerated MRI with SC-NDB. Research software, not a medical device.")
+app.add_typer(study_cli.app, name="study")
 
 _PATH_HELP = "A fastMRI, NIfTI or DICOM file, a DICOM folder, or 'sample'."
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -44,8 +44,7 @@ def _resolved(path: Path) -> Path:
 @app.command()
 def view(path: Annotated[Path, Argument(help=_PATH_HELP)] = SAMPLE_PATH) -> None:
     """Open napari with the plugin docked, on the sample if no path is given."""
-    if not find_spec("napari"):
-        raise InputError('the viewer needs the gui extra: pip install ".[gui]" in the checkout')
+    require_extra("napari", "gui")
     notes: list[str] = []
     volumes = open_volumes(_resolved(path), notes.append)
     if len(volumes) == 1:

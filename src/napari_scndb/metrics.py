@@ -9,7 +9,7 @@ from skimage.metrics import structural_similarity
 
 from napari_scndb.errors import InputError
 
-_SSIM_WINDOW = 7
+SSIM_WINDOW = 7
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class SliceError:
 def slice_error(reference: NDArray, image: NDArray, data_range: float) -> SliceError:
     truth, estimate = (np.asarray(plane, np.float64) / data_range for plane in (reference, image))
     ssim = None
-    if min(truth.shape) >= _SSIM_WINDOW:
+    if min(truth.shape) >= SSIM_WINDOW:
         ssim = float(structural_similarity(truth, estimate, data_range=1.0))
     return SliceError(float(np.mean((truth - estimate) ** 2)), float(np.mean(truth**2)), ssim)
 

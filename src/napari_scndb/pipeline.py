@@ -5,19 +5,23 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
-from napari_scndb.acquisition.acquire import Scan, acquire
+from napari_scndb.acquisition.acquire import Acquisition, Scan, acquire
 from napari_scndb.acquisition.masks import Mask, calibration_lines
 from napari_scndb.devices import pick_device
 from napari_scndb.errors import InputError
 from napari_scndb.model.checkpoint import load_model
 from napari_scndb.model.config import GUIDES, MAX_SAMPLES
-from napari_scndb.model.restorer import BridgeModel, ModelCard
+from napari_scndb.model.restorer import BridgeModel, ModelCard, Step
 from napari_scndb.reference import pick_reference
 from napari_scndb.result import Result, Settings
 from napari_scndb.volume import Volume
 
 _SMALLEST_TRAINED_WIDTH = 64
+# Samples see the slice mirrored in turn. Where they then disagree, the network is guessing.
+_MIRRORS = ((), (-2, -1), (-2,), (-1,))
+_SPREAD_BLUR = 1.5
 
 
 def reconstruct(
@@ -123,7 +127,7 @@ class Run:
             settings,
             scan.true_acceleration,
             warnings=tuple(_outside_training(scan, model.card)),
-            other_inputs=(model.path,) if model.path else (),
+            model_file=model.path,
         )
 
     def restore(self, index: int) -> Iterator[None]:
@@ -131,31 +135,52 @@ class Run:
         settings = self.result.settings
         started = time.perf_counter()
         acquisition = self.scan[index]
-        total = np.zeros(acquisition.zero_filled.shape)
+        samples = []
         for sample in range(settings.samples):
-            for estimate in self.model.restore(  # noqa: B007 (the last one is the sample)
-                acquisition,
-                guide=settings.guide,
-                steps=settings.steps,
-                rng=np.random.default_rng([settings.seed, index, sample]),
-                device=settings.device,
-            ):
+            for step in self._walk(acquisition, index, sample):
+                estimate = step.estimate
                 yield
-            total += estimate
-        image = (total / settings.samples).astype(np.float32)
+            samples.append(estimate)
+        image = np.mean(samples, axis=0, dtype=np.float64).astype(np.float32)
+        spread = self.scan.to_volume_frame(_spread(samples)) if len(samples) > 1 else None
         self.result.seconds += time.perf_counter() - started
         to_frame = self.scan.to_volume_frame
-        self.result.add_slice(index, to_frame(acquisition.zero_filled), to_frame(image))
+        self.result.add_slice(index, to_frame(acquisition.zero_filled), to_frame(image), spread)
+
+    def trace(self, index: int) -> Iterator[Step]:
+        """The first sample's steps for one slice, as the network sees them: turned, not cropped."""
+        return self._walk(self.scan[index], index, 0)
+
+    def _walk(self, acquisition: Acquisition, index: int, sample: int) -> Iterator[Step]:
+        settings = self.result.settings
+        axes = _MIRRORS[sample % len(_MIRRORS)]
+        for step in self.model.restore(
+            acquisition.mirrored(axes),
+            guide=settings.guide,
+            steps=settings.steps,
+            rng=np.random.default_rng([settings.seed, index, sample]),
+            device=settings.device,
+        ):
+            yield Step(step.t, np.flip(step.state, axes), np.flip(step.estimate, axes))
 
     def complete(
-        self, on_slice: Callable[[int, NDArray[np.float32]], object] | None = None
+        self,
+        on_slice: Callable[[int, NDArray[np.float32]], object] | None = None,
+        indices: list[int] | None = None,
     ) -> Result:
-        for index in np.flatnonzero(~self.result.finished).tolist():
+        """Restore these slices, or all that are unfinished."""
+        for index in indices or np.flatnonzero(~self.result.finished).tolist():
             for _ in self.restore(index):
                 pass
             if on_slice:
                 on_slice(index, self.result.image[index])
         return self.result
+
+
+def _spread(samples: list[NDArray]) -> NDArray[np.float32]:
+    """The samples' standard deviation, pooled with the neighbours' because there are so few."""
+    variance = np.var(samples, axis=0, ddof=1, dtype=np.float64)
+    return np.sqrt(ndimage.gaussian_filter(variance, _SPREAD_BLUR)).astype(np.float32)
 
 
 def _pick_guide(guide: str, scan: Scan, card: ModelCard) -> str:

@@ -46,14 +46,24 @@ class Request:
         self, path: Path, reference: Path | None, on_note: Callable[[str], object]
     ) -> "Run":
         """Open ``path`` and check everything that can be checked before the first slice."""
-        from napari_scndb.pipeline import Run
+        return self.start(*self.open(path, reference, on_note), on_note)
 
+    def open(
+        self, path: Path, reference: Path | None, on_note: Callable[[str], object]
+    ) -> tuple[Volume, Volume | None]:
         volume = self._pick(path, open_volumes(path, on_note))
         if self.undersampled:
             volume = volume.as_undersampled()
         if reference and volume.source != "undersampled":
             raise InputError(f"{path} is its own reference unless it is marked --undersampled")
         truth = find_reference(volume, open_volumes(reference, on_note)) if reference else None
+        return volume, truth
+
+    def start(
+        self, volume: Volume, truth: Volume | None, on_note: Callable[[str], object]
+    ) -> "Run":
+        from napari_scndb.pipeline import Run
+
         scan = acquire(
             volume,
             self.mask,
@@ -70,8 +80,7 @@ class Request:
             reference=truth,
             device=self.device,
         )
-        if self.mask_file:
-            run.result.other_inputs += (self.mask_file,)
+        run.result.mask_file = self.mask_file
         for note in volume.notes + run.result.warnings:
             on_note(f"{volume.label}: {note}")
         return run

@@ -1,6 +1,5 @@
 """A reconstruction with its settings and its metrics."""
 
-import hashlib
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +12,9 @@ from napari_scndb import __version__, provenance
 from napari_scndb.acquisition.fourier import center_crop
 from napari_scndb.metrics import Scores, SliceError, combine, slice_error
 from napari_scndb.volume import Volume
+
+Region = tuple[slice, slice]
+"""The rows and the columns of a rectangle."""
 
 _SOURCES = {
     "magnitude": "SIMULATED ({}) from a magnitude image",
@@ -41,6 +43,11 @@ class Settings:
     model_sha256: str
     device: str
 
+    def identity(self) -> dict[str, Any]:
+        """Equal for runs that give the same image; the device changes it by round-off only."""
+        lines = self.sampled_lines
+        return {**asdict(self), "device": None, "sampled_lines": lines and list(lines)}
+
 
 @dataclass(frozen=True)
 class Metrics:
@@ -54,6 +61,8 @@ class Result:
 
     Attributes
     ----------
+    spread
+        How far several samples disagree, as a standard deviation; None for one sample.
     reference
         What the metrics compare with, or None.
     warnings
@@ -65,16 +74,22 @@ class Result:
     settings: Settings
     true_acceleration: float | None
     warnings: tuple[str, ...] = ()
-    other_inputs: tuple[Path, ...] = field(default=(), repr=False)
+    model_file: Path | None = field(default=None, repr=False)
+    mask_file: Path | None = field(default=None, repr=False)
     seconds: float = 0.0
 
     def __post_init__(self) -> None:
         self.image = np.full(self.volume.shape, np.nan, np.float32)
         self.zero_filled = np.full(self.volume.shape, np.nan, np.float32)
+        self.spread = self.image.copy() if self.settings.samples > 1 else None
         self.finished = np.zeros(self.volume.shape[0], bool)
         self._errors: dict[int, tuple[SliceError, SliceError]] = {}
 
-    def add_slice(self, index: int, zero_filled: NDArray, image: NDArray) -> None:
+    def add_slice(
+        self, index: int, zero_filled: NDArray, image: NDArray, spread: NDArray | None = None
+    ) -> None:
+        if self.spread is not None:
+            self.spread[index] = spread
         self.zero_filled[index], self.image[index] = zero_filled, image
         if self.reference and self.data_range:
             truth = self._scored_region(self.reference.image[index])
@@ -100,10 +115,34 @@ class Result:
         """One slice's scores, still relative to the whole volume's peak."""
         return self._metrics([index] if self.finished[index] else [])
 
+    def region_metrics(self, index: int, region: Region) -> Metrics | None:
+        """The scores within a rectangle of one slice, relative to the whole volume's peak."""
+        if not (self.finished[index] and self.reference and self.data_range):
+            return None
+        truth = self.reference.image[index][region]
+        planes = (self.zero_filled[index][region], self.image[index][region])
+        return Metrics(*(combine([slice_error(truth, p, self.data_range)]) for p in planes))
+
+    @cached_property
+    def nearly_empty(self) -> NDArray[np.bool_]:
+        """Slices with under a tenth of the fullest one's energy. Any method scores well there."""
+        image = (self.reference or self.volume).image
+        energy = np.array([np.square(plane, dtype=np.float64).sum() for plane in image])
+        return energy <= 0.1 * energy.max()
+
+    def worst_slice(self) -> int | None:
+        """The finished slice with the lowest PSNR."""
+        errors = {index: after.squared_error for index, (_, after) in self._errors.copy().items()}
+        return max(errors, key=errors.__getitem__, default=None)
+
     @property
     def input_files(self) -> tuple[Path, ...]:
         reference_files = self.reference.files if self.reference else ()
-        return self.volume.files + reference_files + self.other_inputs
+        return (
+            self.volume.files
+            + reference_files
+            + tuple(filter(None, (self.model_file, self.mask_file)))
+        )
 
     def summary(self) -> dict[str, Any]:
         """What ``scndb reconstruct --json`` prints."""
@@ -119,15 +158,24 @@ class Result:
 
     def record_text(self, **more: object) -> str:
         """The summary as it is stored inside a saved result."""
-        origin = {"version": __version__, "input_sha256": self.input_digest()}
+        origin = {"version": __version__, "input_sha256": self.input_digests()}
         return provenance.encode({**origin, "shape": self.volume.shape, **self.summary(), **more})
 
-    def input_digest(self) -> str:
-        """Tells a rerun whether the input is still the one that gave a saved result."""
-        digest = hashlib.sha256(self.volume.image.data)
-        if self.reference and self.reference is not self.volume:
-            digest.update(self.reference.image.data)
-        return digest.hexdigest()
+    def input_digests(self) -> list[str]:
+        """Checksums of the scan and of a separate reference."""
+        return list(dict.fromkeys(v.digest for v in (self.volume, self.reference) if v))
+
+    def short_name(self) -> str:
+        """Enough to tell this run from the others of a scan."""
+        settings = self.settings
+        parts = [
+            f"{self.true_acceleration:.1f}× {settings.mask}" if settings.mask else "as acquired"
+        ]
+        parts += [settings.model, f"guide {settings.guide}"]
+        parts += [f"{settings.steps} steps"] * (settings.steps > 1)
+        parts += [f"{settings.samples} samples"] * (settings.samples > 1)
+        parts += [f"seed {settings.seed}"] * bool(settings.seed)
+        return ", ".join(parts + ["plain"] * (settings.simulation == "plain"))
 
     def caption(self) -> str:
         """The settings in one line."""

@@ -76,6 +76,18 @@ def inverse_contourlet(subbands: Subbands) -> Tensor:
     return ifft2(spectrum, norm="forward").real
 
 
+def frequency_response(shape: tuple[int, int], level: int, direction: int) -> NDArray:
+    """One subband's gain over the centred spectrum of an image of this shape."""
+    impulse = np.zeros(shape)
+    impulse[0, 0] = 1
+    subbands = contourlet(impulse)
+    kept = subbands.bands[level][direction].clone()
+    for part in (*subbands.bands, subbands.lowpass):
+        part.zero_()
+    subbands.bands[level][direction] = kept
+    return np.sqrt(np.abs(np.fft.fftshift(np.fft.fft2(inverse_contourlet(subbands).numpy()))))
+
+
 def direction_vectors(directions: int = N_DIRECTIONS) -> NDArray:
     """``[direction, 2]``: the unit frequency, down and across, at the middle of each wedge."""
     angles = np.pi * ((np.arange(directions) + 1 / 2) / directions - 1 / 4)

@@ -5,13 +5,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import NoReturn
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from napari_scndb.errors import describe
+from napari_scndb.errors import InputError, describe
 
 _LOG_INTERVAL_SECONDS = 30
 
@@ -32,6 +33,11 @@ def tell(message: str) -> None:
 
 def warn(message: str) -> None:
     tell(f"warning: {message}")
+
+
+def require_extra(module: str, extra: str) -> None:
+    if not find_spec(module):
+        raise InputError(f'this needs the {extra} extra: pip install ".[{extra}]" in the checkout')
 
 
 def run_app(app: typer.Typer) -> NoReturn:

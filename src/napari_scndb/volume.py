@@ -1,5 +1,6 @@
 """A stack of slices from a file, read when first needed."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -135,6 +136,11 @@ class Volume:
     def n_negative(self) -> int:
         return int(np.count_nonzero(self.image < 0)) if self.signed else 0
 
+    @cached_property
+    def digest(self) -> str:
+        """A checksum of the pixels, by which reruns and reviews recognise a scan."""
+        return hashlib.sha256(self.image.data).hexdigest()
+
     @property
     def label(self) -> str:
         """How messages name this volume."""
@@ -152,6 +158,12 @@ class Volume:
         if self.source == "kspace":
             raise InputError(f"{self.label} is fully sampled raw data, not an undersampled image")
         return replace(self, source="undersampled", load=lambda: self.image)
+
+
+def spread_indices(n_slices: int, most: int) -> list[int]:
+    """At most ``most`` evenly spread slices; the middle one if that is 1."""
+    count = min(most, n_slices)
+    return [(2 * place + 1) * n_slices // (2 * count) for place in range(count)]
 
 
 def check_size(name: object, shape: tuple[int, ...]) -> None:

@@ -58,6 +58,20 @@ def click(qtbot):
 
 
 @pytest.fixture
+def hands(viewer, qtbot):
+    from hands import Hands
+
+    return Hands(viewer, qtbot)
+
+
+@pytest.fixture
+def finished(panel, click, settle):
+    click(panel.all_button)
+    settle()
+    return panel
+
+
+@pytest.fixture
 def gate(monkeypatch):
     """Each slice waits for ``gate.release()``, so that a test decides when the worker moves."""
     semaphore, restore = threading.Semaphore(0), BridgeModel.restore

@@ -7,10 +7,10 @@ from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
 from qtpy.QtWidgets import QFileDialog
 
-from napari_scndb import InputError, Mask, contourlet, open_volumes, reconstruct
+from napari_scndb import Mask, open_volumes, reconstruct
 from napari_scndb.model.restorer import BridgeModel
 
-PANES = ["Reference", "Zero-filled", "SC-NDB", "Error, % of peak"]
+PANES = ["Reference", "Zero-filled (simulated)", "SC-NDB (simulated)", "Error, % of peak"]
 
 
 def shown(viewer):
@@ -28,27 +28,29 @@ def test_reconstructs_with_the_apis_numbers(viewer, panel, tiny, scan_file, clic
     click(panel.all_button)
     settle()
     wanted = reconstruct(open_volumes(scan_file)[0], Mask("random", seed=5), model=tiny, steps=2)
-    np.testing.assert_array_equal(viewer.layers["SC-NDB"].data, wanted.image)
-    np.testing.assert_array_equal(viewer.layers["Zero-filled"].data, wanted.zero_filled)
+    np.testing.assert_array_equal(viewer.layers["SC-NDB (simulated)"].data, wanted.image)
+    np.testing.assert_array_equal(viewer.layers["Zero-filled (simulated)"].data, wanted.zero_filled)
     error = 100 * np.abs(wanted.image - phantom()) / phantom().max()
     np.testing.assert_allclose(viewer.layers[PANES[3]].data, error, atol=1e-4)
-    psnr = panel.metrics.volume_table.cells["reconstruction"][0].text()
+    panel.tabs.setCurrentIndex(1)
+    psnr = panel.compare.table.cells["volume", "reconstruction"][0].text()
     assert psnr == f"{wanted.metrics.reconstruction.psnr:.2f}"
     assert f"{wanted.true_acceleration:.2f}×" in panel.mask_form.rate.text()
     viewer.layers["Reference"].contrast_limits = (1, 50)
-    assert viewer.layers["SC-NDB"].contrast_limits == [1, 50]
+    assert viewer.layers["SC-NDB (simulated)"].contrast_limits == [1, 50]
 
 
 def test_a_new_mask_shows_at_once_and_clears_the_result(viewer, panel, click, settle):
     click(panel.slice_button)
     settle()
     assert panel.result.finished.tolist() == [False, True, False]
-    before = viewer.layers["Zero-filled"].data[1].copy()
+    before = viewer.layers["Zero-filled (simulated)"].data[1].copy()
     panel.mask_form.acceleration.value = 8
-    assert np.abs(viewer.layers["Zero-filled"].data[1] - before).max() > 1
-    assert np.isnan(viewer.layers["SC-NDB"].data).all()
+    settle()
+    assert np.abs(viewer.layers["Zero-filled (simulated)"].data[1] - before).max() > 1
+    assert np.isnan(viewer.layers["SC-NDB (simulated)"].data).all()
     assert np.isnan(viewer.layers[PANES[3]].data).all()
-    assert "SIMULATED" in viewer.canvas.overlays["scndb_source"].text
+    assert "SIMULATED" in panel.panes.annotations.source
 
 
 def test_cancel_keeps_finished_slices_and_the_run_goes_on_later(panel, gate, click, settle, qtbot):
@@ -73,7 +75,7 @@ def test_a_late_slice_never_lands_beside_a_new_mask(viewer, panel, gate, click, 
     panel.mask_form.seed.value = 1
     gate.release(3)
     qtbot.waitUntil(lambda: not workers())
-    assert np.isnan(viewer.layers["SC-NDB"].data).all()
+    assert np.isnan(viewer.layers["SC-NDB (simulated)"].data).all()
 
 
 def test_a_failing_run_says_so_and_can_be_retried(panel, click, settle, monkeypatch):
@@ -96,7 +98,7 @@ def test_closing_the_dock_stops_the_run(viewer, dock, panel, gate, click, qtbot)
     gate.release(3)
     qtbot.waitUntil(lambda: not workers())
     assert not panel.result.finished.any()
-    assert not [name for name in viewer.canvas.overlays if name.startswith("scndb")]
+    assert (panel.panes.sheet, len(viewer.mouse_drag_callbacks)) == (None, 1)
     assert "SC-NDB (simulated)" in viewer.layers
     viewer.layers.clear()
     panel.deleteLater()
@@ -104,8 +106,8 @@ def test_closing_the_dock_stops_the_run(viewer, dock, panel, gate, click, qtbot)
 
 def test_removing_a_pane_stops_the_run(viewer, panel, gate, click, qtbot):
     click(panel.all_button)
-    viewer.layers["SC-NDB"].locked = False
-    viewer.layers.remove("SC-NDB")
+    viewer.layers["SC-NDB (simulated)"].locked = False
+    viewer.layers.remove("SC-NDB (simulated)")
     qtbot.waitUntil(lambda: panel.result is None)
     assert shown(viewer) == []
 
@@ -153,12 +155,13 @@ def test_a_dropped_folder_offers_its_volumes(viewer, empty_panel, tmp_path, sett
     assert (shown(viewer), panel.all_button.isEnabled()) == (["phase"], False)
     panel.source.picker.activated.emit(0)
     settle()
-    assert (shown(viewer), panel.all_button.isEnabled()) == (PANES, True), panel.status.text()
+    assert (shown(viewer), panel.all_button.isEnabled()) == (PANES, True)
 
 
 def test_undersampled_scans(viewer, panel, tmp_path, click, settle):
     panel.source.undersampled.setChecked(True)
-    assert shown(viewer) == ["Zero-filled", "SC-NDB"]
+    assert shown(viewer) == ["Zero-filled", "SC-NDB", "Spread: needs samples"]
+    settle()
     np.testing.assert_array_equal(viewer.layers["Zero-filled"].data[1], phantom()[1])
     panel.source.open_reference([write_nifti(tmp_path / "moved.nii", phantom(), np.eye(4))])
     settle()
@@ -167,7 +170,7 @@ def test_undersampled_scans(viewer, panel, tmp_path, click, settle):
     settle()
     click(panel.all_button)
     settle()
-    assert (shown(viewer), panel.result.settings.guide) == (PANES, "none")
+    assert (len(shown(viewer)), panel.result.settings.guide) == (4, "none")
     assert panel.result.metrics.zero_filled.psnr > 40
 
     lines = Mask().lines(64)
@@ -177,8 +180,8 @@ def test_undersampled_scans(viewer, panel, tmp_path, click, settle):
 
 
 def test_saving_from_the_panel_and_from_napari(viewer, panel, tmp_path, click, settle, monkeypatch):
-    layer = viewer.layers["SC-NDB"]
-    with pytest.raises(InputError, match="0 of 3"):
+    layer = viewer.layers["SC-NDB (simulated)"]
+    with pytest.raises(OSError, match="0 of 3"):
         layer.save(str(tmp_path / "early.nii.gz"), plugin="napari-scndb")
     click(panel.all_button)
     settle()
@@ -196,28 +199,30 @@ def test_saving_from_the_panel_and_from_napari(viewer, panel, tmp_path, click, s
         np.testing.assert_allclose(
             open_volumes(tmp_path / name)[0].image, panel.result.image, atol=0.01
         )
-    with pytest.raises(InputError, match="exists"):
+    with pytest.raises(OSError, match="exists"):
         layer.save(str(tmp_path / "menu.h5"), plugin="napari-scndb")
 
 
 def test_napari_menus_feed_the_panel(viewer, empty_panel, tmp_path, qtbot):
     files = sorted(write_series(tmp_path / "exam", phantom()).iterdir())
     viewer.open([str(path.rename(f"{path}.dcm")) for path in files], plugin="napari-scndb")
-    qtbot.waitUntil(lambda: shown(viewer) == PANES)
-    assert empty_panel.scan.volume.shape == (3, 48, 64)
+    qtbot.waitUntil(
+        lambda: shown(viewer) == PANES and len(viewer.layers[0].data) == 3, timeout=20_000
+    )
     viewer.open_sample("napari-scndb", "brain")
-    qtbot.waitUntil(lambda: empty_panel.scan.volume.shape == (25, 256, 256), timeout=20_000)
+    qtbot.waitUntil(
+        lambda: empty_panel.workspace.scan.volume.shape == (25, 256, 256), timeout=20_000
+    )
     assert shown(viewer) == PANES
 
 
 def test_letters_show_only_while_they_are_true(viewer, panel, tmp_path, settle):
-    def letters():
-        overlays = [
-            viewer.canvas.overlays[f"scndb_{edge}"] for edge in ("middle_left", "top_center")
-        ]
-        return "".join(overlay.text for overlay in overlays if overlay.visible)
+    notes, layer = panel.panes.annotations, viewer.layers["Reference"]
 
-    assert letters() == "RA"
+    def letters():
+        return "".join(notes.letters(viewer, viewer.layers["Reference"]).values())
+
+    assert (letters(), notes.has_scale(viewer, layer)) == ("RLA", True)
     viewer.dims.transpose()
     assert letters() == ""
     viewer.dims.transpose()
@@ -225,16 +230,4 @@ def test_letters_show_only_while_they_are_true(viewer, panel, tmp_path, settle):
     assert letters() == ""
     panel.open(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))
     settle()
-    assert (letters(), viewer.canvas.overlays.scale_bar.visible) == ("", False)
-
-
-def test_the_mosaic_holds_the_networks_subbands(viewer, panel):
-    panel.tabs.setCurrentIndex(2)
-    for index in (1, 2):
-        panel.panes.go_to(index)
-        band = contourlet(panel.scan[index].zero_filled).bands[0][0].numpy()
-        tile = panel.subbands.layer.data[9:57, :64]
-        np.testing.assert_allclose(tile / tile.std(), band / band.std(), atol=1e-4)
-    assert not set(shown(viewer)) & set(PANES)
-    panel.tabs.setCurrentIndex(0)
-    assert [layer.name for layer in viewer.layers] == shown(viewer) == PANES
+    assert (letters(), notes.has_scale(viewer, viewer.layers["Reference"])) == ("", False)

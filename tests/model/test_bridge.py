@@ -32,7 +32,7 @@ def test_sampling_starts_at_the_end_image_and_walks_down():
         seen.append((m.item(), state.mean().item()))
         return 0 * state
 
-    assert len(list(sample(predict, end, 4, 20, lambda: 0 * end))) == 4
+    assert [t for t, _, _ in sample(predict, end, 4, 20, lambda: 0 * end)] == [20, 15, 10, 5]
     assert seen == [(1, 1), (0.75, 0.75), (0.5, 0.5), (0.25, 0.25)]
 
 

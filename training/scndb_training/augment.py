@@ -59,6 +59,13 @@ def add_tissue_phase(image: NDArray, rng: Generator) -> NDArray:
     return image * np.exp(1j * rng.uniform(-1.5, 1.5) * np.tanh(6 * (np.abs(image) - edge)) / 2)
 
 
+def add_shim_error(image: NDArray, rows: NDArray, columns: NDArray, rng: Generator) -> NDArray:
+    """Second-order phase. Where it is steep, signal leaves the centre of k-space and drops out."""
+    y, x = rows[:, None] - rng.uniform(-0.3, 0.3), columns - rng.uniform(-0.4, 0.4)
+    yy, xy, xx = rng.uniform(3, 12) * rng.normal(size=3)
+    return image * np.exp(1j * (yy * y * y + xy * x * y + xx * x * x))
+
+
 def add_off_resonance(image: NDArray, rng: Generator) -> NDArray:
     """A local swirl of phase, as gradient echoes show next to air."""
     height, width = image.shape

@@ -113,6 +113,12 @@ class Batches(Dataset[Batch]):
             strip = augment.add_tissue_phase(strip, rng)
         if rng.random() < 0.25:
             strip = augment.add_off_resonance(strip, rng)
+        if rng.random() < 0.3:
+            strip = augment.add_shim_error(strip, *positions, rng)
+        if rng.random() < 0.3:
+            # A tight array in a wide field of view: the coils lie closer to the anatomy.
+            zoom = rng.uniform(1, 1.6)
+            positions = zoom * positions[0], zoom * positions[1]
         phase_strength = float(np.exp(rng.uniform(np.log(0.4), np.log(2.5))))
         images = strip.astype(np.complex64) * sensitivities(
             *positions, rng, n_coils, phase_strength

@@ -1,16 +1,14 @@
 """The ``scndb-train`` command."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output
 from napari_scndb.tables import write_table
-from napari_scndb.terminal import make_app, run_app, tell
+from napari_scndb.terminal import make_app, require_extra, run_app, tell
 
 app = make_app("Train and evaluate SC-NDB checkpoints.")
 
@@ -36,8 +34,7 @@ def fit(
     workers: Annotated[int, Option(min=0, help="Processes that prepare batches.")] = 0,
 ) -> None:
     """Train a checkpoint on fully sampled scans."""
-    if not find_spec("lightning"):
-        raise InputError('training needs the train extra: pip install ".[train]" in the checkout')
+    require_extra("lightning", "train")
     from napari_scndb.model.checkpoint import load_model
     from scndb_training.fit import fit
     from scndb_training.recipe import load_recipe
@@ -75,6 +72,7 @@ def evaluate(
     guide: Annotated[str, Option(help="Guides; raw simulates k-space if none is there.")] = "mask",
     simulation: Annotated[str, Option(help="coils, plain, or both with a comma.")] = "coils",
     steps: Annotated[str, Option(help="Step counts.")] = "1",
+    samples: Annotated[int, Option(min=1, help="Above 1, also score the spread map.")] = 1,
     slices: Annotated[
         int | None, Option(min=1, help="Use at most this many per volume, evenly spread.")
     ] = None,
@@ -87,7 +85,7 @@ def evaluate(
     from scndb_training.evaluate import conditions_from, evaluate, select_entries
     from scndb_training.summary import summary_table
 
-    conditions = conditions_from(mask, acceleration, guide, simulation, steps)
+    conditions = conditions_from(mask, acceleration, guide, simulation, steps, samples)
     entries = select_entries(data, split, source, slices)
     inputs = [data, *(file for entry in entries for file in entry.volume.files)]
     check_output(output, inputs, overwrite)

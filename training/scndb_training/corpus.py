@@ -13,7 +13,7 @@ from napari_scndb.errors import InputError
 from napari_scndb.io import format_of, open_volumes
 from napari_scndb.io.folders import walk_files
 from napari_scndb.tables import read_table
-from napari_scndb.volume import Volume
+from napari_scndb.volume import Volume, spread_indices
 
 SPLITS = ("train", "val", "test", "ood")
 _VALIDATION_SHARE = 0.1
@@ -52,12 +52,10 @@ class VolumeSlice:
 
 def thinned(volume: Volume, most: int) -> Volume:
     """``volume`` with at most ``most`` slices, evenly spread; the middle one if that is 1."""
-    n_slices, raw = volume.shape[0], volume.raw
-    count = min(most, n_slices)
-    kept = [(2 * place + 1) * n_slices // (2 * count) for place in range(count)]
+    kept, raw = spread_indices(volume.shape[0], most), volume.raw
     return replace(
         volume,
-        shape=(count, *volume.shape[1:]),
+        shape=(len(kept), *volume.shape[1:]),
         load=lambda: volume.image[kept],
         raw=raw and replace(raw, read=lambda index: raw.read(kept[index])),
     )

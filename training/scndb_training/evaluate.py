@@ -12,6 +12,7 @@ from napari_scndb.pipeline import reconstruct
 from napari_scndb.terminal import progress, warn
 from scndb_training.corpus import SPLITS, Entry, read_corpus, thinned
 from scndb_training.simulated_raw import with_simulated_kspace
+from scndb_training.spread import spread_correlations
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Condition:
     guide: str
     simulation: str
     steps: int
+    samples: int
 
 
 def _listed(text: str) -> tuple[str, ...]:
@@ -27,7 +29,7 @@ def _listed(text: str) -> tuple[str, ...]:
 
 
 def conditions_from(
-    masks: str, accelerations: str, guides: str, simulations: str, steps: str
+    masks: str, accelerations: str, guides: str, simulations: str, steps: str, samples: int
 ) -> list[Condition]:
     """Every combination of these comma-separated lists."""
     try:
@@ -35,7 +37,10 @@ def conditions_from(
     except ValueError as error:
         raise InputError(f"--acceleration and --steps take numbers ({error})") from error
     settings = product(_listed(masks), rates, _listed(guides), _listed(simulations), counts)
-    return [Condition(Mask(kind, rate), *rest) for kind, rate, *rest in settings]  # type: ignore[arg-type]
+    return [
+        Condition(Mask(kind, rate), guide, simulation, count, samples)
+        for kind, rate, guide, simulation, count in settings
+    ]
 
 
 def select_entries(data: Path, splits: str, sources: str, most_slices: int | None) -> list[Entry]:
@@ -79,6 +84,7 @@ def _score(
         simulation=condition.simulation,
         guide=condition.guide,
         steps=condition.steps,
+        samples=condition.samples,
         seed=seed,
         device=device,
     )
@@ -97,10 +103,12 @@ def _score(
         "true_acceleration": result.true_acceleration,
         "guide": settings.guide,
         "steps": settings.steps,
+        "samples": settings.samples,
         "seed": seed,
         "slices": volume.shape[0],
         **asdict(metrics.reconstruction),
         **{f"zero_filled_{name}": value for name, value in asdict(metrics.zero_filled).items()},
+        **spread_correlations(result),
         "seconds": result.seconds,
         "device": settings.device,
         "model_sha256": settings.model_sha256,

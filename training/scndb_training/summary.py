@@ -17,10 +17,13 @@ def summary_table(rows: list[dict[str, Any]]) -> str:
     groups: dict[tuple, list[dict[str, Any]]] = defaultdict(list)
     for row in rows:
         groups[tuple(row[name] for name in _GROUP)].append(row)
-    lines = [[*_GROUP, *_FIGURES], ["---"] * (len(_GROUP) + len(_FIGURES))]
+    correlations = [name for name in rows[0] if name.startswith("rho_")]
+    titles = [*_GROUP, *_FIGURES, *correlations]
+    lines = [titles, ["---"] * len(titles)]
     for key, members in sorted(groups.items()):
         names = [f"{part:g}" if isinstance(part, int | float) else part for part in key]
-        lines.append(names + _figures(members))
+        rhos = [f"{np.mean([row[name] for row in members]):.3f}" for name in correlations]
+        lines.append(names + _figures(members) + rhos)
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

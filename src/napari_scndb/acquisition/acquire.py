@@ -36,6 +36,14 @@ class Acquisition:
     mask: Lines | None = None
     coil_images: NDArray[np.complex64] | None = None
 
+    def mirrored(self, axes: tuple[int, ...]) -> "Acquisition":
+        """What the same mask would record of the mirrored anatomy; ``axes`` are -2 and -1."""
+        coil_images = self.coil_images
+        if coil_images is not None:
+            # Mirroring columns mirrors k-space too; the conjugate puts it back under the mask.
+            coil_images = np.flip(coil_images.conj() if -1 in axes else coil_images, axes)
+        return Acquisition(np.flip(self.zero_filled, axes), self.mask, coil_images)
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:

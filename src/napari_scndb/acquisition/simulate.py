@@ -51,11 +51,11 @@ def sensitivities(
 
     place = np.arange(n_coils, dtype=np.float32)[:, None, None] + per_coil(-0.3, 0.3)
     angle = 2 * np.pi * (place / n_coils + rng.uniform())
-    # Measured to the edge of the square, so that no coil's centre falls on a pixel.
+    # Measured to the edge of the square, so that no coil lies inside it.
     reach = per_coil(1.05, 1.3) / np.maximum(abs(np.cos(angle)), abs(np.sin(angle)))
     offset = (x - reach * np.cos(angle)) + 1j * (y - reach * np.sin(angle))
     distance = np.abs(offset)
     gain = (per_coil(0.4, 0.9) ** 2 + distance**2) ** -1.5
     gain /= np.sqrt((gain**2).sum(axis=0))
-    maps = offset * (gain / distance) * np.exp(1j * per_coil(0, 2 * np.pi))
+    maps = offset * (gain / (distance + 1e-12)) * np.exp(1j * per_coil(0, 2 * np.pi))
     return (maps * np.exp(1j * phase)).astype(np.complex64)

@@ -1,35 +1,55 @@
 """The Run tab's two forms: how to undersample, and how to restore."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from magicgui.widgets import ComboBox, FloatSpinBox, SpinBox
 from numpy.typing import NDArray
-from qtpy.QtCore import Qt, Signal
-from qtpy.QtGui import QImage, QPixmap
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFileDialog, QLabel, QWidget
 
 from napari_scndb.acquisition.acquire import Scan, acquire
 from napari_scndb.acquisition.masks import MASK_KINDS, MAX_ACCELERATION, MIN_ACCELERATION, Mask
 from napari_scndb.acquisition.simulate import SIMULATIONS
 from napari_scndb.devices import available_devices
-from napari_scndb.errors import InputError
-from napari_scndb.gui.view import View
-from napari_scndb.gui.widgets import button, choice, column, form, row, text_label
+from napari_scndb.gui.widgets import button, choice, column, form, pixmap, row, text_label
 from napari_scndb.io.mask_file import read_mask
-from napari_scndb.model.checkpoint import load_model
+from napari_scndb.model.checkpoint import DEFAULT_WEIGHTS, load_model
 from napari_scndb.model.config import GUIDES, MAX_SAMPLES
 from napari_scndb.model.restorer import BridgeModel
+from napari_scndb.result import Settings
+from napari_scndb.view import View
 from napari_scndb.volume import Volume
 
 _THUMBNAIL_SIZE = (160, 40)
 
 
 def _add_file(box: ComboBox, path: Path) -> None:
-    with box.changed.blocked():
-        box.set_choice(f"{path.parent.name}/{path.name}", path)
-        box.value = path
+    if path not in box.choices:
+        # Every training run calls its checkpoint the same, so the folder tells them apart.
+        box.set_choice(f"{len(box.choices) + 1}: {path.parent.name}/{path.name}", path)
+    box.value = path
+
+
+@contextmanager
+def _quietly(form: QWidget) -> Iterator[None]:
+    was_blocked = form.blockSignals(True)
+    try:
+        yield
+    finally:
+        form.blockSignals(was_blocked)
+
+
+def _watch(form: "MaskForm | ModelForm", *fields: Any) -> None:
+    for field in fields:
+        field.changed.connect(lambda: form.changed.emit())
+        if isinstance(field, SpinBox | FloatSpinBox):
+            field.native.setKeyboardTracking(False)
+            # A focused spin box would swallow the review's keys.
+            field.native.editingFinished.connect(field.native.clearFocus)
 
 
 class MaskForm(QWidget):
@@ -53,11 +73,15 @@ class MaskForm(QWidget):
         self.thumbnail = QLabel()
         self.thumbnail.setFixedSize(*_THUMBNAIL_SIZE)
         self.rate = text_label()
-        for spin_box in (self.acceleration, self.center, self.seed):
-            spin_box.native.setKeyboardTracking(False)
-        numbers = (self.acceleration, self.center, self.seed)
-        for field in (self.kind, *numbers, self.simulation, self.phase_axis):
-            field.changed.connect(lambda: self.changed.emit())
+        _watch(
+            self,
+            self.kind,
+            self.acceleration,
+            self.center,
+            self.seed,
+            self.simulation,
+            self.phase_axis,
+        )
         fields = {
             "Mask": row(self.kind.native, self.browse),
             "Acceleration": self.acceleration.native,
@@ -73,15 +97,30 @@ class MaskForm(QWidget):
         return self.kind.value if isinstance(self.kind.value, Path) else None
 
     def use_file(self, path: Path) -> None:
-        _add_file(self.kind, path)
+        with _quietly(self):
+            _add_file(self.kind, path)
         self.changed.emit()
 
+    def restore(self, settings: Settings, mask_file: Path | None) -> None:
+        with _quietly(self):
+            if mask_file:
+                _add_file(self.kind, mask_file)
+            elif settings.acceleration:
+                self.kind.value, self.acceleration.value = settings.mask, settings.acceleration
+                is_default = (
+                    settings.center_fraction == Mask(acceleration=settings.acceleration).center
+                )
+                self.center.value = 0 if is_default else settings.center_fraction
+            self.seed.value, self.phase_axis.value = settings.seed, settings.phase_axis
+            self.simulation.value = settings.simulation or self.simulation.value
+
     def adopt(self, volume: Volume) -> None:
-        with self.phase_axis.changed.blocked():
+        with _quietly(self):
             self.phase_axis.value = volume.phase_axis
 
     def acquire(self, volume: Volume) -> Scan:
         """``volume`` under the form's mask. Fields that do not apply to it are greyed out."""
+        volume.require_magnitude()
         masked = volume.source != "undersampled"
         self.kind.enabled = masked
         self.browse.setEnabled(masked)
@@ -103,10 +142,10 @@ class MaskForm(QWidget):
             seed=self.seed.value,
             phase_axis=None if axis == volume.phase_axis else axis,
         )
-        self._show(scan)
+        self.show_scan(scan)
         return scan
 
-    def _show(self, scan: Scan) -> None:
+    def show_scan(self, scan: Scan) -> None:
         if scan.lines is None:
             self.rate.setText("Acceleration unknown")
             return
@@ -114,13 +153,9 @@ class MaskForm(QWidget):
         self.rate.setText(
             f"True rate {scan.true_acceleration:.2f}×\n{lines.sum()} of {len(lines)} lines"
         )
-        plane = View.of(scan.volume.geometry)(scan.turned(lines[None].astype(np.uint8) * 255))
-        height, width = plane.shape
-        pixels = plane.tobytes()
-        image = QImage(pixels, width, height, width, QImage.Format.Format_Grayscale8)
-        self.thumbnail.setPixmap(
-            QPixmap.fromImage(image.scaled(*_THUMBNAIL_SIZE, mode=Qt.SmoothTransformation))
-        )
+        white = np.broadcast_to(lines.astype(np.uint8) * 255, (3, 1, len(lines)))
+        turned = View.of(scan.volume.geometry)(scan.turned(white))
+        self.thumbnail.setPixmap(pixmap(turned, *_THUMBNAIL_SIZE))
 
     def _choose_file(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Open a mask")[0]:
@@ -139,9 +174,9 @@ class ModelForm(QWidget):
         self.device = choice(available_devices(), "The best is first")
         self.steps = SpinBox(value=1, min=1, tooltip="Bridge steps; one is deterministic")
         self.samples = SpinBox(value=1, min=1, max=MAX_SAMPLES, tooltip="Needs 2 or more steps")
+        self._key: tuple[Path | None, int] | None = None
         self._models: dict[tuple[Path | None, int], BridgeModel] = {}
-        for field in (self.checkpoint, self.guide, self.device, self.steps, self.samples):
-            field.changed.connect(lambda: self.changed.emit())
+        _watch(self, self.checkpoint, self.guide, self.device, self.steps, self.samples)
         browse = button("File…", self._choose_file, "Your own checkpoint")
         fields = {
             "Model": row(self.checkpoint.native, browse),
@@ -153,21 +188,36 @@ class ModelForm(QWidget):
         self.setLayout(column(form(fields)))
 
     def use_file(self, path: Path) -> None:
-        _add_file(self.checkpoint, path)
+        with _quietly(self):
+            _add_file(self.checkpoint, path)
         self.changed.emit()
+
+    def restore(self, settings: Settings, model_file: Path | None) -> None:
+        with _quietly(self):
+            if model_file and model_file.name != DEFAULT_WEIGHTS.name:
+                _add_file(self.checkpoint, model_file)
+            else:
+                self.checkpoint.value = "packaged"
+            self._key = self._file_key()
+            self.steps.value, self.samples.value = settings.steps, settings.samples
+            self.guide.value = settings.guide
+            if settings.device in self.device.choices:
+                self.device.value = settings.device
 
     def model(self) -> BridgeModel:
         """The chosen model, read again if training has replaced its file since."""
-        path = self.checkpoint.value if isinstance(self.checkpoint.value, Path) else None
-        if path and not path.is_file():
-            raise InputError(f"{path}: no such checkpoint")
-        key = (path, path.stat().st_mtime_ns if path else 0)
+        key = self._file_key()
         if key not in self._models:
-            self._models = {key: load_model(path)}
-            architecture = self._models[key].networks.architecture
-            with self.steps.changed.blocked():
-                self.steps.max, self.steps.value = architecture.n_times, architecture.default_steps
+            self._models = {key: load_model(key[0])}
+        if self._key is None or key[0] != self._key[0]:
+            with _quietly(self):
+                self.steps.value = self._models[key].networks.architecture.default_steps
+        self._key = key
         return self._models[key]
+
+    def _file_key(self) -> tuple[Path | None, int]:
+        path = self.checkpoint.value if isinstance(self.checkpoint.value, Path) else None
+        return path, path.stat().st_mtime_ns if path and path.is_file() else 0
 
     def options(self) -> dict[str, Any]:
         """Arguments for :class:`napari_scndb.pipeline.Run`."""

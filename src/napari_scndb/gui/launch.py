@@ -1,26 +1,52 @@
-"""What ``scndb view`` does."""
+"""The windows of ``scndb view`` and ``scndb study read``."""
 
 import os
 import sys
+from typing import Any
 
 import napari
-from qtpy.QtWidgets import QDockWidget
+from qtpy.QtWidgets import QApplication, QDockWidget, QWidget
 
 from napari_scndb.errors import InputError
+from napari_scndb.review.study import Study
 from napari_scndb.volume import Volume
 
 
 def launch(volumes: list[Volume], notes: list[str]) -> None:
-    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
-        raise InputError("there is no display; without one, use 'scndb reconstruct'")
-    viewer = napari.Viewer(title="SC-NDB: research use only", show=False)
+    viewer = _new_viewer("SC-NDB: research use only")
     _, panel = viewer.window.add_plugin_dock_widget("napari-scndb", "Reconstruct")
+    fill_screen(viewer, panel)
+    panel.source.offer(volumes, notes)
+    napari.run()
+
+
+def launch_study(study: Study, reader: str) -> None:
+    dock_study(_new_viewer("Blinded reading: research use only"), study, reader)
+    napari.run()
+
+
+def dock_study(viewer: Any, study: Study, reader: str) -> Any:
+    from napari_scndb.gui.study_panel import StudyPanel
+
+    panel = StudyPanel(viewer, study, reader)
+    viewer.window.add_dock_widget(panel, name="Reading")
+    fill_screen(viewer, panel)
+    panel.start()
+    return panel
+
+
+def fill_screen(viewer: Any, panel: QWidget) -> None:
+    """Give the panes all the room. The Window menu brings napari's own docks back."""
     viewer.show()
     window = panel.window()
     window.setGeometry(window.screen().availableGeometry())
-    # The panes need the room. The Window menu brings these back.
     for dock in window.findChildren(QDockWidget):
         if dock.objectName() in ("layer controls", "layer list"):
             dock.hide()
-    panel.offer(volumes, notes)
-    napari.run()
+    QApplication.processEvents()  # the panes are fitted to the canvas's final size
+
+
+def _new_viewer(title: str) -> Any:
+    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        raise InputError("there is no display to open napari on")
+    return napari.Viewer(title=title, show=False)

@@ -1,166 +1,221 @@
-"""The linked panes: reference, zero-filled, SC-NDB and error."""
+"""Images side by side, with one camera, one slice and one window."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from napari.utils import Colormap
-from napari.utils.colormaps import ensure_colormap
 from numpy.typing import NDArray
+from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtWidgets import QWidget
 
-from napari_scndb.gui.overlays import Overlays
-from napari_scndb.gui.plugin import RESULT_KEY
-from napari_scndb.gui.view import View, window_of
-from napari_scndb.result import Result
-from napari_scndb.volume import Volume
+from napari_scndb.gui.annotations import Annotations, Sheet
+from napari_scndb.view import View
 
-ERROR_LIMIT_PERCENT = 10
-_NAMES = {"reference": "Reference", "zero_filled": "Zero-filled", "result": "SC-NDB"}
+
+@dataclass(frozen=True)
+class Pane:
+    """A pane with ``colours`` has its own fixed scale; the grey ones share the window."""
+
+    name: str
+    pixels: NDArray
+    limits: tuple[float, float]
+    colours: str | None = None
 
 
 def _with_pending_colour(name: str) -> Colormap:
-    """Unfinished slices hold NaN and show in blue, so they cannot pass for zero error."""
-    colours = ensure_colormap(name).colors
+    """Unfinished slices hold NaN and show in a colour of their own, unlike zero error."""
+    colours = colormaps[name](np.linspace(0, 1, 256))
     return Colormap(colours, name=f"{name}, blue if unfinished", nan_color=(0.1, 0.15, 0.3, 1))
 
 
-class Panes:
+class Panes(QObject):
     """``arrays`` are in the volume's frame; ``layers`` show them turned for the screen."""
 
-    def __init__(self, viewer: Any, on_removed: Callable[[], object]) -> None:
+    index_changed = Signal()
+    broken = Signal()
+    """The user removed one of the layers."""
+
+    def __init__(self, viewer: Any, panel: QWidget) -> None:
+        super().__init__(panel)
         self.viewer = viewer
-        self.overlays = Overlays(viewer)
+        self.annotations = Annotations()
+        self.sheet: Sheet | None = None
         self.layers: dict[str, Any] = {}
         self.arrays: dict[str, NDArray] = {}
-        self._on_removed = on_removed
+        self.index = 0
+        """The slice on screen. Workers read this, never the viewer."""
+        self.alone: str | None = None
+        """The role that fills the canvas, or None for the grid."""
+        # Deferred, because napari may be in the middle of removing more layers.
+        self._removal = QTimer(self, singleShot=True, interval=0)
+        self._removal.timeout.connect(self.broken)
+        # The first layers bring a slice slider, which then takes room from the canvas.
+        self._refit = QTimer(self, singleShot=True, interval=50)
+        self._refit.timeout.connect(self.fit)
         viewer.layers.events.removed.connect(self._layer_removed)
+        viewer.dims.events.point.connect(self._point_changed)
 
     @property
-    def index(self) -> int:
-        """The slice on screen. Other layers may change the slider's steps, so go by position."""
-        layer = next(iter(self.layers.values()))
-        position = round(layer.world_to_data(self.viewer.dims.point)[0])
-        return int(np.clip(position, 0, len(layer.data) - 1))
+    def shape(self) -> tuple[int, ...]:
+        return next(iter(self.arrays.values())).shape
 
     def go_to(self, index: int) -> None:
-        layer = next(iter(self.layers.values()))
-        self.viewer.dims.set_point(self.viewer.dims.ndim - 3, layer.data_to_world((index, 0, 0))[0])
+        if self.layers:
+            position = np.clip(index, 0, self.shape[0] - 1) * self._first.scale[0]
+            self.viewer.dims.set_point(self.viewer.dims.ndim - 3, position)
 
-    def show(self, volume: Volume, reference: Volume | None) -> None:
-        """Panes for a volume that can be reconstructed; two without a reference, else four."""
-        self._begin(volume)
-        window = window_of((reference or volume).image)
-        for role, name in _NAMES.items():
-            if reference or role != "reference":
-                pixels = reference.image if reference and role == "reference" else self._blank()
-                self._add(role, pixels, name, "gray", window)
-        self.viewer.layers.link_layers(list(self.layers.values()), ("contrast_limits", "gamma"))
-        if reference:
-            limits = (0, ERROR_LIMIT_PERCENT)
-            error = self._add("error", self._blank(), "Error, % of peak", "inferno", limits)
-            error.colorbar.size, error.colorbar.visible = (10, 100), True
-        self._finish()
+    def pixel_at(self, position: tuple[float, ...]) -> NDArray:
+        """The ``(row, column)`` of the volume under a point of the scene, perhaps outside it."""
+        on_screen = np.asarray(self._first.world_to_data(position))[None, 1:]
+        return np.rint(self.view.from_screen(on_screen, self.shape[1:])[0]).astype(int)
 
-    def show_alone(self, volume: Volume) -> None:
-        """One pane, for a phase map or the like."""
-        self._begin(volume)
-        self._add("reference", volume.image, volume.kind, "gray", window_of(volume.image))
-        self._finish()
+    def show(self, view: View, panes: dict[str, Pane]) -> None:
+        # New layers are slow to set up, so the old ones serve again where they can.
+        reusable = (
+            list(panes) == list(self.layers)
+            and (view.geometry.spacing is None) == (self.view.geometry.spacing is None)
+            and all(layer in self.viewer.layers for layer in self.layers.values())
+        )
+        self.view = view
+        if not reusable:
+            self._replace_layers(panes)
+            self._refit.start()
+        for role, pane in panes.items():
+            self.layers[role].affine = np.eye(4)
+            self.layers[role].scale = view.layer_geometry().get("scale", (1, 1, 1))
+            self.restyle(role, pane)
+        self.viewer.dims.ndisplay = 2
+        self.viewer.dims.order = tuple(range(self.viewer.dims.ndim))
+        self.show_only(None)
+        # With no selection the status bar reads every pane, and no layer takes the keys.
+        self.viewer.layers.selection.clear()
+        self.sheet = self.sheet or Sheet.over(self.parent(), self.viewer, self.annotations)
+        self.annotate(**vars(Annotations(view, list(self.layers.values()))))
+        self.go_to(self.shape[0] // 2)
+        self._point_changed()
+        self.fit()
 
-    def reset(self, *roles: str) -> None:
-        """Blank these panes. Each gets a new array, so that a late worker cannot write to it."""
-        for role in set(roles) & set(self.layers):
-            self._set(role, self._blank())
-            self.layers[role].metadata.pop(RESULT_KEY, None)
+    def show_only(self, role: str | None) -> None:
+        """One pane alone; None brings back the grid, and a role that no pane has hides all."""
+        self.alone, grid = role, self.viewer.canvas.grid
+        if role:
+            grid.enabled = False
+        for name, layer in self.layers.items():
+            if layer.visible != (visible := role in (None, name)):
+                layer.visible = visible
+        grid.enabled = role is None
 
-    def attach(self, result: Result) -> None:
-        self.reset("error")
-        self._set("result", result.image)
-        self.layers["result"].metadata[RESULT_KEY] = lambda: result
+    def restyle(self, role: str, pane: Pane) -> None:
+        layer = self.layers[role]
+        self.replace(role, pane.pixels)
+        layer.name, colours = pane.name, _with_pending_colour(pane.colours or "gray")
+        if layer.colormap.name != colours.name:
+            layer.colormap = colours
+        if tuple(layer.contrast_limits) != pane.limits:
+            layer.contrast_limits = pane.limits
+        # Left alone, napari would fit the slider's range to each layer's own pixels.
+        layer.contrast_limits_range = (pane.limits[0], pane.limits[1] * (1 if pane.colours else 4))
+
+    def annotate(self, **changes: Any) -> None:
+        """Set fields of :class:`Annotations`."""
+        vars(self.annotations).update(changes)
+        if self.sheet:
+            self.sheet.update()
+
+    def blank(self) -> NDArray[np.float32]:
+        return np.full(self.shape, np.nan, np.float32)
+
+    def replace(self, role: str, pixels: NDArray) -> None:
+        self.arrays[role] = pixels
+        self.layers[role].data = self.view(pixels)
+        self.layers[role].editable = False
 
     def put(self, role: str, index: int, image: NDArray) -> None:
         self.arrays[role][index] = image
-        self._refresh(role, index)
+        self.refresh(role, index)
 
-    def put_result(self, result: Result, index: int) -> None:
-        self._refresh("result", index)
-        if result.reference and result.data_range:
-            error = np.abs(result.image[index] - result.reference.image[index])
-            self.put("error", index, error * (100 / result.data_range))
-
-    def set_visible(self, visible: bool) -> None:
-        for layer in self.layers.values():
-            layer.visible = visible
+    def refresh(self, role: str, index: int) -> None:
+        dims = self.viewer.dims
+        if index == self.index or dims.ndim - 3 in dims.displayed:
+            self.layers[role].refresh(extent=False)
 
     def fit(self) -> None:
-        self.viewer.fit_to_view(layers=list(self.layers.values()), margin=0.02)
+        if self.layers and self.alone in (None, *self.layers):
+            self.viewer.fit_to_view(layers=[self._first], margin=0.02)
 
     def clear(self) -> None:
+        self._remove(self._let_go())
+
+    def release(self) -> None:
+        """Leave the images to the user."""
+        self.viewer.layers.events.removed.disconnect(self._layer_removed)
+        self.viewer.dims.events.point.disconnect(self._point_changed)
+        if self.sheet:
+            self.sheet.remove()
+            self.sheet = None
+        self.show_only(None)
+        for layer in self._let_go():
+            layer.locked = False
+
+    @property
+    def _first(self) -> Any:
+        return next(iter(self.layers.values()))
+
+    def _let_go(self) -> list[Any]:
         layers, self.layers, self.arrays = list(self.layers.values()), {}, {}
-        self.overlays.clear()
+        self.annotate(**vars(Annotations()))
+        self._removal.stop()
+        return layers
+
+    def _remove(self, layers: list[Any]) -> None:
         for layer in layers:
             if layer in self.viewer.layers:
                 self.viewer.layers.unlink_layers([layer])
                 layer.locked = False
                 self.viewer.layers.remove(layer)
 
-    def release(self) -> None:
-        """Leave the layers to the user. Their names take over what the overlay said."""
-        self.viewer.layers.events.removed.disconnect(self._layer_removed)
-        self.overlays.close()
-        for role, layer in self.layers.items():
-            layer.locked = False
-            if role in ("zero_filled", "result") and self._volume.source == "magnitude":
-                layer.name += " (simulated)"
-        self.layers, self.arrays = {}, {}
-
-    def _begin(self, volume: Volume) -> None:
-        self.clear()
-        self._volume, self.view = volume, View.of(volume.geometry)
-
-    def _finish(self) -> None:
-        grid = self.viewer.canvas.grid
+    def _replace_layers(self, panes: dict[str, Pane]) -> None:
+        old, grid = self._let_go(), self.viewer.canvas.grid
+        grid.enabled = False
+        for role, pane in panes.items():
+            self._add(role, pane)
+        # Removed only now: an empty viewer tears down its slice slider.
+        self._remove(old)
+        grey = [self.layers[role] for role, pane in panes.items() if not pane.colours]
+        if len(grey) > 1:
+            self.viewer.layers.link_layers(grey, ("contrast_limits", "gamma"))
         # With free rows, a layer of the user's gets a pane instead of covering the reference.
-        grid.shape = (-1, min(2, len(self.layers)))
-        grid.stride, grid.spacing, grid.enabled = 1, 4, True
-        self.viewer.dims.ndisplay = 2
-        self.viewer.dims.order = tuple(range(self.viewer.dims.ndim))
-        self.overlays.show(self.view, list(self.layers.values()))
-        # With no selection the status bar reads every pane.
-        self.viewer.layers.selection.clear()
-        self.go_to(self._volume.shape[0] // 2)
-        self.fit()
+        grid.shape, grid.stride, grid.spacing = (-1, min(2, len(panes))), 1, 4
 
-    def _blank(self) -> NDArray[np.float32]:
-        return np.full(self._volume.shape, np.nan, np.float32)
-
-    def _add(
-        self, role: str, pixels: NDArray, name: str, colours: str, limits: tuple[float, float]
-    ) -> Any:
+    def _add(self, role: str, pane: Pane) -> None:
         layer = self.viewer.add_image(
-            self.view(pixels),
-            name=name,
+            self.view(pane.pixels),
+            name=pane.name,
             rgb=False,
-            colormap=_with_pending_colour(colours),
-            contrast_limits=limits,
+            colormap=_with_pending_colour(pane.colours or "gray"),
+            contrast_limits=pane.limits,
             interpolation2d="linear",
             **self.view.layer_geometry(),
         )
-        layer.name_overlay.visible, layer.name_overlay.font_size = True, 10
+        caption = layer.name_overlay
+        caption.font_size, caption.box, caption.color, caption.visible = 9, False, "white", True
+        if pane.colours:
+            layer.colorbar.size, layer.colorbar.visible = (10, 100), True
         layer.locked, layer.editable = True, False
-        self.layers[role], self.arrays[role] = layer, pixels
-        return layer
+        self.layers[role], self.arrays[role] = layer, pane.pixels
 
-    def _set(self, role: str, pixels: NDArray) -> None:
-        self.arrays[role] = pixels
-        self.layers[role].data = self.view(pixels)
-        self.layers[role].editable = False
-
-    def _refresh(self, role: str, index: int) -> None:
-        dims = self.viewer.dims
-        if index == self.index or dims.ndim - 3 in dims.displayed:
-            self.layers[role].refresh(extent=False)
+    def _point_changed(self, event: Any = None) -> None:
+        if not self.layers or self.viewer.dims.ndim < 3:
+            return
+        # By position, because a layer of the user's can change the slider's steps.
+        position = self.viewer.dims.point[-3] / self._first.scale[0]
+        index = min(max(round(position), 0), self.shape[0] - 1)
+        if index != self.index:
+            self.index = index
+            self.index_changed.emit()
 
     def _layer_removed(self, event: Any) -> None:
         if any(layer == event.value for layer in self.layers.values()):
-            self._on_removed()
+            self._removal.start()

@@ -9,8 +9,8 @@ from napari.utils.notifications import show_warning
 from numpy.typing import NDArray
 
 from napari_scndb.errors import InputError
-from napari_scndb.gui.view import View, window_of
 from napari_scndb.io import SAMPLE_PATH, open_volumes, save
+from napari_scndb.view import View, window_of
 
 VOLUMES_KEY, RESULT_KEY = "scndb_volumes", "scndb_result"
 _MAX_LAYERS = 12
@@ -61,6 +61,13 @@ def sample_layers() -> list[LayerData]:
 
 def write_result(path: str, data: NDArray, attributes: dict[str, Any]) -> list[str]:
     """Save the SC-NDB layer. ``NAME.dcm`` becomes the folder ``NAME``, with a file per slice."""
+    try:
+        return [str(_save_layer(path, data, attributes))]
+    except InputError as error:
+        raise OSError(str(error)) from error  # napari drops a ValueError's message
+
+
+def _save_layer(path: str, data: NDArray, attributes: dict[str, Any]) -> Path:
     get_result = attributes.get("metadata", {}).get(RESULT_KEY)
     if get_result is None:
         raise InputError("select the SC-NDB layer after reconstructing; no other is saved this way")
@@ -71,4 +78,4 @@ def write_result(path: str, data: NDArray, attributes: dict[str, Any]) -> list[s
     if target.exists():
         # napari does not say whether the user agreed to replace it.
         raise InputError(f"{target} exists; pick a new name, or replace it with the panel's Save")
-    return [str(save(result, target))]
+    return save(result, target)

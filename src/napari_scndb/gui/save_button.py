@@ -1,51 +1,34 @@
 """The panel's Save menu."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
-from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QFileDialog, QMenu, QMessageBox, QPushButton
+from qtpy.QtWidgets import QMenu, QPushButton
 
 from napari_scndb.gui.job import Job
-from napari_scndb.io import format_of, save
-from napari_scndb.result import Result
+from napari_scndb.gui.widgets import ask_output
+from napari_scndb.gui.workspace import Workspace
+from napari_scndb.io import HDF5_SUFFIXES, NIFTI_SUFFIXES, save
 
-_FORMATS = {"NIfTI…": ".nii.gz", "DICOM series…": "", "fastMRI submission…": ".h5"}
+_FORMATS = {"NIfTI…": NIFTI_SUFFIXES, "DICOM series…": ("",), "fastMRI submission…": HDF5_SUFFIXES}
 
 
 class SaveButton(QPushButton):
-    said = Signal(str)
-    failed = Signal(str)
-
-    def __init__(self, get_result: Callable[[], Result | None]) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         super().__init__("Save", toolTip="Available once every slice is reconstructed")
-        self._get_result = get_result
-        self.job = Job(self)
+        self.workspace, self.job = workspace, Job(self)
         menu = QMenu(self)
-        for label, suffix in _FORMATS.items():
-            menu.addAction(label, lambda suffix=suffix: self.ask(suffix))
+        for label, suffixes in _FORMATS.items():
+            menu.addAction(label, lambda suffixes=suffixes: self._save(suffixes))
         self.setMenu(menu)
 
-    def ask(self, suffix: str) -> None:
-        title = "Save the reconstruction" if suffix else "Name a new folder for the series"
-        # We ask about replacing ourselves, once the suffix has been added.
-        options = QFileDialog.Option.DontConfirmOverwrite
-        name = QFileDialog.getSaveFileName(self, title, f"scndb{suffix}", options=options)[0]
-        if not name:
+    def _save(self, suffixes: tuple[str, ...]) -> None:
+        workspace, result = self.workspace, self.workspace.result
+        title = "Save the reconstruction" if suffixes[0] else "Name a new folder for the series"
+        if result is None or not (chosen := ask_output(self, title, suffixes)):
             return
-        path = Path(name + suffix if format_of(Path(name)) == "dicom" else name)
-        replace = path.exists()
-        question = f"{path.name} exists. Replace it?"
-        if (
-            not replace
-            or QMessageBox.question(self, title, question) == QMessageBox.StandardButton.Yes
-        ):
-            self.save(path, overwrite=replace)
 
-    def save(self, path: Path, overwrite: bool = False) -> None:
-        def write(result: Result) -> Iterator[str]:
-            yield f"Saved {save(result, path, overwrite=overwrite)}"
+        def write() -> Iterator[str]:
+            yield f"Saved {save(result, chosen[0], overwrite=chosen[1])}"
 
-        if result := self._get_result():
-            self.said.emit("Saving…")
-            self.job.start(write(result), self.said.emit, lambda why: why and self.failed.emit(why))
+        workspace.said.emit("Saving…")
+        self.job.start(write(), workspace.said.emit, lambda why: why and workspace.failed.emit(why))

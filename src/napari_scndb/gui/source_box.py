@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QMenu, QPushButton
 
 from napari_scndb.gui.job import Job
 from napari_scndb.gui.plugin import VOLUMES_KEY
-from napari_scndb.gui.widgets import button, column, narrow, row, set_text, text_label
+from napari_scndb.gui.widgets import button, column, fill_box, narrow, row, set_text, text_label
 from napari_scndb.io import SAMPLE_PATH, PathLike, open_volumes
 from napari_scndb.listing import one_line
 from napari_scndb.reference import find_reference
@@ -24,7 +24,7 @@ class SourceBox(QWidget):
     """Reads in the background. A file that fails leaves the current volume as it is."""
 
     changed = Signal()
-    busy = Signal(str)
+    said = Signal(str)
     failed = Signal(str)
 
     def __init__(self, viewer: Any) -> None:
@@ -37,6 +37,7 @@ class SourceBox(QWidget):
         self._opened: Volume | None = None
         self._opened_index = -1
         self._skipped: list[str] = []
+        self._dropped: list[Path] = []
 
         self.picker = narrow(QComboBox(placeholderText="Choose a volume"))
         self.picker.activated.connect(self.pick)
@@ -75,19 +76,19 @@ class SourceBox(QWidget):
                 _ = volumes[0].image
             yield volumes, skipped
 
+        self._dropped = []
         self._start(read(), lambda opened: self.offer(*opened))
 
     def offer(self, volumes: list[Volume], skipped: list[str]) -> None:
         """Use a lone volume at once; among several, the user picks."""
         self._volumes, self._skipped = volumes, skipped
-        self.picker.clear()
-        self.picker.addItems([f"{index}: {volume.name}" for index, volume in enumerate(volumes)])
-        self.picker.view().setMinimumWidth(self.picker.view().sizeHintForColumn(0) + 30)
+        fill_box(
+            self.picker, [f"{index}: {volume.name}" for index, volume in enumerate(volumes)], -1
+        )
         self.picker.setVisible(len(volumes) > 1)
         if len(volumes) == 1:
             self.pick(0)
         else:
-            self.picker.setCurrentIndex(-1)
             self.forget()
             self.summary.setText(f"{len(volumes)} volumes: choose one above.")
 
@@ -132,7 +133,7 @@ class SourceBox(QWidget):
         self.viewer.layers.events.inserted.disconnect(self._layer_inserted)
 
     def _start(self, work: Iterator[Any], on_value: Any) -> None:
-        self.busy.emit("Reading…")
+        self.said.emit("Reading…")
         self.job.start(work, on_value, self._ended)
 
     def _ended(self, failure: str | None) -> None:
@@ -183,8 +184,13 @@ class SourceBox(QWidget):
         volumes = [volume for get_volumes in readings for volume in get_volumes()]
         for layer in layers:
             self.viewer.layers.remove(layer)
-        if len(readings) > 1:
-            # Slices of one series may have been dropped as separate files.
-            self.open(list(dict.fromkeys(file for volume in volumes for file in volume.files)))
+        files = [file for volume in volumes for file in volume.files]
+        # napari reads dropped files one by one, and runs our timer in between.
+        if all(volume.dicom and len(volume.files) == 1 for volume in volumes):
+            files = [file for file in self._dropped if file.parent == files[0].parent] + files
+        files = list(dict.fromkeys(files))
+        if len(readings) > 1 or not set(files) <= {f for volume in volumes for f in volume.files}:
+            self.open(files)
         else:
             self.offer(volumes, [])
+        self._dropped = files if all(volume.dicom for volume in volumes) else []

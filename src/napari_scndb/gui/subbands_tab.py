@@ -1,135 +1,194 @@
-"""Shows the subband mosaic of the slice on screen in place of the panes."""
+"""The CDEM explorer: the subbands of the slice on screen, where they lie, and their errors."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from napari.utils import Colormap
+import pyqtgraph
 from numpy.typing import NDArray
-from qtpy.QtWidgets import QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QLabel, QSlider, QWidget
 
-from napari_scndb.acquisition.acquire import Scan
-from napari_scndb.gui.mosaic import Mosaic, build_mosaic
-from napari_scndb.gui.panes import Panes
-from napari_scndb.gui.widgets import choice, column, set_text, text_label
+from napari_scndb.acquisition.fourier import center_crop
+from napari_scndb.gui.job import Job
+from napari_scndb.gui.mosaic import build_mosaic, edge_angles, frequency_plane, subband_errors
+from napari_scndb.gui.mosaic_layer import MosaicLayer
+from napari_scndb.gui.score_table import COLOURS
+from napari_scndb.gui.slice_plot import still_plot
+from napari_scndb.gui.widgets import choice, column, form, pixmap, row, text_label
+from napari_scndb.gui.workspace import Workspace
+from napari_scndb.model.restorer import Step
+from napari_scndb.subbands import N_DIRECTIONS, N_LEVELS
 
-_SOURCES = {
-    "Reference": ("reference",),
-    "Zero-filled": ("zero_filled",),
-    "SC-NDB": ("result",),
-    "SC-NDB − reference": ("result", "reference"),
-}
-_HELP = (
-    "Rows are levels, finest first. Columns are directions, labelled with the angle of their "
-    "edges. Each level has one gain for every source. Click a tile to enlarge it, and again to "
-    "go back."
-)
+SOURCES = ("Input", "Reference", "Result", "Result − reference")
+_DIAGRAM_SIDE = 150
 
 
 class SubbandsTab(QWidget):
-    def __init__(self, panes: Panes) -> None:
+    """The slider walks the bridge: the input is each step's state, the result its estimate."""
+
+    def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        self.panes, self.viewer = panes, panes.viewer
-        self.source = choice(_SOURCES, "The image whose subbands are shown")
-        self.source.value = "Zero-filled"
-        self.missing = text_label("color: orange")
-        explanation = text_label()
-        explanation.setText(_HELP)
-        self.setLayout(column(self.source.native, self.missing, explanation, None))
-        self.layer: Any = None
-        self._labels: Any = None
-        self._scan: Scan | None = None
-        self._enlarged = False
-        self.source.changed.connect(lambda: self.refresh())
+        self.workspace, self.panes = workspace, workspace.panes
+        self.canvas: MosaicLayer | None = None
+        self.tile = 1
+        self._steps: list[Step] = []
+        self._traced: tuple[Any, int] | None = None
+        self._job, self._active = Job(self), False
 
-    def show_scan(self, scan: Scan | None) -> None:
-        """Swap the panes for the mosaic; None brings them back."""
-        self._scan = scan
-        if scan:
-            self.refresh()
-        elif self.layer is not None:
-            layers, self.layer, self._labels = (self._labels, self.layer), None, None
-            self.viewer.mouse_drag_callbacks.remove(self._click)
-            for layer in layers:
-                layer.locked = False
-                if layer in self.viewer.layers:
-                    self.viewer.layers.remove(layer)
-            self.viewer.canvas.grid.enabled = True
-            self.panes.set_visible(True)
-            if self.panes.layers:
-                self.panes.fit()
-
-    def refresh(self) -> None:
-        if self._scan is None:
-            return
-        index, arrays = self.panes.index, self.panes.arrays
-        gauge = np.nan_to_num(arrays.get("reference", arrays["zero_filled"])[index])
-        image = self._image(index)
-        self._mosaic = build_mosaic(
-            gauge if image is None else image, gauge, self._scan, self.panes.view
+        self.source = choice(SOURCES, "The image whose subbands are shown")
+        self.step = QSlider(Qt.Orientation.Horizontal, toolTip="Needs a run with 2 or more steps")
+        self.step.setPageStep(1)
+        self.diagram, self.about_tile, self.about_step = QLabel(), text_label(), text_label()
+        self.diagram.setFixedSize(_DIAGRAM_SIDE, _DIAGRAM_SIDE)
+        self.chart = still_plot(150, left="error, %")
+        middles = [
+            ((level + 0.5) * N_DIRECTIONS - 0.5, f"level {level}") for level in range(N_LEVELS)
+        ]
+        self.chart.getAxis("bottom").setTicks([middles])
+        self.chart.setToolTip("Each subband's error: zero-filled in grey, SC-NDB in blue")
+        places = np.arange(N_LEVELS * N_DIRECTIONS)
+        self.bars = {
+            name: pyqtgraph.BarGraphItem(
+                x=places, height=0 * places, width=width, brush=colour, pen=None
+            )
+            for (name, colour), width in zip(COLOURS.items(), (0.85, 0.5), strict=True)
+        }
+        for bars in self.bars.values():
+            self.chart.addItem(bars)
+        self._marker = self.chart.addLine(x=self.tile, pen="orange")
+        fields = form({"Subbands of": self.source.native, "Bridge step": self.step})
+        self.setLayout(
+            column(fields, self.about_step, row(self.diagram, self.about_tile), self.chart, None)
         )
+
+        self.source.changed.connect(lambda: self._source_changed())
+        self.step.valueChanged.connect(lambda: self._refresh())
+        workspace.run_changed.connect(self._rebuild)
+        workspace.progressed.connect(self._refresh)
+        self.panes.index_changed.connect(self._refresh)
+
+    def set_active(self, active: bool) -> None:
+        self._active = active
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        self._job.abandon()
+        self._steps, self._traced = [], None
+        if self.canvas:
+            self.canvas, canvas = None, self.canvas
+            canvas.remove()
+        run = self.workspace.run
+        if self._active and run:
+            self.step.blockSignals(True)
+            self.step.setRange(1, run.result.settings.steps)
+            self.step.setEnabled(run.result.settings.steps > 1)
+            self.step.blockSignals(False)
+            self._source_changed()
+            self._select(self.tile)
+
+    def _source_changed(self) -> None:
+        self.step.blockSignals(True)
+        self.step.setValue(1 if self.source.value == "Input" else self.step.maximum())
+        self.step.blockSignals(False)
+        self._refresh()
+
+    def _turn(self, images: NDArray) -> NDArray:
+        assert self.workspace.scan
+        return self.panes.view(self.workspace.scan.turned(images))
+
+    def _refresh(self) -> None:
+        run = self.workspace.run
+        if not self._active or run is None:
+            return
+        index, result, turned = self.panes.index, run.result, run.scan.turned
+        reference = turned(result.reference.image[index]) if result.reference else None
+        zero_filled = turned(self.panes.arrays["zero_filled"][index])
+        gauge = np.nan_to_num(zero_filled if reference is None else reference)
+        estimate, about = self._estimate(gauge.shape)
+        image = {"Input": self._input(), "Reference": reference, "Result": estimate}.get(
+            self.source.value
+        )
+        if self.source.value == SOURCES[-1] and estimate is not None and reference is not None:
+            image = estimate - reference
+        if reference is None and "eference" in self.source.value:
+            about = "This scan has no reference."
+        mosaic = build_mosaic(gauge if image is None else image, gauge, self._turn)
         if image is None:
-            self._mosaic.pixels[:] = np.nan
-        if self.layer is None:
-            self._add_layers(self._mosaic)
-        self.layer.data = self._mosaic.pixels
-        self.layer.name = f"Subbands of slice {index}: {self.source.value}"
-        self._labels.features = {"label": self._mosaic.labels}
+            mosaic.pixels[:] = np.nan
+        if self.canvas and self.canvas.mosaic.tile_shape != mosaic.tile_shape:
+            self.canvas.remove()  # raw data is wider before its crop
+            self.canvas = None
+        self.canvas = self.canvas or MosaicLayer(self.panes, mosaic, self._labels(), self._select)
+        self.canvas.show(mosaic, f"Subbands of slice {index}: {self.source.value}")
+        self.about_step.setText(about)
+        for bars, compared in zip(self.bars.values(), (zero_filled, estimate), strict=True):
+            known = reference is not None and compared is not None and np.isfinite(compared).all()
+            bars.setOpts(
+                height=subband_errors(gauge, compared)
+                if known and compared is not None
+                else 0 * bars.opts["x"]
+            )
 
-    def _image(self, index: int) -> NDArray | None:
-        roles, arrays = _SOURCES[self.source.value], self.panes.arrays
-        if not set(roles) <= set(arrays):
-            set_text(self.missing, "This scan has no reference.")
+    def _input(self) -> NDArray | None:
+        """The very image whose subbands the network receives at the chosen step."""
+        assert self.workspace.scan
+        if self.source.value != "Input":
             return None
-        image = arrays[roles[0]][index] - (arrays[roles[1]][index] if len(roles) > 1 else 0)
-        unfinished = np.isnan(image).any()
-        set_text(self.missing, "This slice is not reconstructed yet." if unfinished else "")
-        return None if unfinished else image
+        if self.step.value() == 1:
+            return self.workspace.scan[self.panes.index].zero_filled
+        step = self._traced_step()
+        return step and step.state
 
-    def _add_layers(self, mosaic: Mosaic) -> None:
-        # Two axes only: a third would take over the slice slider.
-        placing = {key: value[1:] for key, value in self.panes.view.layer_geometry().items()}
-        self.panes.set_visible(False)
-        self.viewer.canvas.grid.enabled = False
-        self.layer = self.viewer.add_image(
-            mosaic.pixels,
-            rgb=False,
-            contrast_limits=(-1, 1),
-            colormap=Colormap(["black", "white"], name="subbands", nan_color=(0, 0, 0, 0)),
-            interpolation2d="linear",
-            **placing,
+    def _estimate(self, shape: tuple[int, ...]) -> tuple[NDArray | None, str]:
+        """The result as of the chosen step, and a line that says what is shown."""
+        run, index = self.workspace.run, self.panes.index
+        assert run
+        number, last = self.step.value(), self.step.maximum()
+        if number == last and run.result.finished[index]:
+            return run.scan.turned(run.result.image[index]), f"Step {number} of {last}"
+        if last == 1:
+            return None, "This slice is not reconstructed yet."
+        if step := self._traced_step():
+            about = f"Step {number} of {last}, t = {step.t}, first sample"
+            return center_crop(step.estimate, (shape[0], shape[1])), about
+        return None, f"Walking the bridge to step {number}…"
+
+    def _traced_step(self) -> Step | None:
+        """The chosen step, once the background walk has come that far."""
+        run, index = self.workspace.run, self.panes.index
+        assert run
+        if self._traced != (run, index):
+            self._traced, self._steps = (run, index), []
+            self._job.start(
+                run.trace(index), self._stepped, lambda why: why and self.workspace.failed.emit(why)
+            )
+        return self._steps[self.step.value() - 1] if len(self._steps) >= self.step.value() else None
+
+    def _stepped(self, step: Step) -> None:
+        self._steps.append(step)
+        if len(self._steps) == self.step.value():
+            self._refresh()
+
+    def _labels(self) -> list[str]:
+        angles = edge_angles(self._turn)
+        return [
+            f"L{level} D{d} {angle:.0f}°"
+            for level in range(N_LEVELS)
+            for d, angle in enumerate(angles)
+        ]
+
+    def _select(self, tile: int) -> None:
+        scan = self.workspace.scan
+        assert scan
+        self.tile = tile
+        rows, columns = scan.turned(self.panes.arrays["result"][0]).shape
+        shape = (rows, columns if scan.lines is None else len(scan.lines))
+        colours, share = frequency_plane(shape, scan.lines, tile)
+        self.diagram.setPixmap(pixmap(self._turn(colours), _DIAGRAM_SIDE, _DIAGRAM_SIDE))
+        sampled = (
+            "The mask is unknown." if share is None else f"The mask samples {share:.0%} of it."
         )
-        self.layer.name_overlay.visible = True
-        self._labels = self.viewer.add_points(
-            mosaic.corners + np.array([-0.08, 0.5]) * mosaic.tile_shape,
-            name="Subband labels",
-            size=0,
-            features={"label": mosaic.labels},
-            text={"string": "{label}", "size": 8, "color": "white"},
-            **placing,
+        self.about_tile.setText(
+            f"{self._labels()[tile]} in k-space.\n{sampled}\n\nClick a tile to pick and enlarge it."
         )
-        self.layer.locked = self._labels.locked = True
-        self.viewer.layers.selection.clear()
-        self.viewer.mouse_drag_callbacks.append(self._click)
-        self._enlarged = False
-        self.viewer.fit_to_view(layers=[self.layer])
-
-    def _click(self, viewer: Any, event: Any) -> Iterator[None]:
-        start, position = np.array(event.pos), event.position
-        yield
-        while event.type == "mouse_move":
-            yield
-        if np.abs(np.array(event.pos) - start).max() < 4:  # a drag pans instead
-            self.toggle_tile(self.layer.world_to_data(position))
-
-    def toggle_tile(self, pixel: NDArray) -> None:
-        self._enlarged = not self._enlarged
-        if not self._enlarged:
-            self.viewer.fit_to_view(layers=[self.layer])
-            return
-        size = np.array(self._mosaic.tile_shape)
-        centers = self._mosaic.corners + size / 2
-        center = centers[np.argmin(np.abs((centers - pixel) / size).max(axis=1))]
-        camera = self.viewer.scene.camera
-        camera.center = (0, *self.layer.data_to_world(center))
-        camera.zoom = 0.8 * min(np.array(self.viewer.canvas.size) / (size * self.layer.scale))
+        self._marker.setValue(tile)

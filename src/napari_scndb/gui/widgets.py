@@ -1,17 +1,23 @@
 """Small Qt helpers that the panel's parts share."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from magicgui.widgets import ComboBox
+from numpy.typing import NDArray
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QImage, QPixmap
 from qtpy.QtWidgets import (
     QBoxLayout,
     QComboBox,
+    QFileDialog,
     QFormLayout,
     QHBoxLayout,
     QLabel,
     QLayout,
+    QMessageBox,
     QPushButton,
     QScrollArea,
     QSizePolicy,
@@ -33,22 +39,73 @@ def set_text(label: QLabel, text: str) -> None:
     label.setVisible(bool(text))
 
 
-def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
-    widget = QPushButton(text, toolTip=tip)
+class StatusLine(QLabel):
+    """One message at a time, in red if it is a failure."""
+
+    def __init__(self) -> None:
+        super().__init__(wordWrap=True, textFormat=Qt.TextFormat.PlainText, visible=False)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+
+    def say(self, text: str) -> None:
+        self.setStyleSheet("")
+        set_text(self, text)
+
+    def fail(self, text: str) -> None:
+        self.setStyleSheet("color: #ff6e6e")
+        set_text(self, text)
+
+
+def button(
+    text: str, action: Callable[[], object], tip: str = "", checkable: bool = False
+) -> QPushButton:
+    widget = QPushButton(text, toolTip=tip, checkable=checkable)
+    widget.setStyleSheet("QPushButton:checked { background: #4a5fd0 }")
     widget.clicked.connect(lambda: action())
     return widget
+
+
+def fill_box(box: QComboBox, entries: list[str], current: int) -> None:
+    if entries != [box.itemText(index) for index in range(box.count())]:
+        box.clear()
+        box.addItems(entries)
+        box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 30)
+    box.setCurrentIndex(current)
+
+
+def pixmap(colours: NDArray[np.uint8], width: int, height: int) -> QPixmap:
+    """A ``[3, row, column]`` picture, stretched to this size."""
+    _, rows, columns = colours.shape
+    pixels = np.moveaxis(colours, 0, -1).tobytes()
+    image = QImage(pixels, columns, rows, 3 * columns, QImage.Format.Format_RGB888)
+    stretch = Qt.AspectRatioMode.IgnoreAspectRatio, Qt.TransformationMode.SmoothTransformation
+    return QPixmap.fromImage(image.copy().scaled(width, height, *stretch))
+
+
+def ask_output(parent: QWidget, title: str, suffixes: tuple[str, ...]) -> tuple[Path, bool] | None:
+    """A path with one of these suffixes, and whether the user agreed to replace what is there."""
+    # We ask about replacing ourselves, once the suffix has been added.
+    options = QFileDialog.Option.DontConfirmOverwrite
+    name = QFileDialog.getSaveFileName(parent, title, f"scndb{suffixes[0]}", options=options)[0]
+    if not name:
+        return None
+    path = Path(name if name.lower().endswith(suffixes) else name + suffixes[0])
+    if not path.exists():
+        return path, False
+    answer = QMessageBox.question(parent, title, f"{path.name} exists. Replace it?")
+    return (path, True) if answer == QMessageBox.StandardButton.Yes else None
 
 
 def narrow(box: QComboBox) -> QComboBox:
     """Let a long entry be cut rather than widen the dock."""
     box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     box.setMinimumContentsLength(6)
+    box.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
     return box
 
 
 def choice(choices: Iterable[Any], tooltip: str) -> ComboBox:
     box = ComboBox(choices=list(choices), tooltip=tooltip)
-    narrow(box.native).setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+    narrow(box.native)
     return box
 
 

@@ -1,19 +1,31 @@
 """Walking a user's folders."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import DRAFT_PREFIX
 
 MAX_FILES = 500_000
+_SIDECARS = (".bval", ".bvec", ".csv", ".json", ".md", ".pdf", ".tsv", ".txt", ".xlsx")
 
 
 def is_clutter(name: str) -> bool:
     """What file managers and unfinished exports leave behind."""
     names = (".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini")
     return name in names or name.startswith(("._", DRAFT_PREFIX))
+
+
+def case_paths(folder: Path, on_note: Callable[[str], object]) -> list[Path]:
+    """Each child of ``folder`` that may be a scan."""
+    paths = []
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and path.suffix.lower() in _SIDECARS:
+            on_note(f"skipped {path.name}: not a scan")
+        elif not is_clutter(path.name) and not path.name.startswith("."):
+            paths.append(path)
+    return paths
 
 
 def walk_files(folder: Path) -> Iterator[Path]:

@@ -38,15 +38,16 @@ def sample(
     n_steps: int,
     n_times: int,
     draw_noise: Callable[[], Tensor],
-) -> Iterator[Tensor]:
-    """Walk from ``end`` to the start, yielding each step's estimate. The last is the result.
+) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """Walk from ``end`` to the start, yielding each step's time, state and estimate.
 
-    ``predict(state, m)`` estimates the start image. One step draws no noise.
+    ``predict(state, m)`` estimates the start image, and its last estimate is the result. One step
+    draws no noise.
     """
     times = [round(n_times * step / n_steps) / n_times for step in range(n_steps, -1, -1)]
     state = end
     for m_now, m_next in pairwise(times):
         estimate = predict(state, torch.full((len(end),), m_now, device=end.device))
-        yield estimate
+        yield round(m_now * n_times), state, estimate
         if m_next > 0:
             state = reverse_step(state, estimate, m_now, m_next, draw_noise())

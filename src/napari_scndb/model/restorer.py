@@ -32,6 +32,15 @@ class ModelCard:
     training: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Step:
+    """What the network received at time ``t`` and what it made of it, in the input's units."""
+
+    t: int
+    state: NDArray[np.float32]
+    estimate: NDArray[np.float32]
+
+
 @dataclass(eq=False)
 class BridgeModel:
     """Networks with their card. :func:`napari_scndb.load_model` makes one."""
@@ -51,11 +60,11 @@ class BridgeModel:
         steps: int,
         rng: np.random.Generator,
         device: str,
-    ) -> Iterator[NDArray[np.float32]]:
-        """Yield the estimate after each step of one sample, in the acquisition's units."""
+    ) -> Iterator[Step]:
+        """Yield each step of one sample. The last estimate is the sample."""
         scale = intensity_scale(acquisition.zero_filled)
         if scale == 0:
-            yield acquisition.zero_filled
+            yield Step(self.networks.architecture.n_times, *[acquisition.zero_filled] * 2)
             return
         networks = self._on(device)
         architecture = networks.architecture
@@ -79,11 +88,11 @@ class BridgeModel:
             noise = rng.standard_normal(end.shape[1:], np.float32)
             return architecture.noise_scale * batched(noise)
 
-        for estimate in sample(predict, end, steps, architecture.n_times, draw_noise):
+        for t, state, estimate in sample(predict, end, steps, architecture.n_times, draw_noise):
             image = estimate[0, 0].clamp(min=0).cpu().numpy() * scale
             if not np.isfinite(image).all():
                 raise InputError(f"the model '{self.card.name}' gave NaN or infinite pixels")
-            yield image
+            yield Step(t, state[0, 0].cpu().numpy() * scale, image)
 
     def _on(self, device: str) -> BridgeNetworks:
         if next(self.networks.parameters()).device == torch.device(device):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from napari_scndb import open_volumes
-from napari_scndb.gui.view import View
+from napari_scndb.view import View
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))))
@@ -22,3 +22,7 @@ def test_any_storage_order_gives_the_radiological_view(tmp_path, order):
         steps = (shown[0, 1] - shown[0, 0], shown[1, 0] - shown[0, 0])
         sagittal, coronal, axial = ((-10, -100), "APH"), ((-1, -100), "RLH"), ((-1, -10), "RLA")
         assert (steps, "".join(view.letters().values())) == (sagittal, coronal, axial)[order[2]]
+        pixel = np.array([[2, 1]])
+        on_screen = view.to_screen(pixel, (3, 4))
+        assert shown[tuple(on_screen[0].astype(int))] == volume.image[0, 2, 1]
+        np.testing.assert_array_equal(view.from_screen(on_screen, (3, 4)), pixel)

@@ -41,6 +41,25 @@ class View:
         turned = images.swapaxes(-1, -2) if self.transposed else images
         return turned[..., :: self.down_sign, :: self.right_sign]
 
+    def to_screen(self, points: NDArray, shape: tuple[int, ...]) -> NDArray:
+        """Where ``[point, 2]`` pixels of a slice of this ``shape`` are shown."""
+        order = slice(None, None, -1 if self.transposed else 1)
+        flipped = np.array([self.down_sign, self.right_sign]) < 0
+        turned = np.asarray(points, float)[:, order]
+        return np.where(flipped, np.array(shape[order]) - 1 - turned, turned)
+
+    def from_screen(self, points: NDArray, shape: tuple[int, ...]) -> NDArray:
+        """The inverse of :meth:`to_screen`."""
+        order = slice(None, None, -1 if self.transposed else 1)
+        flipped = np.array([self.down_sign, self.right_sign]) < 0
+        shown = np.asarray(points, float)
+        return np.where(flipped, np.array(shape[order]) - 1 - shown, shown)[:, order]
+
+    def outline(self, region: tuple[slice, slice], shape: tuple[int, ...]) -> NDArray:
+        """The top left and bottom right corners on screen, along the pixels' outer edges."""
+        corners = np.array([(span.start, span.stop) for span in region]).T - 0.5
+        return np.sort(self.to_screen(corners, shape), axis=0)
+
     def layer_geometry(self) -> dict[str, Any]:
         """Arguments that every layer of this volume must share."""
         labels = {"axis_labels": ("slice", "row", "column")}
@@ -64,6 +83,12 @@ def _letters(direction: NDArray) -> str:
     """The main direction, and a second one on a clearly oblique slice."""
     axes = [axis for axis in np.argsort(-np.abs(direction))[:2] if abs(direction[axis]) > 0.4]
     return "".join(_LETTERS[axis][int(direction[axis] > 0)] for axis in axes)
+
+
+def scale_bar_length(field_of_view: float) -> float:
+    """A round length of at most a fifth of the field of view."""
+    decade = 10 ** np.floor(np.log10(field_of_view / 5))
+    return float(max(step * decade for step in (1, 2, 5) if step * decade <= field_of_view / 4.99))
 
 
 def window_of(image: NDArray) -> tuple[float, float]:

@@ -1,0 +1,94 @@
+"""The viewer on the packaged sample: slice changes, responsiveness and memory. Linux only."""
+
+import gc
+import resource
+import time
+from pathlib import Path
+from typing import Any
+
+import napari
+import numpy as np
+from qtpy.QtWidgets import QApplication, QWidget
+
+from napari_scndb import open_sample
+from napari_scndb.gui.job import Job
+from napari_scndb.gui.launch import fill_screen
+
+_N_RUNS = 20
+
+
+def settle(panel: QWidget) -> list[float]:
+    """Run the event loop until the panel is idle, and return how long each turn took."""
+    turns = []
+    while any(job.is_running for job in panel.findChildren(Job)) or len(turns) < 10:
+        started = time.perf_counter()
+        QApplication.processEvents()
+        turns.append(time.perf_counter() - started)
+        time.sleep(0.01)
+    return turns
+
+
+def slice_change_seconds(viewer: Any) -> float:
+    """The median time from asking for a slice until it is drawn."""
+    times = []
+    for index in [*range(25)] * 2:
+        started = time.perf_counter()
+        viewer.dims.set_current_step(0, index)
+        QApplication.processEvents()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))
+
+
+def bare_napari_seconds() -> float:
+    viewer, filler = napari.Viewer(show=False), QWidget(minimumWidth=350)
+    viewer.window.add_dock_widget(filler)
+    fill_screen(viewer, filler)
+    for _ in range(4):
+        viewer.add_image(open_sample().image)
+    viewer.canvas.grid.enabled = True
+    viewer.reset_view()
+    settle(filler)
+    seconds = slice_change_seconds(viewer)
+    viewer.close()
+    return seconds
+
+
+def resident_megabytes() -> float:
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+
+
+def main() -> None:
+    bare = bare_napari_seconds()
+    viewer = napari.Viewer(show=False)
+    _, panel = viewer.window.add_plugin_dock_widget("napari-scndb", "Reconstruct")
+    fill_screen(viewer, panel)
+    panel.source.offer([open_sample()], [])
+    settle(panel)
+    panel.workspace.reconstruct()
+    print(f"longest pause of the window during a run: {max(settle(panel)):.2f} s")
+
+    panel.workspace.set_marks((slice(80, 160), slice(80, 160)), [])
+    for tab in ("Run", "Compare", "Review"):
+        panel.tabs.setCurrentIndex([panel.tabs.tabText(i) for i in range(4)].index(tab))
+        settle(panel)
+        ours = slice_change_seconds(viewer)
+        print(f"slice change, {tab} tab: {1e3 * ours:.0f} ms, {ours / bare:.2f} × bare napari's")
+
+    sizes = []
+    for seed in range(1, _N_RUNS + 1):
+        panel.source.offer([open_sample()], [])
+        settle(panel)
+        panel.mask_form.seed.value = seed
+        panel.workspace.reconstruct(all_slices=False)
+        settle(panel)
+        panel.compare.run_closed.emit()
+        settle(panel)
+        sizes.append(resident_megabytes())
+    listed = ", ".join(f"{sizes[run - 1]:.0f} MB after {run}" for run in (1, 5, 10, 15, _N_RUNS))
+    print(f"memory as runs are opened and closed: {listed}")
+    viewer.close()
+
+
+if __name__ == "__main__":
+    main()

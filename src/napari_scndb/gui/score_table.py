@@ -1,0 +1,37 @@
+"""Zero-filled against SC-NDB, for the volume, the slice and the ROI."""
+
+from qtpy.QtWidgets import QGridLayout, QLabel
+
+from napari_scndb.result import Metrics
+
+COLOURS = {"zero_filled": "#9aa0a6", "reconstruction": "#4fc3f7"}
+_PARTS = ("volume", "slice", "region")
+
+
+class ScoreTable(QGridLayout):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setVerticalSpacing(0)
+        self.titles = {part: QLabel(styleSheet="font-weight: bold") for part in _PARTS}
+        self.cells: dict[tuple[str, str], list[QLabel]] = {}
+        for left, title in enumerate(("PSNR", "SSIM", "NMSE"), start=2):
+            self.addWidget(QLabel(title), 0, left)
+        for part in _PARTS:
+            self.addWidget(self.titles[part], self.rowCount(), 0)
+            top = self.rowCount() - 1
+            for offset, (name, label) in enumerate(
+                zip(COLOURS, ("Zero-filled", "SC-NDB"), strict=True)
+            ):
+                self.cells[part, name] = [QLabel() for _ in range(3)]
+                for left, cell in enumerate([QLabel(label), *self.cells[part, name]], start=1):
+                    cell.setStyleSheet(f"color: {COLOURS[name]}")
+                    self.addWidget(cell, top + offset, left)
+        for left, width in enumerate((66, 70, 40, 40, 48)):
+            self.setColumnMinimumWidth(left, width)
+
+    def fill(self, part: str, title: str, metrics: Metrics | None) -> None:
+        self.titles[part].setText(title)
+        for name in COLOURS:
+            texts = getattr(metrics, name).formatted() if metrics else ["–"] * 3
+            for cell, text in zip(self.cells[part, name], texts, strict=True):
+                cell.setText(text)

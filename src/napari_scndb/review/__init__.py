@@ -1,0 +1,1 @@
+"""Findings, reports and blinded reading studies. Nothing here imports Qt."""

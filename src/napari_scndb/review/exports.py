@@ -1,0 +1,82 @@
+"""A review as a CSV file, a figure or a web page. None names the patient unless asked to."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from napari_scndb.errors import InputError
+from napari_scndb.io.atomic import check_output, write_atomically
+from napari_scndb.provenance import RESEARCH_NOTICE
+from napari_scndb.result import Result
+from napari_scndb.review.figure import draw_figure
+from napari_scndb.review.findings import FLAGS, SCORES, Review
+from napari_scndb.tables import write_table
+
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".tif", ".tiff")
+
+
+def export_findings(result: Result, path: Path, *, overwrite: bool = False) -> None:
+    """Every reader's findings on this scan, from all of its runs, each with its settings."""
+    check_output(path, result.input_files, overwrite)
+    rows = []
+    for review in Review.all_of(result):
+        settings = {k: v for k, v in review.run["settings"].items() if k != "sampled_lines"}
+        run = {"true_acceleration": review.run["true_acceleration"], **settings}
+        rows += [{"scan": result.volume.digest[:12], **row, **run} for row in review.rows()]
+    if not rows:
+        raise InputError("this scan has no findings yet")
+    write_table(path, list(rows[0]), rows)
+
+
+def export_figure(
+    result: Result, index: int, path: Path, *, overwrite: bool = False, **options: Any
+) -> None:
+    """``options`` are those of :func:`napari_scndb.review.figure.draw_figure`."""
+    if path.suffix.lower() not in FIGURE_SUFFIXES:
+        raise InputError(f"{path}: a figure must be one of {', '.join(FIGURE_SUFFIXES)}")
+    check_output(path, result.input_files, overwrite)
+    figure = draw_figure(result, index, **options)
+    with write_atomically(path) as draft:
+        figure.savefig(draft, dpi=300)
+
+
+def export_report(
+    result: Result,
+    path: Path,
+    *,
+    overwrite: bool = False,
+    identify: bool = False,
+    window: tuple[float, float] | None = None,
+) -> None:
+    """One HTML file with the settings, the scores and a picture of each slice with a finding."""
+    check_output(path, result.input_files, overwrite)
+    review = Review.of(result)
+    by_slice: dict[int, dict[str, Any]] = {}
+    for (reader, index), finding in sorted(review.findings.items()):
+        if finding:
+            by_slice.setdefault(index, {})[reader] = finding
+    if (worst := result.worst_slice()) is not None:
+        by_slice.setdefault(worst, {})
+    slices = []
+    for index, findings in sorted(by_slice.items()):
+        points = [point for finding in findings.values() for point in finding.points]
+        picture = io.BytesIO()
+        draw_figure(result, index, window, points=points).savefig(picture, format="png", dpi=110)
+        slices.append((index, findings, base64.b64encode(picture.getvalue()).decode()))
+    volume = result.volume
+    identity = {"Scan": volume.name, "Patient ID": volume.subject} if identify else {}
+    templates = Environment(loader=PackageLoader("napari_scndb.review", "."), autoescape=True)
+    page = templates.get_template("report.html").render(
+        notice=RESEARCH_NOTICE,
+        result=result,
+        identity={name: value for name, value in identity.items() if value},
+        slices=slices,
+        worst=worst,
+        flags=FLAGS,
+        scores=SCORES,
+    )
+    with write_atomically(path) as draft:
+        draft.write_text(page, "utf-8")

@@ -1,0 +1,123 @@
+"""What readers found in a run's slices, kept in the user's data folder."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_data_path
+
+from napari_scndb.errors import InputError
+from napari_scndb.result import Result
+from napari_scndb.review import journal
+
+FLAGS = ("artefact", "lost structure", "invented structure")
+SCORES = {1: "unusable", 2: "poor", 3: "fair", 4: "good", 5: "excellent"}
+MAX_NOTE_LENGTH = 2000
+_RUN_FILE = "run.json"
+
+
+@dataclass
+class Finding:
+    """One reader's view of one slice. Points are ``(row, column)`` in the volume's array."""
+
+    score: int | None = None
+    flags: set[str] = field(default_factory=set)
+    points: list[tuple[int, int]] = field(default_factory=list)
+    note: str = ""
+    time: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.score or self.flags or self.points or self.note)
+
+    def apply(self, entry: dict[str, Any]) -> None:
+        """Entries are changes, not whole findings, so two windows of one reader merge."""
+        self.time = entry["time"]
+        self.score, self.note = entry.get("score", self.score), entry.get("note", self.note)
+        if "flag" in entry:
+            (self.flags.add if entry["raised"] else self.flags.discard)(entry["flag"])
+        if "mark" in entry:
+            self.points.append(tuple(entry["mark"]))
+        if "unmark" in entry:
+            self.points = [point for point in self.points if list(point) != entry["unmark"]]
+
+
+def reviews_folder() -> Path:
+    return Path(os.environ.get("SCNDB_REVIEWS") or user_data_path("napari-scndb") / "reviews")
+
+
+class Review:
+    """The findings on one scan under one set of settings, by reader and slice.
+
+    A scan is known by its pixels, so it may be renamed or moved.
+    """
+
+    def __init__(self, folder: Path, run: dict[str, Any]) -> None:
+        self.folder, self.run = folder, run
+        self.reload()
+
+    @classmethod
+    def of(cls, result: Result) -> "Review":
+        settings = asdict(result.settings)
+        identity = json.dumps(result.settings.identity(), sort_keys=True).encode()
+        folder = _scan_folder(result) / hashlib.sha256(identity).hexdigest()[:16]
+        run = {
+            "settings": settings,
+            "true_acceleration": result.true_acceleration,
+            "name": result.short_name(),
+            # These help to set the run up again, and stay out of every export.
+            "mask_file": result.mask_file and str(result.mask_file.resolve()),
+            "model_file": result.model_file and str(result.model_file.resolve()),
+        }
+        return cls(folder, run)
+
+    @classmethod
+    def all_of(cls, result: Result) -> list["Review"]:
+        """Every saved review of this result's scan, whatever its settings."""
+        paths = sorted(_scan_folder(result).glob(f"[!.]*/{_RUN_FILE}"))
+        return [cls(path.parent, journal.read_json(path)) for path in paths]
+
+    def reload(self) -> None:
+        self.findings: dict[tuple[str, int], Finding] = {}
+        for entry in journal.entries(self.folder):
+            self.findings.setdefault((entry["reader"], entry["slice"]), Finding()).apply(entry)
+
+    def finding(self, reader: str, index: int) -> Finding:
+        return self.findings.get((reader, index)) or Finding()
+
+    def record(self, reader: str, index: int, **change: Any) -> None:
+        """Save ``score``, ``note``, ``mark``, ``unmark``, or ``flag`` with ``raised``."""
+        if len(change.get("note", "")) > MAX_NOTE_LENGTH:
+            raise InputError(f"a note holds at most {MAX_NOTE_LENGTH} characters")
+        if not (self.folder / _RUN_FILE).exists():
+            journal.write_json(self.folder / _RUN_FILE, **self.run)
+        journal.append(self.folder, reader, slice=index, **change)
+        self.reload()
+
+    def next_unread(self, reader: str, after: int, n_slices: int) -> int | None:
+        """The next slice without a score, going round past the last."""
+        order = ((after + step) % n_slices for step in range(1, n_slices + 1))
+        return next((index for index in order if not self.finding(reader, index).score), None)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each reader and slice with a finding, by slice."""
+        by_slice = sorted(self.findings.items(), key=lambda item: item[0][::-1])
+        return [
+            {
+                "slice": index,
+                "reader": reader,
+                "score": finding.score,
+                **{flag.replace(" ", "_"): int(flag in finding.flags) for flag in FLAGS},
+                "points": " ".join(f"({row} {column})" for row, column in finding.points),
+                "note": finding.note,
+                "time": finding.time,
+            }
+            for (reader, index), finding in by_slice
+            if finding
+        ]
+
+
+def _scan_folder(result: Result) -> Path:
+    return reviews_folder() / result.volume.digest[:24]

@@ -1,0 +1,60 @@
+"""Real key and mouse events for a napari window."""
+
+import numpy as np
+from qtpy.QtCore import QPoint, QPointF, Qt
+from qtpy.QtGui import QWheelEvent
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication
+
+
+class Hands:
+    def __init__(self, viewer, qtbot):
+        self.viewer, self.qtbot = viewer, qtbot
+
+    @property
+    def window(self):
+        return self.viewer.window._qt_window
+
+    @property
+    def canvas(self):
+        return self.window.centralWidget().findChild(QOpenGLWidget)
+
+    def type(self, text):
+        """Each line break is the Enter key."""
+        self.window.activateWindow()
+        self.qtbot.waitUntil(self.window.isActiveWindow)
+        for character in text:
+            target = QApplication.focusWidget() or self.window
+            if character == "\n":
+                QTest.keyClick(target, Qt.Key_Return)
+            else:
+                QTest.keyClicks(target, character)
+
+    def spot(self, panes, role, pixel):
+        """Where a pixel of the volume lies on the canvas, in one pane."""
+        layer = panes.layers[role]
+        cell = next(cell for other, cell in panes.sheet.cells() if other == layer)
+        shown = panes.view.to_screen(np.array([pixel]), panes.shape[1:])[0]
+        return panes.sheet.to_canvas(layer, cell, shown).toPoint()
+
+    def move(self, point):
+        self.qtbot.wait(30)  # napari drops moves that come faster than it draws
+        QTest.mouseMove(self.window.windowHandle(), self.canvas.mapTo(self.window, point))
+        self.qtbot.wait(60)
+
+    def drag(self, start, end, button=Qt.LeftButton):
+        handle = self.window.windowHandle()
+        self.move(start)
+        QTest.mousePress(handle, button, Qt.NoModifier, self.canvas.mapTo(self.window, start))
+        if end != start:
+            self.move((start + end) / 2)
+            self.move(end)
+        QTest.mouseRelease(handle, button, Qt.NoModifier, self.canvas.mapTo(self.window, end))
+
+    def wheel(self, notches, modifiers=Qt.NoModifier):
+        place, turn = QPointF(100, 100), QPoint(0, 120 * notches)
+        event = QWheelEvent(
+            place, place, QPoint(), turn, Qt.NoButton, modifiers, Qt.NoScrollPhase, False
+        )
+        QApplication.sendEvent(self.canvas, event)
