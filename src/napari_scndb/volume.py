@@ -1,6 +1,7 @@
 """A stack of slices from a file, read when first needed."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -168,11 +169,10 @@ def spread_indices(n_slices: int, most: int) -> list[int]:
 
 def check_size(name: object, shape: tuple[int, ...]) -> None:
     """Refuse a ``(..., rows, columns)`` that is empty or beyond any real scan, before reading."""
-    size = " × ".join(map(str, shape))
     if min(shape) < 1:
-        raise InputError(f"{name}: the image is empty ({size})")
-    if max(shape[-2:]) > MAX_SIDE or np.prod(shape, dtype=float) > MAX_VOXELS:
+        raise InputError(f"{name}: the image is empty {shape}")
+    if max(shape[-2:]) > MAX_SIDE or math.prod(shape) > MAX_VOXELS:
         raise InputError(
-            f"{name}: {size} is too large; the limits are {MAX_SIDE} pixels a side and "
+            f"{name}: {shape} is too large; the limits are {MAX_SIDE} pixels a side and "
             f"{MAX_VOXELS:,} voxels"
         )

@@ -100,6 +100,7 @@ def test_a_phase_image_is_opened_but_not_reconstructed(tmp_path, tiny):
         ({"Modality": "CT"}, "modality CT"),
         ({"Rows": 65535, "Columns": 65535}, "too large"),
         ({"NumberOfFrames": 10**9}, "too large"),
+        ({"ImageOrientationPatient": [1, 0, 0, 1, 0, 0]}, "impossible"),
         ({"Rows": 12}, "longer than the header says"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "MOSAIC"]}, "mosaic"),
     ],

@@ -32,7 +32,7 @@ def test_batches_depend_on_their_number_alone():
     assert {one[index]["guide"] for index in range(4)} == {"none", "mask", "raw"}
 
 
-@pytest.mark.parametrize("preset", RECIPES)
+@pytest.mark.parametrize("preset", ["default", "paper"])
 def test_nested_terms_reach_both_networks_through_the_estimates(preset):
     recipe = small(preset, nested_share=1.0)
     torch.manual_seed(0)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import Annotated
 
 from typer import Argument, Option
@@ -20,7 +21,9 @@ Device = Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")]
 def fit(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The run's folder. Reuse it to resume.")],
-    preset: Annotated[str, Option(help="default or paper.")] = "default",
+    preset: Annotated[
+        str | None, Option(help="default, paper, or finetune (the default with --init).")
+    ] = None,
     recipe: Annotated[Path | None, Option(help="A TOML file that changes the preset.")] = None,
     init: Annotated[
         str | None, Option(help="Fine-tune this checkpoint; 'default' is the packaged one.")
@@ -39,7 +42,7 @@ def fit(
     from scndb_training.fit import fit
     from scndb_training.recipe import load_recipe
 
-    settings = load_recipe(preset, recipe)
+    settings = load_recipe(preset or ("finetune" if init else "default"), recipe)
     settings = replace(
         settings, steps=steps or settings.steps, seed=settings.seed if seed is None else seed
     )
@@ -92,6 +95,28 @@ def evaluate(
     rows = evaluate(load_model(model), entries, conditions, repeats, device)
     write_table(output, list(rows[0]), rows)
     print(summary_table(rows))
+
+
+@app.command()
+def safety(
+    data: Data,
+    model: Annotated[Path | None, Option(help="A checkpoint. Default: the packaged one.")] = None,
+    split: Annotated[str, Option(help="Splits, with commas between; or all.")] = "test",
+    device: Device = "auto",
+) -> None:
+    """On each magnitude volume's middle slice: lesion contrast, and harm to a clean image."""
+    from napari_scndb.model.checkpoint import load_model
+    from scndb_training.evaluate import select_entries
+    from scndb_training.safety import intact_psnr, lesion_table
+
+    loaded = load_model(model)
+    volumes = [entry.volume for entry in select_entries(data, split, "magnitude", 1)]
+    print(lesion_table(loaded, volumes, [4, 8], device))
+    psnr = intact_psnr(loaded, volumes, device)
+    print(
+        f"\n{len(psnr)} fully sampled slices marked as undersampled: "
+        f"median {median(psnr):.1f} dB, least {min(psnr):.1f} dB"
+    )
 
 
 def main() -> None:

@@ -28,6 +28,7 @@ from scndb_training.validation import validate
 
 MODEL_FILE, RESUME_FILE = "model.safetensors", "resume.ckpt"
 RESUME_FORMAT_VERSION = 1
+MAX_NAME_LENGTH = 64
 
 
 def fit(
@@ -46,6 +47,8 @@ def fit(
 
     ``start`` gives the initial weights and the architecture, for fine-tuning.
     """
+    if not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise InputError(f"a model's name has 1 to {MAX_NAME_LENGTH} characters")
     accelerator, _, number = pick_device(device).partition(":")
     if start:
         recipe = replace(recipe, architecture=start.networks.architecture)

@@ -1,4 +1,4 @@
-"""Training settings and their two presets."""
+"""Training settings and their presets."""
 
 import tomllib
 from dataclasses import dataclass, field, fields, replace
@@ -81,6 +81,9 @@ class Recipe:
 
 RECIPES = {
     "default": Recipe(),
+    "finetune": Recipe(
+        steps=1000, learning_rate=3e-4, warmup_steps=20, validate_every=250, nested_start=0.0
+    ),
     "paper": Recipe(
         architecture=PRESETS["paper"],
         steps=200_000,
@@ -119,7 +122,7 @@ def load_recipe(preset: str, path: Path | None = None) -> Recipe:
             changes = tomllib.loads(path.read_text("utf-8-sig"))
     preset = changes.pop("preset", preset)
     if preset not in RECIPES:
-        raise InputError(f"unknown preset '{preset}'; choose {' or '.join(RECIPES)}")
+        raise InputError(f"unknown preset '{preset}'; choose {', '.join(RECIPES)}")
     try:
         return _changed(RECIPES[preset], changes)
     except InputError as error:

@@ -19,12 +19,16 @@ def summary_table(rows: list[dict[str, Any]]) -> str:
         groups[tuple(row[name] for name in _GROUP)].append(row)
     correlations = [name for name in rows[0] if name.startswith("rho_")]
     titles = [*_GROUP, *_FIGURES, *correlations]
-    lines = [titles, ["---"] * len(titles)]
+    lines = []
     for key, members in sorted(groups.items()):
         names = [f"{part:g}" if isinstance(part, int | float) else part for part in key]
         rhos = [f"{np.mean([row[name] for row in members]):.3f}" for name in correlations]
         lines.append(names + _figures(members) + rhos)
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown_table(titles, lines)
+
+
+def markdown_table(titles: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (titles, ["---"] * len(titles), *rows))
 
 
 def _figures(rows: list[dict[str, Any]]) -> list[str]:

@@ -19,6 +19,7 @@ from qtpy.QtWidgets import QMainWindow, QWidget
 from napari_scndb.view import View, scale_bar_length
 
 _ALIGN = Qt.AlignmentFlag
+_LAYOUT_EVENTS = ("inserted", "removed", "reordered", "visible", "affine", "scale")
 _EDGES = {
     "middle_left": _ALIGN.AlignLeft | _ALIGN.AlignVCenter,
     "middle_right": _ALIGN.AlignRight | _ALIGN.AlignVCenter,
@@ -75,14 +76,14 @@ class Sheet(QWidget):
         self.deleteLater()
 
     def _sources(self) -> list[Any]:
-        viewer = self.viewer
-        return [
-            part.events
-            for part in (viewer.scene.camera, viewer.canvas.grid, viewer.dims, viewer.layers)
-        ]
+        viewer, dims = self.viewer, self.viewer.dims.events
+        parts = (viewer.scene.camera, viewer.canvas.grid, viewer.layers)
+        return [dims.order, dims.ndisplay, *(part.events for part in parts)]
 
     def _stale(self, event: Any = None) -> None:
-        if isalive(self):  # the window may close before napari's last events
+        # The layer list also relays each new slice, which changes nothing here.
+        matters = getattr(event, "type", None) in (None, *_LAYOUT_EVENTS)
+        if matters and isalive(self):  # the window may close before napari's last events
             self.update()
 
     @classmethod

@@ -15,26 +15,6 @@ from napari_scndb.io.dicom.tags import number, tag_of, text, unsigned
 from napari_scndb.io.reading import reading
 from napari_scndb.volume import MAX_VOXELS
 
-# Only these are kept while parsing; the rest of a header is stepped over.
-_TAGS = [
-    *map(
-        tag_of,
-        (
-            *("ImageType", "SOPClassUID", "SOPInstanceUID", "Modality", "SeriesDescription"),
-            *("ComplexImageComponent", "PatientID", "SliceThickness", "EchoTime", "ImageComments"),
-            *("SpacingBetweenSlices", "InPlanePhaseEncodingDirection", "SeriesInstanceUID"),
-            *("SeriesNumber", "AcquisitionNumber", "InstanceNumber", "ImagePositionPatient"),
-            *("ImageOrientationPatient", "TemporalPositionIdentifier", "SamplesPerPixel"),
-            *("PhotometricInterpretation", "NumberOfFrames", "Rows", "Columns", "PixelSpacing"),
-            *("BitsAllocated", "PixelRepresentation", "RescaleIntercept", "RescaleSlope"),
-            *("LossyImageCompression", "ModalityLUTSequence", "SharedFunctionalGroupsSequence"),
-            "PerFrameFunctionalGroupsSequence",
-        ),
-    ),
-    # Siemens' tile count and CSA header, GE's image kind and UIH's tiles, with their creators.
-    *(0x00190010, 0x0019100A, 0x00290010, 0x00290011, 0x00291010, 0x00291110),
-    *(0x00430010, 0x0043102F, 0x00650010, 0x00651051),
-]
 _PIXEL_TAGS = {0x7FE00010, 0x7FE00008, 0x7FE00009}
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 
@@ -43,18 +23,22 @@ class NotAnImage(InputError):
     """The file is left out. The message says why, and reads well after a count of files."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ImageFile:
-    """A header, and how to get at its pixels. ``damage`` says why they cannot be had."""
+    """What is kept of a file once its header is dropped. ``damage`` says why it is unusable."""
 
     path: Path
-    header: Dataset
+    sop_class: str = ""
+    sop_instance: str = ""
+    n_frames: int = 1
+    signed: bool = False
+    lossy: bool = False
     compressed: bool = False
     seekable: bool = True
     damage: str | None = None
 
 
-def read_image_file(path: Path) -> ImageFile:
+def read_image_file(path: Path) -> tuple[ImageFile, Dataset]:
     """Read the header and check that all of the pixel data is there, without decoding it."""
     pixel_length: int | None = None
 
@@ -74,17 +58,33 @@ def read_image_file(path: Path) -> ImageFile:
                 raise InputError(f"{path}: the DICOM file is empty or cut short")
             raise NotAnImage("not DICOM" if start else "empty")
         file.seek(0)
-        header = read_partial(file, at_pixels, force=True, specific_tags=_TAGS)
+        header = read_partial(file, at_pixels, force=True)
         if pixel_length is None:
             _require_image_class(header, has_preamble)
-            return ImageFile(path, header, damage=f"{path}: cut short; it has no pixel data")
+            return ImageFile(path, damage=f"{path}: cut short; it has no pixel data"), header
         _require_greyscale_mr(header)
         syntax = text(header.file_meta, "TransferSyntaxUID")
         inflated = syntax == DeflatedExplicitVRLittleEndian
         compressed = bool(syntax) and syntax not in UncompressedTransferSyntaxes
-        damage = _check_pixels(header, None if inflated else file, pixel_length, compressed)
-    seekable = has_preamble and bool(syntax) and not inflated
-    return ImageFile(path, header, compressed, seekable, damage and f"{path}: {damage}")
+        n_frames, bits = (
+            int(number(header, "NumberOfFrames") or 1),
+            unsigned(header, "BitsAllocated") or 16,
+        )
+        damage = _check_pixels(
+            header, n_frames, bits, None if inflated else file, pixel_length, compressed
+        )
+    facts = ImageFile(
+        path,
+        sop_class=text(header, "SOPClassUID"),
+        sop_instance=text(header, "SOPInstanceUID"),
+        n_frames=n_frames,
+        signed=bits > 16 or bool(unsigned(header, "PixelRepresentation")),
+        lossy=text(header, "LossyImageCompression") == "01",
+        compressed=compressed,
+        seekable=has_preamble and bool(syntax) and not inflated,
+        damage=damage and f"{path}: {damage}",
+    )
+    return facts, header
 
 
 def _require_image_class(header: Dataset, has_preamble: bool) -> None:
@@ -113,17 +113,16 @@ def _require_greyscale_mr(header: Dataset) -> None:
 
 
 def _check_pixels(
-    header: Dataset, file: BinaryIO | None, length: int, compressed: bool
+    header: Dataset, n_frames: int, bits: int, file: BinaryIO | None, length: int, compressed: bool
 ) -> str | None:
     """What is wrong with the pixel data element at which ``file`` stands, if anything."""
     rows, columns = unsigned(header, "Rows") or 0, unsigned(header, "Columns") or 0
-    n_frames = int(number(header, "NumberOfFrames") or 1)
     if not 0 < n_frames * rows * columns <= MAX_VOXELS:
         return (
             f"the header claims {n_frames} × {rows} × {columns} pixels, which is empty or too "
             f"large; the limit is {MAX_VOXELS:,}"
         )
-    needed = n_frames * rows * columns * (unsigned(header, "BitsAllocated") or 16) // 8
+    needed = n_frames * rows * columns * bits // 8
     if file:
         file.seek(8 if header.original_encoding[0] else 12, os.SEEK_CUR)
         if compressed or length == _UNDEFINED_LENGTH:

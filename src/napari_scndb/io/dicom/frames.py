@@ -1,6 +1,7 @@
 """Every image file as frames: single slices, each with its own place, kind and scaling."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -47,44 +48,38 @@ class Frame:
         return self.file.path
 
 
-def frames_of(file: ImageFile) -> list[Frame]:
-    header = file.header
-    n_frames = int(number(header, "NumberOfFrames") or 1)
+def frames_of(file: ImageFile, header: Dataset) -> list[Frame]:
+    n_frames = file.n_frames
     if tag_of("PerFrameFunctionalGroupsSequence") in header:
         groups = header.PerFrameFunctionalGroupsSequence
         if len(groups) != n_frames:
             raise InputError(f"{file.path}: it describes {len(groups)} of its {n_frames} frames")
         shared = (header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0]
-        return [_enhanced_frame(file, index, own, shared) for index, own in enumerate(groups)]
-    frame = _frame(file, 0, header, header, header, header, header)
+        return [
+            _enhanced_frame(file, header, index, own, shared) for index, own in enumerate(groups)
+        ]
+    frame = _frame(file, header, 0, lambda _: header)
     if n_frames > 1:
         # Without functional groups only the first frame's place is known.
         unplaced = replace(frame, position=(), orientation=())
         return [replace(unplaced, index=i, order=(*frame.order, i)) for i in range(n_frames)]
     image_type = _image_type(header)
     if "MOSAIC" in image_type:
-        return _siemens_tiles(frame)
-    return _uih_tiles(frame) if "VFRAME" in image_type else [frame]
+        return _siemens_tiles(frame, header)
+    return _uih_tiles(frame, header) if "VFRAME" in image_type else [frame]
 
 
-def _frame(
-    file: ImageFile,
-    index: int,
-    position: Dataset,
-    orientation: Dataset,
-    measures: Dataset,
-    rescale: Dataset,
-    encoding: Dataset,
-) -> Frame:
-    """Read each fact from the dataset that holds it: the header, or a functional group."""
-    header = file.header
+def _frame(file: ImageFile, header: Dataset, index: int, group: Callable[[str], Dataset]) -> Frame:
+    """``group`` gives a functional group's dataset; in a classic file, always the header."""
+    measures, rescale = group("PixelMeasuresSequence"), group("PixelValueTransformationSequence")
+    encoding = group("MRFOVGeometrySequence")
     slope = number(rescale, "RescaleSlope")
     return Frame(
         file=file,
         index=index,
         shape=(unsigned(header, "Rows") or 0, unsigned(header, "Columns") or 0),
-        position=numbers(position, "ImagePositionPatient"),
-        orientation=numbers(orientation, "ImageOrientationPatient"),
+        position=numbers(group("PlanePositionSequence"), "ImagePositionPatient"),
+        orientation=numbers(group("PlaneOrientationSequence"), "ImageOrientationPatient"),
         pixel_spacing=numbers(measures, "PixelSpacing"),
         thickness=number(measures, "SliceThickness"),
         slice_gap=number(measures, "SpacingBetweenSlices"),
@@ -101,22 +96,16 @@ def _frame(
     )
 
 
-def _enhanced_frame(file: ImageFile, index: int, own: Dataset, shared: Dataset) -> Frame:
+def _enhanced_frame(
+    file: ImageFile, header: Dataset, index: int, own: Dataset, shared: Dataset
+) -> Frame:
     def group(keyword: str) -> Dataset:
-        return (own.get(keyword) or shared.get(keyword) or [file.header])[0]
+        return (own.get(keyword) or shared.get(keyword) or [header])[0]
 
-    frame = _frame(
-        file,
-        index,
-        group("PlanePositionSequence"),
-        group("PlaneOrientationSequence"),
-        group("PixelMeasuresSequence"),
-        group("PixelValueTransformationSequence"),
-        group("MRFOVGeometrySequence"),
-    )
+    frame = _frame(file, header, index, group)
     content = group("FrameContentSequence")
     frame.echo_time = group("MREchoSequence").get("EffectiveEchoTime", frame.echo_time)
-    frame.slice_gap = frame.slice_gap or number(file.header, "SpacingBetweenSlices")
+    frame.slice_gap = frame.slice_gap or number(header, "SpacingBetweenSlices")
     if component := text(group("MRImageFrameTypeSequence"), "ComplexImageComponent"):
         frame.kind = _KINDS.get(component, "magnitude")
     frame.time = (unsigned(content, "TemporalPositionIndex") or frame.time[0], frame.time[1])
@@ -142,10 +131,9 @@ def _kind(header: Dataset) -> str:
     return "inverted (MONOCHROME1)" if inverted else "magnitude"
 
 
-def _siemens_tiles(mosaic: Frame) -> list[Frame]:
+def _siemens_tiles(mosaic: Frame, header: Dataset) -> list[Frame]:
     from nibabel.nicom import csareader
 
-    header = mosaic.file.header
     csa = csareader.get_csa_header(header, "image")
     count = csareader.get_n_mosaic(csa) if csa else None
     if not count and 0x0019100A in header:
@@ -168,8 +156,7 @@ def _siemens_tiles(mosaic: Frame) -> list[Frame]:
     return _tiles(mosaic, shape, n_across, positions)
 
 
-def _uih_tiles(grid: Frame) -> list[Frame]:
-    header = grid.file.header
+def _uih_tiles(grid: Frame, header: Dataset) -> list[Frame]:
     if 0x00651051 not in header or header[0x00651051].VR != "SQ":
         raise InputError(f"{grid.path}: a UIH grid whose tile positions were removed")
     items = header[0x00651051].value

@@ -1,14 +1,17 @@
 """From DICOM files and folders to volumes."""
 
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import Dataset
 
 from napari_scndb import provenance
 from napari_scndb.errors import InputError
@@ -18,7 +21,7 @@ from napari_scndb.io.dicom.files import NotAnImage, read_image_file
 from napari_scndb.io.dicom.frames import Frame, frames_of
 from napari_scndb.io.dicom.pixels import read_pixels
 from napari_scndb.io.dicom.stacks import Stack, geometry_of, stacks_of
-from napari_scndb.io.dicom.tags import number, text, unsigned
+from napari_scndb.io.dicom.tags import number, text
 from napari_scndb.io.folders import walk_files
 from napari_scndb.io.reading import reading
 from napari_scndb.volume import DicomOrigin, Volume, check_size
@@ -26,6 +29,24 @@ from napari_scndb.volume import DicomOrigin, Volume, check_size
 
 class NoDicomImages(InputError):
     """There was nothing to read, as opposed to something damaged."""
+
+
+@dataclass
+class _Series:
+    number: float
+    description: str
+    patient: str
+    record: dict[str, Any] | None
+    frames: list[Frame] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, header: Dataset, path: Path) -> "_Series":
+        return cls(
+            number(header, "SeriesNumber") or 0,
+            " ".join(str(header.get("SeriesDescription") or "").split()),
+            text(header, "PatientID"),
+            provenance.decode(text(header, "ImageComments"), path),
+        )
 
 
 def read_dicom(paths: list[Path], on_skip: Callable[[str], object]) -> list[Volume]:
@@ -37,12 +58,15 @@ def read_dicom(paths: list[Path], on_skip: Callable[[str], object]) -> list[Volu
         series, damage, skipped = _scan(files)
         volumes: list[Volume] = []
         compressed = False
-        for uid in sorted(series, key=lambda uid: (_series_number(series[uid][0]), uid)):
+        for uid in sorted(series, key=lambda uid: (series[uid].number, uid)):
             # A file cut within or before its series UID may belong to any series that fits.
             problem = next((why for part, why in damage.items() if uid.startswith(part)), None)
-            stacks = stacks_of(series[uid])
-            volumes += [_volume(stack, stacks, problem) for stack in stacks]
-            compressed |= series[uid][0].file.compressed
+            stacks = stacks_of(series[uid].frames)
+            names = _names(series[uid], stacks)
+            volumes += [
+                _volume(series[uid], *pair, problem) for pair in zip(stacks, names, strict=True)
+            ]
+            compressed |= any(frame.file.compressed for frame in series[uid].frames)
     intact = [uid for uid in series if not any(map(uid.startswith, damage))]
     if damage and not intact:
         raise InputError(next(iter(damage.values())))
@@ -59,37 +83,49 @@ def read_dicom(paths: list[Path], on_skip: Callable[[str], object]) -> list[Volu
 
 def _scan(
     files: Iterable[Path],
-) -> tuple[dict[str, list[Frame]], dict[str, str], dict[str, list[Path]]]:
-    """Frames by series UID, a damaged file's message by series UID, and skipped files by reason."""
-    series: dict[str, list[Frame]] = defaultdict(list)
+) -> tuple[dict[str, _Series], dict[str, str], dict[str, list[Path]]]:
+    """Series by UID, a damaged file's message by series UID, and skipped files by reason."""
+    series: dict[str, _Series] = {}
     damage: dict[str, str] = {}
     skipped: dict[str, list[Path]] = defaultdict(list)
     seen = set()
     for path in files:
         uid = ""
         try:
-            file = read_image_file(path)
-            uid = text(file.header, "SeriesInstanceUID")
+            file, header = read_image_file(path)
+            uid = text(header, "SeriesInstanceUID")
             if file.damage:
                 raise InputError(file.damage)
             with reading(path, "a readable DICOM image"):
-                frames = frames_of(file)
+                frames = frames_of(file, header)
+                owner = series.get(uid) or _Series.of(header, path)
             first = frames[0]
             check_size(path, (len(frames), *first.shape))
-            if not np.isfinite((*first.position, *first.orientation, *first.pixel_spacing)).all():
-                raise InputError(f"{path}: its position, orientation or spacing is not a number")
+            if not all(map(_has_sound_geometry, frames)):
+                raise InputError(f"{path}: its position, orientation or spacing is impossible")
             # Some anonymisers give every file one UID, so that alone does not mark a copy.
-            instance = text(file.header, "SOPInstanceUID") or path
+            instance = file.sop_instance or path
             identity = (uid, instance, first.position, first.order, first.echo_time, first.kind)
             if identity in seen:
                 raise NotAnImage("a copy of another file")
             seen.add(identity)
-            series[uid] += frames
+            series.setdefault(uid, owner).frames += frames
         except NotAnImage as reason:
             skipped[str(reason)].append(path)
         except InputError as error:
             damage.setdefault(uid, str(error))
     return series, damage, skipped
+
+
+def _has_sound_geometry(frame: Frame) -> bool:
+    if not math.isfinite(sum((*frame.position, *frame.orientation, *frame.pixel_spacing))):
+        return False
+    if not any(frame.orientation):
+        return True
+    across, down = frame.orientation[:3], frame.orientation[3:]
+    # Two unit vectors at a right angle have ends that lie √2 apart.
+    lengths = (math.hypot(*across), math.hypot(*down))
+    return len(down) == 3 and math.dist((*lengths, math.dist(across, down)), (1, 1, 2**0.5)) < 0.05
 
 
 def _listed(paths: list[Path]) -> str:
@@ -109,65 +145,51 @@ def _refuse(paths: list[Path], skipped: dict[str, list[Path]]) -> NoReturn:
     raise NoDicomImages(f"{where}: no DICOM images ({'; '.join(causes) or 'it is empty'})")
 
 
-def _series_number(frame: Frame) -> float:
-    with reading(frame.path, "a readable DICOM image"):
-        return number(frame.file.header, "SeriesNumber") or 0
-
-
-def _volume(stack: Stack, siblings: list[Stack], problem: str | None) -> Volume:
-    frames = stack.frames
-    first, header = frames[0], frames[0].file.header
-    name = _name(stack, siblings)
-    shape = (len(frames), *first.shape)
+def _volume(series: _Series, stack: Stack, name: str, problem: str | None) -> Volume:
+    frames, record = stack.frames, series.record
+    first = frames[0]
     geometry, notes = geometry_of(frames)
-    notes = stack.notes + notes
-    if text(header, "LossyImageCompression") == "01":
+    if first.file.lossy:
         notes += ("the pixels went through lossy compression",)
-    record = provenance.decode(text(header, "ImageComments"), first.path)
     if record and not record["measured_geometry"]:
         geometry = Geometry(geometry.spacing if record["measured_spacing"] else None)
     images = tuple(
-        (
-            text(frame.file.header, "SOPClassUID"),
-            text(frame.file.header, "SOPInstanceUID"),
-            frame.index + 1 if text(frame.file.header, "NumberOfFrames") not in ("", "1") else None,
-        )
-        for frame in frames
+        (f.file.sop_class, f.file.sop_instance, f.index + 1 if f.file.n_frames > 1 else None)
+        for f in frames
     )
     problem = problem or (stack.problem and f"{name}: {stack.problem}")
     return Volume(
         name=name,
-        shape=shape,
+        shape=(len(frames), *first.shape),
         load=partial(_load, name, frames, problem),
         geometry=geometry,
         phase_axis="first" if first.phase_along_rows else "last",
         labelled_kind=first.kind,
-        signed=bool(unsigned(header, "PixelRepresentation"))
-        or unsigned(header, "BitsAllocated") not in (8, 16)
-        or any(min(frame.slope, frame.intercept) < 0 for frame in frames),
+        signed=any(f.file.signed or f.slope < 0 or f.intercept < 0 for f in frames),
         files=tuple(dict.fromkeys(frame.path for frame in frames)),
-        subject=text(header, "PatientID") or None,
-        notes=notes,
+        subject=series.patient or None,
+        notes=stack.notes + notes,
         dicom=DicomOrigin(first.path, images),
         provenance=record,
     )
 
 
-def _name(stack: Stack, siblings: list[Stack]) -> str:
-    """The series, and whatever tells this volume from the others in it."""
-    first = stack.frames[0]
-    description = " ".join(str(first.file.header.get("SeriesDescription") or "").split())
-    parts = [f"Series {_series_number(first):.0f} {description}".strip()]
-    if first.kind != "magnitude":
-        parts.append(first.kind)
-    others = [sibling.frames[0] for sibling in siblings if not sibling.repeat]
-    if first.echo_time is not None and len({other.echo_time for other in others}) > 1:
-        parts.append(f"TE {first.echo_time:g} ms")
-    if len({_plane(other) for other in others}) > 1:
-        parts.append(_plane(first))
-    if stack.n_repeats > 1:
-        parts.append(f"{stack.repeat + 1} of {stack.n_repeats}")
-    return ", ".join(parts)
+def _names(series: _Series, stacks: list[Stack]) -> list[str]:
+    """The series, and whatever tells each volume from the others in it."""
+    firsts = [stack.frames[0] for stack in stacks]
+    planes = [_plane(first) for first in firsts]
+    has_echoes, has_planes = len({first.echo_time for first in firsts}) > 1, len(set(planes)) > 1
+    names = []
+    for stack, first, plane in zip(stacks, firsts, planes, strict=True):
+        parts = (
+            f"Series {series.number:.0f} {series.description}".strip(),
+            first.kind != "magnitude" and first.kind,
+            has_echoes and first.echo_time is not None and f"TE {first.echo_time:g} ms",
+            has_planes and plane,
+            stack.n_repeats > 1 and f"{stack.repeat + 1} of {stack.n_repeats}",
+        )
+        names.append(", ".join(part for part in parts if part))
+    return names
 
 
 def _plane(frame: Frame) -> str:

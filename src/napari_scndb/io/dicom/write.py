@@ -53,7 +53,7 @@ def check_series_destination(folder: Path, volume: Volume) -> None:
 
 def _is_ours(path: Path) -> bool:
     try:
-        return bool(provenance.decode(text(read_image_file(path).header, "ImageComments"), path))
+        return bool(provenance.decode(text(read_image_file(path)[1], "ImageComments"), path))
     except InputError:
         return False
 

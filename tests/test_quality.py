@@ -1,0 +1,59 @@
+"""The packaged weights, on real scans. The full tables come from ``scndb-train evaluate``."""
+
+import numpy as np
+import pytest
+
+from napari_scndb import Mask, open_sample, open_volumes, reconstruct
+from napari_scndb.model.checkpoint import DEFAULT_WEIGHTS
+from scndb_training.corpus import read_corpus, thinned
+from scndb_training.safety import intact_psnr
+from scndb_training.spread import spread_correlations
+
+
+def gain(result):
+    before, after = result.metrics.zero_filled, result.metrics.reconstruction
+    assert after.ssim > before.ssim
+    return after.psnr - before.psnr
+
+
+def test_the_weights_are_small_and_credit_their_data(packaged):
+    assert DEFAULT_WEIGHTS.stat().st_size < 15e6
+    assert any("Cheng" in credit for credit in packaged.card.data["credits"])
+
+
+@pytest.mark.parametrize(("rate", "least"), [(4, 5), (8, 3)])
+def test_the_sample_improves(packaged, rate, least):
+    assert (
+        gain(reconstruct(thinned(open_sample(), 3), Mask(acceleration=rate), model=packaged))
+        > least
+    )
+
+
+def test_a_clean_image_marked_as_undersampled_is_left_alone(packaged):
+    assert intact_psnr(packaged, [thinned(open_sample(), 2)], "cpu")[0] > 38
+
+
+def test_the_spread_ranks_the_error_better_than_edges_do(packaged):
+    rho = spread_correlations(
+        reconstruct(thinned(open_sample(), 2), model=packaged, steps=2, samples=4)
+    )
+    assert rho["rho_spread"] > rho["rho_edges"]
+
+
+def test_every_anatomy_of_the_test_split_improves(shared, packaged):
+    entries = [e for e in read_corpus(shared / "mri", ("test",), print) if not e.volume.raw]
+    by_anatomy = {entry.anatomy: entry.volume for entry in entries}
+    assert len(by_anatomy) == 4
+    for seed, volume in enumerate(by_anatomy.values()):
+        assert gain(reconstruct(thinned(volume, 1), model=packaged, seed=seed)) > 1
+
+
+@pytest.mark.parametrize(("guide", "least"), [("none", 0), ("mask", 1.5), ("raw", 3)])
+def test_real_kspace_improves(shared, packaged, guide, least):
+    paths = sorted((shared / "mri/kspace").glob("brain_*coil.h5"))
+    gains = [
+        gain(reconstruct(open_volumes(path)[0], model=packaged, guide=guide)) for path in paths
+    ]
+    assert len(gains) == 3
+    assert min(gains) > 0
+    assert np.mean(gains) > least
