@@ -58,7 +58,7 @@ def create(
             on_note=warn,
         )
     n_trials = len(Study(output).trials("anyone"))
-    print(f"{len(listed)} cases, {len(conditions)} conditions, {n_trials} trials for each reader")
+    print(f"cases: {len(listed)}, conditions: {len(conditions)}, trials per reader: {n_trials}")
     print(f"{output / KEY_FILE} unblinds the study: move it away before readers get the folder")
 
 

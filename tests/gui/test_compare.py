@@ -136,7 +136,7 @@ def test_the_explorer_shows_the_tensors_that_the_network_receives(
     panel.tabs.setCurrentIndex(2)
     explorer = panel.subbands
     gain = intensity_scale(panel.result.zero_filled[1]) / np.percentile(
-        abs(contourlet(phantom()[1]).bands[0].numpy()), 99.5
+        abs(contourlet(phantom()[1]).bands[0].numpy()), 99
     )
     for step in (1, 2, 3):
         explorer.step.setValue(step)

@@ -1,9 +1,10 @@
 import pytest
 import torch
+from builders import TINY
 
 from napari_scndb.acquisition.guides import Evidence
 from napari_scndb.model.bridge import bridge_state, reverse_step, sample
-from napari_scndb.model.config import PRESETS
+from napari_scndb.model.config import GUIDES, PRESETS
 from napari_scndb.model.network import BridgeNetworks
 
 
@@ -44,3 +45,14 @@ def test_only_the_default_preset_is_conditioned(preset, sees_end):
     one, two = (networks.restore(state, m, y, Evidence()) for y in (end, other_end))
     assert one.shape == state.shape
     assert torch.equal(one, two) != sees_end
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_no_tensor_stays_behind_on_the_cpu(guide):
+    """The meta device refuses to mix with the CPU, as a GPU does."""
+    networks = BridgeNetworks(TINY).to("meta")
+    image, m = torch.ones(2, 1, 9, 20, device="meta"), torch.ones(2, device="meta")
+    mask = torch.ones(2, 20, dtype=torch.bool, device="meta")
+    evidence = Evidence(guide, mask, image.to(torch.complex64))
+    for network in (networks.restore, networks.degrade):
+        assert network(image, m, image, evidence).is_meta

@@ -47,7 +47,7 @@ class Recipe:
     """Share of magnitude slices simulated with ``plain`` instead of ``coils``."""
     augment: bool = True
     """Departure 5: vary resolution, contrast, shading, phase, coils and noise."""
-    intact_share: float = 0.04
+    intact_share: float = 0.15
     """Share of ``none`` examples that are fully sampled, which must come back unchanged."""
 
     end_time_share: float = 0.8

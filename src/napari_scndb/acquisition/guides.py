@@ -117,7 +117,9 @@ class MaskGuide:
         return torch.cat([step, residual, plain_step, self.zero_filled - direct.real], dim=1)
 
     def _incoherent_power(self, ghost_power: Tensor) -> Tensor:
-        return ((1 - _power(self.coherence)) * ghost_power).sum(dim=1, keepdim=True)
+        # Round-off can lift a coherence of one above it.
+        lost = (1 - _power(self.coherence)).clamp(min=0)
+        return (lost * ghost_power).sum(dim=1, keepdim=True)
 
     def _fit_coherence(self, direct: Tensor, ghosts: Tensor, ghost_power: Tensor) -> None:
         """One Gauss-Newton step on the knots of each :math:`K_j`, ignoring their coupling."""

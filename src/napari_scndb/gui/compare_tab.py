@@ -25,7 +25,11 @@ class CompareTab(QWidget):
         self.close_button = button("Close", self.run_closed.emit, "Free this run's memory")
         self.error_maps = narrow(QComboBox(placeholderText="needs a reference or samples"))
         self.error_maps.textActivated.connect(workspace.show_error)
-        self.table, self.plot, self.caption = ScoreTable(), SlicePlot(), text_label("color: gray")
+        self.table, self.plot, self.caption = (
+            ScoreTable(),
+            SlicePlot(),
+            text_label("color: #9aa0a6"),
+        )
         self.plot.clicked.connect(self.panes.go_to)
         self.keys = {
             "F": self.flicker,

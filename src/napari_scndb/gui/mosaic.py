@@ -37,7 +37,7 @@ def build_mosaic(image: NDArray, gauge: NDArray, turn: Turn) -> Mosaic:
     shape = (len(levels) * (height + headroom), N_DIRECTIONS * (width + gap) - gap)
     pixels, corners = np.full(shape, np.nan, np.float32), []
     for level, (bands, scale) in enumerate(zip(levels, bands_of(gauge), strict=True)):
-        amplitude = np.percentile(np.abs(scale), 99.5) or 1
+        amplitude = np.percentile(np.abs(scale), 99) or 1
         enlarged = bands.repeat(2**level, axis=1).repeat(2**level, axis=2)[:, :rows, :columns]
         for direction, tile in enumerate(turn(enlarged)):
             top, left = level * (height + headroom) + headroom, direction * (width + gap)

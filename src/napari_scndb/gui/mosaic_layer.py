@@ -35,6 +35,8 @@ class MosaicLayer:
             mosaic.corners + np.array([-0.08, 0.5]) * mosaic.tile_shape,
             name="Subband labels",
             size=0,
+            face_color="transparent",
+            border_color="transparent",
             text={"string": labels, "size": 8, "color": "white"},
             **placing,
         )

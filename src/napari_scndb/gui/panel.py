@@ -87,7 +87,7 @@ class Panel(QWidget):
         }
         for name, tab in tabs.items():
             self.tabs.addTab(scrolling(tab), name)
-        notice = text_label("color: gray")
+        notice = text_label("color: #9aa0a6")
         notice.setText("Research software, not a medical device.")
         actions = row(self.slice_button, self.all_button, self.cancel_button, self.save_button)
         parts = (self.source, self.tabs, self.warnings, actions, self.progress, self.status, notice)

@@ -18,8 +18,9 @@ _MAX_LAYERS = 12
 LayerData = tuple[NDArray, dict[str, Any], str]
 
 
-def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]]:
-    return read_layers
+def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
+    # We take any folder for DICOM, but Zarr stores are folders too.
+    return None if ".zarr" in str(path) else read_layers
 
 
 def read_layers(path: str | list[str]) -> list[LayerData]:

@@ -26,12 +26,12 @@ class ReviewTab(QWidget):
         super().__init__()
         self.workspace, self.panes = workspace, workspace.panes
         self.review: Review | None = None
-        self._saved: list[Review] = []
+        self._saved: list[tuple[Review, str]] = []
         self._draft: tuple[Review, str, int] | None = None
         self.reader = QLineEdit("reader 1", maxLength=MAX_READER_LENGTH)
         self.reader.editingFinished.connect(self._reader_changed)
         self.earlier = narrow(QComboBox(placeholderText="saved reviews"))
-        self.earlier.activated.connect(lambda index: self.resume_asked.emit(self._saved[index]))
+        self.earlier.activated.connect(self._resume)
         self.title, self.tally = text_label("font-weight: bold"), text_label()
         self.scores = {
             n: button(str(n), partial(self.score, n), word, checkable=True)
@@ -47,7 +47,7 @@ class ReviewTab(QWidget):
         self.note.textEdited.connect(self._start_draft)
         self.note.returnPressed.connect(self.note.clearFocus)
         self.note.editingFinished.connect(self.save_note)
-        hints = text_label("color: gray")
+        hints = text_label("color: #9aa0a6")
         hints.setText(
             "Keys 1 (unusable) to 5 (excellent) score; 0 clears. "
             "M marks the point under the pointer; Shift+M takes the last back."
@@ -149,16 +149,22 @@ class ReviewTab(QWidget):
 
     def _load(self) -> None:
         self.save_note()
-        result, self.review, self._saved = self.workspace.result, None, []
+        result, self.review, reviews = self.workspace.result, None, []
         if result and self.isVisible():
             try:
-                self.review, self._saved = Review.of(result), Review.all_of(result)
+                self.review, reviews = Review.of(result), Review.all_of(result)
             except (InputError, OSError) as error:
                 self.workspace.failed.emit(describe(error))
-        names = [f"{review.run['name']}: {len(review.rows())} findings" for review in self._saved]
+        self._saved = [(review, reader) for review in reviews for reader in review.readers]
+        names = [f"{reader}: {review.run['name']}" for review, reader in self._saved]
         fill_box(self.earlier, names, -1)
         self.earlier.setEnabled(bool(names))
         self._show()
+
+    def _resume(self, index: int) -> None:
+        review, reader = self._saved[index]
+        self.reader.setText(reader)
+        self.resume_asked.emit(review)
 
     def _show(self) -> None:
         self.save_note()

@@ -32,14 +32,14 @@ class StudyPanel(QWidget):
         self.panes = Panes(viewer, self)
         self._navigation = Navigation(self.panes, self)
 
-        labels = {"A": "A", "B": "B", "S": "No difference"}
+        labels = {"A": "Image A", "B": "Image B", "S": "No difference"}
         if study.task == "score":
-            labels = {str(score): word for score, word in SCORES.items()}
+            labels = {str(score): word.capitalize() for score, word in SCORES.items()}
         self.choices = {
-            key: button(f"{label.capitalize()} ({key})", partial(self.answer, key), checkable=True)
+            key: button(f"{label} ({key})", partial(self.answer, key), checkable=True)
             for key, label in labels.items()
         }
-        question, hints = text_label("font-weight: bold"), text_label("color: gray")
+        question, hints = text_label("font-weight: bold"), text_label("color: #9aa0a6")
         question.setText(study.question)
         hints.setText(_HINTS + "\nF: flicker A and B; G: side by side" * (study.task == "ab"))
         self.title, self.status = text_label(), StatusLine()
@@ -73,7 +73,7 @@ class StudyPanel(QWidget):
     def show_trial(self, place: int) -> None:
         self.place, trial = place, self.trials[place]
         self.title.setText(f"{self.reader}: trial {place + 1} of {len(self.trials)}")
-        names = "AB" if len(trial.images) == 2 else ["Image"]
+        names = "AB" if len(trial.images) == 2 else [""]
         try:
             images = [self.study.load(image) for image in trial.images]
         except InputError:
@@ -81,7 +81,8 @@ class StudyPanel(QWidget):
             self.status.fail("This trial's image is missing or damaged; tell the study's owner.")
             return
         panes = {
-            name: Pane(name, image, (0, WHITE)) for name, image in zip(names, images, strict=True)
+            name: Pane(f"Image {name}".strip(), image, (0, WHITE))
+            for name, image in zip(names, images, strict=True)
         }
         self.panes.show(View.of(trial.geometry), panes)
         self.note.setText(self.answers.get(trial.key, {}).get("note", ""))

@@ -105,13 +105,26 @@ class SubbandsTab(QWidget):
         zero_filled = turned(self.panes.arrays["zero_filled"][index])
         gauge = np.nan_to_num(zero_filled if reference is None else reference)
         estimate, about = self._estimate(gauge.shape)
-        image = {"Input": self._input(), "Reference": reference, "Result": estimate}.get(
-            self.source.value
-        )
-        if self.source.value == SOURCES[-1] and estimate is not None and reference is not None:
-            image = estimate - reference
-        if reference is None and "eference" in self.source.value:
-            about = "This scan has no reference."
+        source = self.source.value
+        if source == "Input":
+            image = self._input()
+        elif source == "Result":
+            image = estimate
+        elif reference is None:
+            image, about = None, "This scan has no reference."
+        else:
+            image = (
+                reference
+                if source == "Reference"
+                else None
+                if estimate is None
+                else estimate - reference
+            )
+        self.about_step.setText(about)
+        self._draw(image, gauge)
+        self._chart(reference, zero_filled, estimate)
+
+    def _draw(self, image: NDArray | None, gauge: NDArray) -> None:
         mosaic = build_mosaic(gauge if image is None else image, gauge, self._turn)
         if image is None:
             mosaic.pixels[:] = np.nan
@@ -119,21 +132,19 @@ class SubbandsTab(QWidget):
             self.canvas.remove()  # raw data is wider before its crop
             self.canvas = None
         self.canvas = self.canvas or MosaicLayer(self.panes, mosaic, self._labels(), self._select)
-        self.canvas.show(mosaic, f"Subbands of slice {index}: {self.source.value}")
-        self.about_step.setText(about)
-        for bars, compared in zip(self.bars.values(), (zero_filled, estimate), strict=True):
-            known = reference is not None and compared is not None and np.isfinite(compared).all()
-            bars.setOpts(
-                height=subband_errors(gauge, compared)
-                if known and compared is not None
-                else 0 * bars.opts["x"]
-            )
+        origin = self.panes.annotations.source.replace("\n", ", ")
+        self.canvas.show(mosaic, f"Slice {self.panes.index}: {self.source.value} ({origin})")
+
+    def _chart(self, reference: NDArray | None, *compared: NDArray | None) -> None:
+        for bars, image in zip(self.bars.values(), compared, strict=True):
+            if reference is None or image is None or np.isnan(image).any():
+                bars.setOpts(height=np.zeros(N_LEVELS * N_DIRECTIONS))
+            else:
+                bars.setOpts(height=subband_errors(reference, image))
 
     def _input(self) -> NDArray | None:
         """The very image whose subbands the network receives at the chosen step."""
         assert self.workspace.scan
-        if self.source.value != "Input":
-            return None
         if self.step.value() == 1:
             return self.workspace.scan[self.panes.index].zero_filled
         step = self._traced_step()

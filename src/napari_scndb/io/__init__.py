@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_scndb.errors import InputError
-from napari_scndb.io.atomic import check_output, write_atomically
+from napari_scndb.io.atomic import check_output, remove_drafts, write_atomically
 from napari_scndb.volume import Volume
 
 if TYPE_CHECKING:
@@ -104,6 +104,7 @@ def save(result: "Result", path: PathLike, *, overwrite: bool = False) -> Path:
         from napari_scndb.io.fastmri import write_submission as write
     else:
         from napari_scndb.io.dicom.write import write_series as write
+    remove_drafts(path)
     with write_atomically(path) as draft:
         write(result, draft)
     return path

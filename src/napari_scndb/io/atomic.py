@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all, and never take an input's place."""
 
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -25,17 +26,23 @@ def check_output(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
         raise InputError(f"{path} exists; choose another output or allow overwriting (--overwrite)")
 
 
+def _draft_prefix(path: Path) -> str:
+    return f"{DRAFT_PREFIX}{zlib.crc32(bytes(path.resolve())):08x}-"
+
+
+def remove_drafts(path: Path) -> None:
+    """Delete what killed attempts to write ``path`` left behind: it may hold a patient's images."""
+    for draft in path.resolve().parent.glob(f"{_draft_prefix(path)}*"):
+        # Renamed first, so that an attempt that still runs fails instead of finishing half.
+        shutil.rmtree(draft.rename(f"{draft}-stale"))
+
+
 @contextmanager
 def write_atomically(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside ``path``; the file or folder made there then takes its place."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f"{DRAFT_PREFIX}{zlib.crc32(bytes(path)):08x}-"
-    leftovers = list(path.parent.glob(f"{prefix}*"))
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as folder:
-        # What killed attempts at this output left behind goes with this draft.
-        for leftover in leftovers:
-            leftover.rename(Path(folder, leftover.name))
+    with tempfile.TemporaryDirectory(prefix=_draft_prefix(path), dir=path.parent) as folder:
         draft = Path(folder, path.name)
         yield draft
         if path.is_dir():

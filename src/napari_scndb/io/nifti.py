@@ -2,7 +2,8 @@
 
 import gzip
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,9 @@ def read_nifti(path: Path) -> list[Volume]:
         check_size(path, (n_slices, rows, columns))
         if not 0 < n_volumes <= MAX_VOLUMES:
             raise InputError(f"{path}: {n_volumes} volumes; the limit is {MAX_VOLUMES:,}")
+        if n_volumes > 1:
+            # Or every time point would be unpacked from the file's start.
+            file = type(file).from_filename(path, mmap=False, keep_file_open=True)
         dtype = header.get_data_dtype()
         if dtype.kind not in "uifc":
             raise InputError(f"{path}: a colour image; only greyscale MR images can be opened")
@@ -53,11 +57,12 @@ def read_nifti(path: Path) -> list[Volume]:
         comments = [ext.content for ext in header.extensions if ext.get_code() == 6]
         record = provenance.decode(comments[0].decode("latin-1"), path) if comments else None
         geometry = _geometry(header, n_slices)
+    verify = cache(partial(_verify_checksum, path))
     return [
         Volume(
             name=path.name if n_volumes == 1 else f"{path.name}, volume {index}",
             shape=(n_slices, rows, columns),
-            load=partial(_load, path, file, index),
+            load=partial(_load, path, file, index, verify),
             geometry=geometry,
             phase_axis="first" if header.get_dim_info()[1] == 0 else "last",
             files=(path,),
@@ -73,13 +78,17 @@ def _is_compressed(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _load(path: Path, file: Nifti1Image, index: int) -> NDArray:
+def _verify_checksum(path: Path) -> None:
+    """nibabel stops before gzip's checksum, and would return damaged pixels as they are."""
+    if _is_compressed(path):
+        with gzip.open(path) as stream:
+            while stream.read(2**24):
+                pass
+
+
+def _load(path: Path, file: Nifti1Image, index: int, verify: Callable[[], None]) -> NDArray:
     with reading(path, "a NIfTI file"):
-        if _is_compressed(path) and index == 0:
-            # nibabel stops before gzip's checksum, and would return damaged pixels as they are.
-            with gzip.open(path) as stream:
-                while stream.read(2**24):
-                    pass
+        verify()
         data = np.asarray(file.dataobj[(..., *np.unravel_index(index, file.shape[3:], order="F"))])
     data = data.reshape((*data.shape, 1, 1)[:3]).transpose(2, 0, 1)
     return np.abs(data) if np.iscomplexobj(data) else data

@@ -38,6 +38,7 @@ def parse_condition(text: str, device: str | None) -> Condition:
         raise InputError(f"condition '{text}': it must start with {', '.join(KINDS)}")
     types = {"name": str, **_SETTINGS[kind]}
     settings: dict[str, Any] = {}
+    typed = []
     for pair in filter(str.strip, rest.split(",")):
         key, _, value = (part.strip() for part in pair.partition("="))
         key = key.replace("-", "_")
@@ -47,11 +48,8 @@ def parse_condition(text: str, device: str | None) -> Condition:
             settings[key] = types[key](value)
         except ValueError as error:
             raise InputError(f"condition '{text}': {key} must be a number") from error
-    # The default name leaves out the checkpoint's folders.
-    listed = ",".join(f"{k}={getattr(v, 'name', v)}" for k, v in settings.items())
-    name = settings.pop(
-        "name", f"{kind}:{listed}".removesuffix(":").replace(".0,", ",").removesuffix(".0")
-    )
+        typed.append(f"{key}={Path(value).name if key == 'model' else value}")
+    name = settings.pop("name", f"{kind}:{','.join(typed)}" if typed else kind)
     rule = {
         key.replace("mask", "kind"): settings.pop(key) for key in _MASK_SETTINGS if key in settings
     }

@@ -84,6 +84,10 @@ class Review:
         for entry in journal.entries(self.folder):
             self.findings.setdefault((entry["reader"], entry["slice"]), Finding()).apply(entry)
 
+    @property
+    def readers(self) -> list[str]:
+        return sorted({reader for reader, _ in self.findings})
+
     def finding(self, reader: str, index: int) -> Finding:
         return self.findings.get((reader, index)) or Finding()
 
