@@ -19,7 +19,7 @@ _N_RUNS = 20
 
 def settle(panel: QWidget) -> list[float]:
     """Run the event loop until the panel is idle, and return how long each turn took."""
-    turns = []
+    turns: list[float] = []
     while any(job.is_running for job in panel.findChildren(Job)) or len(turns) < 10:
         started = time.perf_counter()
         QApplication.processEvents()

@@ -141,7 +141,7 @@ class Run:
                 estimate = step.estimate
                 yield
             samples.append(estimate)
-        image = np.mean(samples, axis=0, dtype=np.float64).astype(np.float32)
+        image = np.asarray(np.mean(samples, axis=0, dtype=np.float64), np.float32)
         spread = self.scan.to_volume_frame(_spread(samples)) if len(samples) > 1 else None
         self.result.seconds += time.perf_counter() - started
         to_frame = self.scan.to_volume_frame

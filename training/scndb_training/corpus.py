@@ -106,10 +106,12 @@ def _find_volumes(path: Path, notify: Notify) -> list[Volume]:
 
     if path.is_file():
         return open_volumes(path, notify)
-    files = [file for file in walk_files(path) if format_of(file) != "dicom"]
-    volumes = open_volumes(files, notify)
+    files = list(walk_files(path))
+    if not files:
+        raise InputError(f"{path}: the folder is empty")
+    volumes = open_volumes([file for file in files if format_of(file) != "dicom"], notify)
     try:
-        return volumes + open_volumes(path, notify)
+        return volumes + open_volumes([f for f in files if format_of(f) == "dicom"], notify)
     except NoDicomImages:
         if not volumes:
             raise

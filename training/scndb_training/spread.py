@@ -22,7 +22,7 @@ def spread_correlations(result: Result) -> dict[str, float]:
         "": np.ones(error.shape, bool),
         "_tissue": reference > 0.1 * np.percentile(reference, 99),
     }
-    correlations = {}
+    correlations: dict[str, float] = {}
     for suffix, region in regions.items():
         spread, *rivals = (
             float(stats.spearmanr(guess[region], error[region]).statistic)

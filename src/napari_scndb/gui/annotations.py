@@ -67,23 +67,27 @@ class Sheet(QWidget):
         canvas.installEventFilter(self)
         for events in self._sources():
             events.connect(self._stale)
+        viewer.layers.events.connect(self._layers_changed)
         self.show()
 
     def remove(self) -> None:
         for events in self._sources():
             events.disconnect(self._stale)
+        self.viewer.layers.events.disconnect(self._layers_changed)
         self.hide()
         self.deleteLater()
 
     def _sources(self) -> list[Any]:
         viewer, dims = self.viewer, self.viewer.dims.events
-        parts = (viewer.scene.camera, viewer.canvas.grid, viewer.layers)
-        return [dims.order, dims.ndisplay, *(part.events for part in parts)]
+        return [dims.order, dims.ndisplay, viewer.scene.camera.events, viewer.canvas.grid.events]
+
+    def _layers_changed(self, event: Any) -> None:
+        # The layer list also relays each new slice, which changes nothing here.
+        if event.type in _LAYOUT_EVENTS:
+            self._stale()
 
     def _stale(self, event: Any = None) -> None:
-        # The layer list also relays each new slice, which changes nothing here.
-        matters = getattr(event, "type", None) in (None, *_LAYOUT_EVENTS)
-        if matters and isalive(self):  # the window may close before napari's last events
+        if isalive(self):  # the window may close before napari's last events
             self.update()
 
     @classmethod

@@ -143,7 +143,7 @@ class CompareTab(QWidget):
         fill_box(self.error_maps, maps, maps.index(workspace.error_map) if maps else -1)
         partly = result and result.finished.any() and not result.finished.all()
         title = f"{result.finished.sum()} slices" if result and partly else "Volume"
-        self.table.fill("volume", title, result and result.metrics)
+        self.table.fill("volume", title, result.metrics if result else None)
         self.caption.setText(result.caption() if result else "")
         self.plot.show_result(result)
         self._show_slice()
@@ -152,6 +152,8 @@ class CompareTab(QWidget):
         if not self.isVisible():
             return
         result, index, region = self.workspace.result, self.panes.index, self.workspace.region
-        self.table.fill("slice", f"Slice {index}", result and result.slice_metrics(index))
-        self.table.fill("region", "ROI", result and region and result.region_metrics(index, region))
+        self.table.fill("slice", f"Slice {index}", result.slice_metrics(index) if result else None)
+        self.table.fill(
+            "region", "ROI", result.region_metrics(index, region) if result and region else None
+        )
         self.plot.marker.setValue(index)

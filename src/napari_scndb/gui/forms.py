@@ -110,7 +110,7 @@ class MaskForm(QWidget):
                 is_default = (
                     settings.center_fraction == Mask(acceleration=settings.acceleration).center
                 )
-                self.center.value = 0 if is_default else settings.center_fraction
+                self.center.value = 0 if is_default else settings.center_fraction or 0
             self.seed.value, self.phase_axis.value = settings.seed, settings.phase_axis
             self.simulation.value = settings.simulation or self.simulation.value
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QWidget
 
+from napari_scndb.geometry import Geometry
 from napari_scndb.gui.annotations import Annotations, Sheet
 from napari_scndb.view import View
 
@@ -40,6 +41,7 @@ class Panes(QObject):
     def __init__(self, viewer: Any, panel: QWidget) -> None:
         super().__init__(panel)
         self.viewer = viewer
+        self.view = View(Geometry())
         self.annotations = Annotations()
         self.sheet: Sheet | None = None
         self.layers: dict[str, Any] = {}

@@ -46,13 +46,13 @@ class StudyPanel(QWidget):
         self.note = QLineEdit(placeholderText="Note (N), then Enter", maxLength=MAX_NOTE_LENGTH)
         self.note.returnPressed.connect(self._note_entered)
         self.progress = QProgressBar(format="%v of %m answered", maximum=len(self.trials))
-        moves = {",": partial(self._move, -1), ".": partial(self._move, 1)}
+        moves: dict[str, Any] = {",": partial(self._move, -1), ".": partial(self._move, 1)}
         steps = row(button("Previous", moves[","]), button("Next", moves["."]))
         parts = (self.title, question, *self.choices.values(), self.note, steps, self.progress)
         self.setLayout(column(*parts, self.status, hints, None))
         self.layout().setContentsMargins(6, 6, 6, 6)
         keys: dict[str, Any] = {key: partial(self.answer, key) for key in labels}
-        views = {"F": self._flicker, "G": partial(self.panes.show_only, None)}
+        views: dict[str, Any] = {"F": self._flicker, "G": partial(self.panes.show_only, None)}
         bind_keys(self, keys | moves | views | {"N": self.note.setFocus})
         self.panes.broken.connect(lambda: self.show_trial(self.place))
 
@@ -122,7 +122,7 @@ class StudyPanel(QWidget):
 
     def _show_answer(self) -> None:
         trial = self.trials[self.place]
-        given = self.answers.get(trial.key, {}).get("answer")
+        given = self.answers.get(trial.key, {}).get("answer", "")
         pressed = {SAME: "S", **dict(zip(trial.images, "AB", strict=False))}.get(given, str(given))
         for key, widget in self.choices.items():
             widget.setChecked(key == pressed)

@@ -75,8 +75,8 @@ class SubbandsTab(QWidget):
         self._job.abandon()
         self._steps, self._traced = [], None
         if self.canvas:
-            self.canvas, canvas = None, self.canvas
-            canvas.remove()
+            self.canvas.remove()
+            self.canvas = None
         run = self.workspace.run
         if self._active and run:
             self.step.blockSignals(True)
@@ -112,14 +112,10 @@ class SubbandsTab(QWidget):
             image = estimate
         elif reference is None:
             image, about = None, "This scan has no reference."
+        elif source == "Reference":
+            image = reference
         else:
-            image = (
-                reference
-                if source == "Reference"
-                else None
-                if estimate is None
-                else estimate - reference
-            )
+            image = None if estimate is None else estimate - reference
         self.about_step.setText(about)
         self._draw(image, gauge)
         self._chart(reference, zero_filled, estimate)
@@ -148,7 +144,7 @@ class SubbandsTab(QWidget):
         if self.step.value() == 1:
             return self.workspace.scan[self.panes.index].zero_filled
         step = self._traced_step()
-        return step and step.state
+        return step.state if step else None
 
     def _estimate(self, shape: tuple[int, ...]) -> tuple[NDArray | None, str]:
         """The result as of the chosen step, and a line that says what is shown."""

@@ -15,7 +15,7 @@ def paired_tests(rows: list[Row], conditions: list[str], task: str) -> list[Row]
 
     The case is the unit: its readers are averaged first, because they saw the same images.
     """
-    tests = []
+    tests: list[Row] = []
     for first, second in combinations(conditions, 2):
         by_case: dict[str, list[float]] = defaultdict(list)
         for case, difference in _differences(rows, first, second, task):

@@ -62,7 +62,7 @@ def export_study(
 
 
 def _unblinded_rows(study: Study, key: dict[str, Any], key_path: Path, identify: bool) -> list[Row]:
-    images = {}
+    images: dict[str, Row] = {}
     for number, case in enumerate(key["cases"], start=1):
         names = {"case": f"case-{number:03}"}
         if identify:

@@ -72,8 +72,8 @@ def read_dicom(paths: list[Path], on_skip: Callable[[str], object]) -> list[Volu
         raise InputError(next(iter(damage.values())))
     if not volumes:
         _refuse(paths, skipped)
-    for reason, names in skipped.items():
-        on_skip(f"skipped {_listed(names)}: {reason}")
+    for reason, left_out in skipped.items():
+        on_skip(f"skipped {_listed(left_out)}: {reason}")
     for why in damage.values():
         on_skip(f"a series cannot be read: {why}")
     if len(volumes) == 1 and compressed:
