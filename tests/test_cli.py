@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -118,3 +119,18 @@ print(loaded())
         "[]",
         "['torch']",
     ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's address-space limit")
+def test_an_absurd_header_is_refused_under_a_memory_cap(tmp_path):
+    folder = write_series(tmp_path / "in", phantom(), Rows=60000, Columns=60000)
+    script = (
+        "import resource; resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))\n"
+        "from napari_scndb.cli import main; main()"
+    )
+    arguments = [sys.executable, "-c", script, "reconstruct", folder, "-o", tmp_path / "out.h5"]
+    # Every BLAS thread reserves address space of its own.
+    one_thread = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(arguments, capture_output=True, text=True, env=one_thread)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, "too large" in line) == (1, True)

@@ -57,7 +57,7 @@ class Batch:
             raise InputError(f"{folder}: --batch needs a folder of cases")
         if output.is_file() or output.resolve() == folder.resolve():
             raise InputError(f"{output}: the output of a batch must be a folder of its own")
-        self.folder, self.overwrite, self.on_note = folder, overwrite, on_note
+        self.overwrite, self.on_note = overwrite, on_note
         self.table = output / TABLE_NAME
         self._earlier_rows = self._read_earlier_rows()
         inside = output.resolve().is_relative_to
@@ -66,16 +66,8 @@ class Batch:
             raise InputError(f"{output} lies inside the case {holder.name}; choose another output")
         if not paths:
             raise InputError(f"{folder} holds no cases")
-        # Counted without case, as some file systems do. Clashing names keep their own suffix.
-        uses = Counter(_stem(path).casefold() for path in paths)
-        names = [_stem(path) if uses[_stem(path).casefold()] == 1 else path.name for path in paths]
-        suffix = SUFFIXES[file_format]
-        if not suffix:
-            # A folder must not be named like a file of another format.
-            names = [
-                n.replace(".", "_") if p.is_file() else n for n, p in zip(names, paths, strict=True)
-            ]
-        self.cases = [Case(p, output / f"{n}{suffix}") for n, p in zip(names, paths, strict=True)]
+        names = _output_names(paths, SUFFIXES[file_format])
+        self.cases = [Case(path, output / name) for path, name in zip(paths, names, strict=True)]
 
     def run(self, request: Request, references: Path | None = None) -> Iterator[Outcome]:
         """Yield each case's outcome, then write the table. A reference is named like its case."""
@@ -92,6 +84,8 @@ class Batch:
     def _read_earlier_rows(self) -> list[dict[str, str]]:
         try:
             rows = read_table(self.table, "zero_filled_psnr") if self.table.exists() else []
+            if not all("case" in row for row in rows):
+                raise InputError("it has no cases")
         except InputError as error:
             if not self.overwrite:
                 message = f"{self.table} is no table of ours; move it or pass --overwrite"
@@ -118,6 +112,9 @@ class Batch:
     def _row(self, outcome: Outcome) -> dict[str, Any]:
         record = outcome.record or {}
         metrics = record.get("metrics") or {}
+        message = outcome.message
+        for path in (outcome.case.path, outcome.case.output):
+            message = message.replace(str(path), path.name)  # folders may be named after people
         return {
             **record,
             **record.get("settings", {}),
@@ -125,11 +122,17 @@ class Batch:
             **{f"zero_filled_{k}": v for k, v in metrics.get("zero_filled", {}).items()},
             "case": outcome.case.path.name,
             "status": outcome.status,
-            # The folders above a case may be named after people.
-            "message": outcome.message.replace(
-                str(outcome.case.path), outcome.case.path.name
-            ).replace(str(outcome.case.output), outcome.case.output.name),
+            "message": message,
         }
+
+
+def _output_names(paths: list[Path], suffix: str) -> Iterator[str]:
+    # Counted without case, as some file systems do. Clashing names keep their own suffix.
+    uses = Counter(_stem(path).casefold() for path in paths)
+    for path in paths:
+        name = _stem(path) if uses[_stem(path).casefold()] == 1 else path.name
+        # A DICOM folder must not be named like a file of another format.
+        yield name + suffix if suffix or path.is_dir() else name.replace(".", "_")
 
 
 def _stem(path: Path) -> str:

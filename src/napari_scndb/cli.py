@@ -136,12 +136,10 @@ def reconstruct(
     check_seed(seed)
     chosen_mask = Mask(**rule) if rule else None
 
-    from napari_scndb.devices import pick_device
     from napari_scndb.io.mask_file import read_mask
-    from napari_scndb.model.checkpoint import load_model
 
     request = Request(
-        model=load_model(model),
+        model_file=model,
         volume_index=volume,
         undersampled=undersampled,
         mask=read_mask(mask_file) if mask_file else chosen_mask,
@@ -152,7 +150,7 @@ def reconstruct(
         guide=guide,
         steps=steps,
         samples=samples,
-        device=pick_device(device),
+        device=device,
     )
     if batch:
         _reconstruct_batch(
@@ -204,6 +202,7 @@ def _reconstruct_batch(
     from napari_scndb.batch import Batch
 
     batch = Batch(folder, output, file_format, overwrite, warn)
+    request.check_model_and_device()
     entries = []
     with progress("cases", len(batch.cases)) as advance:
         for outcome in batch.run(request, references):

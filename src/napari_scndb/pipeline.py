@@ -21,7 +21,7 @@ from napari_scndb.volume import Volume
 _SMALLEST_TRAINED_WIDTH = 64
 # Samples see the slice mirrored in turn. Where they then disagree, the network is guessing.
 _MIRRORS = ((), (-2, -1), (-2,), (-1,))
-_SPREAD_BLUR = 1.5
+_SPREAD_BLUR = 2.5
 
 
 def reconstruct(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,7 @@ class SeveralVolumes(InputError):
 class Request:
     """The options of ``scndb reconstruct`` that apply to every case."""
 
-    model: "BridgeModel"
+    model_file: Path | None = None
     volume_index: int | None = None
     undersampled: bool = False
     mask: Mask | NDArray | None = None
@@ -41,6 +42,20 @@ class Request:
     steps: int | None = None
     samples: int = 1
     device: str | None = None
+
+    @cached_property
+    def model(self) -> "BridgeModel":
+        """Loaded late, so that a bad scan is refused before torch is even imported."""
+        from napari_scndb.model.checkpoint import load_model
+
+        return load_model(self.model_file)
+
+    def check_model_and_device(self) -> None:
+        """For many cases: fail once now, and not once for each."""
+        from napari_scndb.devices import pick_device
+
+        pick_device(self.device)
+        _ = self.model
 
     def prepare(
         self, path: Path, reference: Path | None, on_note: Callable[[str], object]

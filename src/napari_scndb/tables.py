@@ -29,7 +29,10 @@ def read_table(path: Path, required: str) -> list[dict[str, str]]:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    with write_atomically(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+    with (
+        write_atomically(path) as draft,
+        draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(columns)
         writer.writerows([as_text(row.get(name)) for name in columns] for row in rows)

@@ -50,7 +50,8 @@ def run_app(app: typer.Typer) -> NoReturn:
     except Exception as error:
         # Typer keeps its usage errors' classes private.
         if format_message := getattr(error, "format_message", None):
-            tell(f"error: {format_message()}" if sys.argv[1:] else format_message())
+            message = format_message()
+            tell(message if message.startswith("Usage:") else f"error: {message}")
             sys.exit(2)
         tell(f"error: {describe(error)}")
         sys.exit(1)

@@ -123,6 +123,8 @@ def write_nifti(result: "Result", path: Path) -> None:
         # Code 1 is the scanner's frame. Code 2 on a bare diagonal says that only spacing is known.
         header.set_sform(affine, code=1 if known else 2)
         header.set_qform(affine, code=int(known))
+        if not np.allclose(header.get_qform(), affine, atol=1e-3):
+            header["qform_code"] = 0  # it cannot hold a tilted stack's shear
         header.set_xyzt_units("mm" if volume.geometry.spacing else "unknown")
         header.set_dim_info(*((0, 1) if result.settings.phase_axis == "last" else (1, 0)), 2)
     header["descrip"] = provenance.RESEARCH_NOTICE

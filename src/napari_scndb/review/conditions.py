@@ -6,7 +6,6 @@ from typing import Any
 
 from napari_scndb.acquisition.masks import Mask
 from napari_scndb.errors import InputError
-from napari_scndb.model.checkpoint import load_model
 from napari_scndb.request import Request
 
 KINDS = ("reference", "zero-filled", "scndb")
@@ -53,7 +52,8 @@ def parse_condition(text: str, device: str | None) -> Condition:
     rule = {
         key.replace("mask", "kind"): settings.pop(key) for key in _MASK_SETTINGS if key in settings
     }
-    model = load_model(settings.pop("model", None))
-    return Condition(
-        name, kind, Request(model, mask=Mask(**rule) if rule else None, device=device, **settings)
+    request = Request(
+        settings.pop("model", None), mask=Mask(**rule) if rule else None, device=device, **settings
     )
+    request.check_model_and_device()
+    return Condition(name, kind, request)

@@ -126,7 +126,11 @@ def _check_pixels(
     if file:
         file.seek(8 if header.original_encoding[0] else 12, os.SEEK_CUR)
         if compressed or length == _UNDEFINED_LENGTH:
-            return None if _items_are_whole(file) else "the compressed pixel data is cut short"
+            return (
+                None
+                if _count_fragments(file) >= n_frames
+                else "the compressed pixel data is cut short"
+            )
         length = min(length, os.fstat(file.fileno()).st_size - file.tell())
     if length < needed:
         return "the pixel data is cut short: it is shorter than the header says"
@@ -135,10 +139,13 @@ def _check_pixels(
     return None
 
 
-def _items_are_whole(file: BinaryIO) -> bool:
+def _count_fragments(file: BinaryIO) -> int:
+    """Zero unless the closing item is reached. The first item is an offset table."""
+    count = -1
     while len(item := file.read(8)) == 8:
         group, element, length = struct.unpack("<HHI", item)
         if (group, element) != (0xFFFE, 0xE000):
-            return (group, element) == (0xFFFE, 0xE0DD)
+            return count if (group, element) == (0xFFFE, 0xE0DD) else 0
         file.seek(length, os.SEEK_CUR)
-    return False
+        count += 1
+    return 0
