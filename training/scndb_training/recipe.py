@@ -16,7 +16,7 @@ class Recipe:
     """How to train. The defaults are the ``default`` preset."""
 
     architecture: Architecture = field(default_factory=Architecture)
-    steps: int = 10_000
+    steps: int = 9_000
     seed: int = 0
     save_every: int = 100
     """Steps between resume files."""
