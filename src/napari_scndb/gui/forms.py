@@ -67,7 +67,7 @@ class MaskForm(QWidget):
         self.center.native.setDecimals(3)
         self.center.native.setSpecialValueText("auto")
         self.seed = SpinBox(max=2**31 - 1, tooltip="Sets the mask, the simulation and the noise")
-        self.simulation = choice(SIMULATIONS, "coils adds phase and coils; plain flatters results")
+        self.simulation = choice(SIMULATIONS, "coils adds phase and coils; plain has neither")
         self.phase_axis = choice(("last", "first"), "One mask entry per column (last) or row")
         self.browse = button("File…", self._choose_file, "Your own mask: .npy, .h5 or text")
         self.thumbnail = QLabel()
