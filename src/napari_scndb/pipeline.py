@@ -12,13 +12,12 @@ from napari_scndb.acquisition.masks import Mask, calibration_lines
 from napari_scndb.devices import pick_device
 from napari_scndb.errors import InputError
 from napari_scndb.model.checkpoint import load_model
-from napari_scndb.model.config import GUIDES, MAX_SAMPLES
+from napari_scndb.model.config import GUIDES, MAX_SAMPLES, SMALLEST_TRAINED_WIDTH
 from napari_scndb.model.restorer import BridgeModel, ModelCard, Step
 from napari_scndb.reference import pick_reference
 from napari_scndb.result import Result, Settings
 from napari_scndb.volume import Volume
 
-_SMALLEST_TRAINED_WIDTH = 64
 # Samples see the slice mirrored in turn. Where they then disagree, the network is guessing.
 _MIRRORS = ((), (-2, -1), (-2,), (-1,))
 _SPREAD_BLUR = 2.5
@@ -212,7 +211,7 @@ def _outside_training(scan: Scan, card: ModelCard) -> Iterator[str]:
     if not low / slack <= rate <= high * slack:
         yield f"the model was trained for {low:g}× to {high:g}×, not {rate:.3g}×"
     width = len(scan.lines)
-    if width < _SMALLEST_TRAINED_WIDTH:
+    if width < SMALLEST_TRAINED_WIDTH:
         yield f"{width} phase-encoding lines are fewer than the model was trained for"
     elif (n_center := int(calibration_lines(scan.lines).sum())) < round(0.15 * width / rate):
         yield f"a centre of {n_center} lines is narrower than the model was trained for"

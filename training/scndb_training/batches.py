@@ -14,11 +14,11 @@ from torch.utils.data import Dataset
 from napari_scndb.acquisition.fourier import keep_columns, root_sum_of_squares
 from napari_scndb.acquisition.masks import MAX_SEED, Lines, Mask
 from napari_scndb.acquisition.simulate import sensitivities, unit_axis
+from napari_scndb.model.config import SMALLEST_TRAINED_WIDTH
 from napari_scndb.model.scaling import intensity_scale
 from scndb_training import augment
 from scndb_training.recipe import Recipe
 
-_SMALLEST_WIDTH = 64
 _COIL_COUNTS = (1, 1, 2, 4, 4, 6, 8, 8, 8, 8, 12)
 
 
@@ -58,9 +58,13 @@ class Batches(Dataset[Batch]):
         shape = self.slices[int(rng.integers(len(self.slices)))].shape
         height, width = shape
         pool = self.by_shape[shape]
-        if recipe.augment and width >= _SMALLEST_WIDTH:
+        if recipe.augment and width >= SMALLEST_TRAINED_WIDTH:
             # Few distinct widths keep the convolution library's caches warm.
-            largest = width // 16 if rng.random() < 0.45 else rng.integers(4, width // 16 + 1)
+            largest = (
+                width // 16
+                if rng.random() < 0.45
+                else rng.integers(SMALLEST_TRAINED_WIDTH // 16, width // 16 + 1)
+            )
             width = 16 * int(largest)
             pool = [item for item in self.slices if item.shape[1] >= width]
         if recipe.strip_heights:

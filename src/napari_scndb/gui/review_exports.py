@@ -56,4 +56,4 @@ class ReviewExports(QWidget):
             yield f"Saved {path}"
 
         workspace.said.emit("Exporting…")
-        self.job.start(write(), workspace.said.emit, lambda why: why and workspace.failed.emit(why))
+        self.job.start(write(), workspace.said.emit, workspace.report)

@@ -31,4 +31,4 @@ class SaveButton(QPushButton):
             yield f"Saved {save(result, chosen[0], overwrite=chosen[1])}"
 
         workspace.said.emit("Saving…")
-        self.job.start(write(), workspace.said.emit, lambda why: why and workspace.failed.emit(why))
+        self.job.start(write(), workspace.said.emit, workspace.report)

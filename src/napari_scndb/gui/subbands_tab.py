@@ -166,9 +166,7 @@ class SubbandsTab(QWidget):
         assert run
         if self._traced != (run, index):
             self._traced, self._steps = (run, index), []
-            self._job.start(
-                run.trace(index), self._stepped, lambda why: why and self.workspace.failed.emit(why)
-            )
+            self._job.start(run.trace(index), self._stepped, self.workspace.report)
         return self._steps[self.step.value() - 1] if len(self._steps) >= self.step.value() else None
 
     def _stepped(self, step: Step) -> None:

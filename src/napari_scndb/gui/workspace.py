@@ -148,6 +148,11 @@ class Workspace(QObject):
         self.said.emit("Reconstructing…")
         self.progressed.emit()
 
+    def report(self, failure: str | None) -> None:
+        """The end of a job that has something to say only if it failed."""
+        if failure:
+            self.failed.emit(failure)
+
     def release(self) -> None:
         self._stop()
         self.panes.release()
@@ -187,7 +192,7 @@ class Workspace(QObject):
             if update[0] == self.panes.index:
                 self.progressed.emit()
 
-        job.start(work(set(indices)), put, lambda failure: failure and self.failed.emit(failure))
+        job.start(work(set(indices)), put, self.report)
 
     def _restore(self, run: Run, all_slices: bool) -> Iterator[tuple[int, int | None]]:
         """Yield a slice and its step count so far, and None for the count when it is finished."""

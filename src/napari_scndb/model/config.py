@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 GUIDES = ("none", "mask", "raw")
 MAX_SAMPLES = 64
+SMALLEST_TRAINED_WIDTH = 64
 
 
 @dataclass(frozen=True)
