@@ -7,6 +7,7 @@ from pydicom import Dataset
 from pydicom.uid import MRImageStorage, generate_uid
 
 from napari_scndb.acquisition.fourier import to_kspace
+from napari_scndb.acquisition.masks import Mask
 from napari_scndb.acquisition.simulate import sensitivities, unit_axis
 from napari_scndb.model.config import Architecture
 
@@ -80,4 +81,16 @@ def write_series(folder, image, stem="IM", edit=None, **tags):
         if edit:
             edit(dataset, index)
         dataset.save_as(folder / f"{stem}{index}", enforce_file_format=True)
+    return folder
+
+
+def write_undersampled(folder, n_scans, n_coils):
+    """A site's folder. One coil is stored without a coil axis, as fastMRI does."""
+    folder.mkdir(parents=True)
+    for number in range(n_scans):
+        lines = Mask(seed=number).lines(64)
+        kspace = coil_kspace((2, n_coils, 28, 64)) * lines
+        write_h5(
+            folder / f"{number}.h5", kspace=kspace[:, 0] if n_coils == 1 else kspace, mask=lines
+        )
     return folder

@@ -7,9 +7,11 @@ from builders import TINY, phantom, write_nifti
 
 from napari_scndb import Volume, load_model
 from napari_scndb.cli import main
+from napari_scndb.model.base import ModelCard
 from napari_scndb.model.checkpoint import save_model
+from napari_scndb.model.config import UnrolledArchitecture
 from napari_scndb.model.network import BridgeNetworks
-from napari_scndb.model.restorer import ModelCard
+from napari_scndb.model.unrolled import Unrolled
 
 
 @pytest.fixture(scope="session")
@@ -48,6 +50,15 @@ def tiny_path(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(tiny_path):
     return load_model(tiny_path)
+
+
+@pytest.fixture(scope="session")
+def site_model_path(tmp_path_factory):
+    """An untrained checkpoint of the federated kind."""
+    path = tmp_path_factory.mktemp("model") / "north.safetensors"
+    card = ModelCard("north", ["equispaced_fraction"], [4], ["raw"])
+    save_model(Unrolled(UnrolledArchitecture(2, 4)), card, path)
+    return path
 
 
 @pytest.fixture

@@ -176,3 +176,35 @@ def test_a_mirrored_acquisition_still_fits_its_mask(tmp_path, axes):
     mirrored = acquire(volume, Mask("random"))[0].mirrored(axes)
     assert_same_image(keep_columns(mirrored.coil_images, mirrored.mask), mirrored.coil_images)
     assert_same_image(np.linalg.norm(mirrored.coil_images, axis=0), mirrored.zero_filled)
+
+
+@pytest.mark.parametrize("guide", ["none", "mask", "raw"])
+def test_the_batch_size_changes_only_round_off(tiny, tmp_path, guide):
+    kspace = coil_kspace((5, 4, 48, 64))
+    kspace[1] = 0
+    volume, order = open_volumes(write_h5(tmp_path / "raw.h5", kspace=kspace))[0], []
+    options = {"model": tiny, "guide": guide, "steps": 2, "samples": 2}
+    alone = reconstruct(volume, **options)
+    batched = reconstruct(volume, batch_size=3, on_slice=lambda i, _: order.append(i), **options)
+    assert_same_image(batched.image, alone.image)
+    assert_same_image(batched.spread, alone.spread, 1e-2)
+    assert order == [0, 1, 2, 3, 4]
+    assert not batched.image[1].any()
+
+
+def test_the_batch_is_halved_when_memory_runs_out(tiny, monkeypatch):
+    volume, restore, sizes = Volume.from_array(phantom((9, 48, 64))), type(tiny).restore, []
+    expected, most = reconstruct(volume, model=tiny).image, 3
+
+    def cramped(model, acquisitions, **options):
+        sizes.append(len(acquisitions))
+        if len(acquisitions) > most:
+            raise torch.OutOfMemoryError
+        return restore(model, acquisitions, **options)
+
+    monkeypatch.setattr(type(tiny), "restore", cramped)
+    assert_same_image(reconstruct(volume, model=tiny, batch_size=8).image, expected)
+    assert sizes == [8, 4, 2, 2, 2, 2, 1]
+    most = 0
+    with pytest.raises(InputError, match="too little free memory"):
+        reconstruct(volume, model=tiny)

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from napari_scndb import Mask, open_sample, open_volumes, reconstruct
+from napari_scndb import Mask, Volume, acquire, open_sample, open_volumes, reconstruct
+from napari_scndb.acquisition.aliasing import THRESHOLD, aliasing_score
+from napari_scndb.acquisition.masks import MASK_KINDS
 from napari_scndb.model.checkpoint import DEFAULT_WEIGHTS
 from scndb_training.corpus import read_corpus, thinned
 from scndb_training.safety import intact_psnr
@@ -30,7 +32,32 @@ def test_the_sample_improves(packaged, rate, least):
 
 
 def test_a_clean_image_marked_as_undersampled_is_left_alone(packaged):
-    assert intact_psnr(packaged, [thinned(open_sample(), 2)], "cpu")[0] > 38
+    clean = thinned(open_sample(), 2)
+    result = reconstruct(clean.as_undersampled(), model=packaged)
+    np.testing.assert_allclose(result.image, clean.image)
+    assert "no sign of skipped lines" in result.warnings[0]
+
+
+def test_aliasing_along_the_other_axis_is_named(packaged):
+    aliased = acquire(open_sample(), phase_axis="first").zero_filled(12)
+    volume = Volume.from_array(aliased).as_undersampled()
+    wrong, right = (reconstruct(volume, model=packaged, phase_axis=a) for a in ("last", "first"))
+    np.testing.assert_array_equal(wrong.image, volume.image)
+    assert "other phase axis" in wrong.warnings[0]
+    assert right.warnings == ()
+    assert not np.allclose(right.image, volume.image)
+
+
+@pytest.mark.parametrize("kind", MASK_KINDS)
+@pytest.mark.parametrize("rate", [3, 8])
+def test_every_mask_leaves_a_sign(kind, rate):
+    scan = acquire(open_sample(), Mask(kind, rate))
+    assert aliasing_score([scan.zero_filled(12)]) > THRESHOLD
+
+
+def test_no_held_out_volume_comes_back_harmed(shared, packaged):
+    volumes = [e.volume for e in read_corpus(shared / "mri", ("test", "ood"), print)]
+    assert min(intact_psnr(packaged, [v for v in volumes if not v.raw], "cpu")) > 38
 
 
 def test_the_spread_ranks_the_error_better_than_edges_do(packaged):

@@ -186,7 +186,8 @@ def _reconstruct_one(
         return
     print(result.caption())
     if metrics := result.metrics:
-        print(f"zero-filled: {metrics.zero_filled}\nSC-NDB:      {metrics.reconstruction}")
+        print(f"zero-filled: {metrics.zero_filled}")
+        print(f"{run.result.method + ':':12} {metrics.reconstruction}")
     print(f"wrote {output} ({result.seconds:.1f} s on {result.settings.device})")
 
 

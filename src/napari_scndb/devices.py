@@ -4,6 +4,9 @@ import torch
 
 from napari_scndb.errors import InputError
 
+# 36 slices of 320 × 320.
+_GPU_BATCH_PIXELS = 3_700_000
+
 
 def available_devices() -> list[str]:
     """Best first; the CPU is always last."""
@@ -21,3 +24,16 @@ def pick_device(name: str | None = None) -> str:
         if name.lower().removesuffix(":0") == device.removesuffix(":0"):
             return device
     raise InputError(f"device '{name}' is not available; this machine has: {', '.join(devices)}")
+
+
+def batch_size_for(device: str, shape: tuple[int, int]) -> int:
+    """A CPU is fastest on one slice, which stays in its caches. A GPU needs many to be busy."""
+    return 1 if device == "cpu" else max(1, _GPU_BATCH_PIXELS // (shape[0] * shape[1]))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    # Only CUDA's allocator has an exception of its own.
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in signs
+    )

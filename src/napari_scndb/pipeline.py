@@ -1,33 +1,37 @@
 """The one path from a volume to a result. The panel, the commands and the API all take it."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from napari_scndb.acquisition import aliasing
 from napari_scndb.acquisition.acquire import Acquisition, Scan, acquire
-from napari_scndb.acquisition.masks import Mask, calibration_lines
-from napari_scndb.devices import pick_device
+from napari_scndb.acquisition.masks import Mask
+from napari_scndb.cautions import outside_training
+from napari_scndb.devices import batch_size_for, is_out_of_memory, pick_device
 from napari_scndb.errors import InputError
+from napari_scndb.model.base import Model, Step
 from napari_scndb.model.checkpoint import load_model
-from napari_scndb.model.config import GUIDES, MAX_SAMPLES, SMALLEST_TRAINED_WIDTH
-from napari_scndb.model.restorer import BridgeModel, ModelCard, Step
+from napari_scndb.model.config import GUIDES, MAX_SAMPLES
 from napari_scndb.reference import pick_reference
 from napari_scndb.result import Result, Settings
-from napari_scndb.volume import Volume
+from napari_scndb.volume import Volume, spread_indices
 
 # Samples see the slice mirrored in turn. Where they then disagree, the network is guessing.
 _MIRRORS = ((), (-2, -1), (-2,), (-1,))
 _SPREAD_BLUR = 2.5
+_JUDGED_SLICES = 5
 
 
 def reconstruct(
     volume: Volume,
     mask: Mask | NDArray | None = None,
     *,
-    model: BridgeModel | None = None,
+    model: Model | None = None,
     on_slice: Callable[[int, NDArray[np.float32]], object] | None = None,
     simulation: str = "coils",
     guide: str = "auto",
@@ -37,6 +41,7 @@ def reconstruct(
     phase_axis: str | None = None,
     reference: Volume | None = None,
     device: str | None = None,
+    batch_size: int | None = None,
 ) -> Result:
     """Undersample ``volume``, unless it already is, and restore every slice.
 
@@ -65,6 +70,8 @@ def reconstruct(
         A fully sampled scan with the same geometry, to score an undersampled volume against.
     device
         ``cuda``, ``mps`` or ``cpu``; the best if None.
+    batch_size
+        Slices restored together; what suits the device if None. It is halved if memory runs out.
     """
     scan = acquire(volume, mask, simulation=simulation, seed=seed, phase_axis=phase_axis)
     run = Run(
@@ -75,6 +82,7 @@ def reconstruct(
         samples=samples,
         reference=reference,
         device=device,
+        batch_size=batch_size,
     )
     return run.complete(on_slice)
 
@@ -85,18 +93,23 @@ class Run:
     def __init__(
         self,
         scan: Scan,
-        model: BridgeModel,
+        model: Model,
         *,
         guide: str = "auto",
         steps: int | None = None,
         samples: int = 1,
         reference: Volume | None = None,
         device: str | None = None,
+        batch_size: int | None = None,
     ) -> None:
-        architecture = model.networks.architecture
-        steps = architecture.default_steps if steps is None else steps
-        if not 1 <= steps <= architecture.n_times:
-            raise InputError(f"steps must be from 1 to {architecture.n_times}, not {steps}")
+        guide = _pick_guide(guide, scan, model)
+        steps = model.default_steps if steps is None else steps
+        if model.max_steps == 1 and (steps, samples) != (1, 1):
+            raise InputError(f"the model '{model.card.name}' has one step and one sample only")
+        if not 1 <= steps <= model.max_steps:
+            raise InputError(f"steps must be from 1 to {model.max_steps}, not {steps}")
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"the batch size must be at least 1, not {batch_size}")
         if not 1 <= samples <= MAX_SAMPLES:
             raise InputError(f"samples must be from 1 to {MAX_SAMPLES}, not {samples}")
         if samples > 1 and steps == 1:
@@ -112,7 +125,7 @@ class Run:
             phase_axis=scan.phase_axis,
             simulation=scan.simulation,
             seed=int(scan.seed),
-            guide=_pick_guide(guide, scan, model.card),
+            guide=guide,
             steps=int(steps),
             samples=int(samples),
             model=model.card.name,
@@ -120,47 +133,39 @@ class Run:
             device=pick_device(device),
         )
         self.scan, self.model = scan, model
+        self.batch_size = batch_size or batch_size_for(settings.device, volume.shape[1:])
+        reason = _why_left_alone(scan) if guide == "none" and model.spares_intact else None
+        self._is_left_alone = reason is not None
         self.result = Result(
             volume,
             pick_reference(volume, reference),
             settings,
             scan.true_acceleration,
-            warnings=tuple(_outside_training(scan, model.card)),
+            warnings=(*outside_training(scan, model.card), *filter(None, [reason])),
             model_file=model.path,
+            method=model.method,
         )
 
-    def restore(self, index: int) -> Iterator[None]:
-        """Add one slice to the result, pausing after each bridge step. Stopping early adds none."""
-        settings = self.result.settings
-        started = time.perf_counter()
-        acquisition = self.scan[index]
-        samples = []
-        for sample in range(settings.samples):
-            for step in self._walk(acquisition, index, sample):
-                estimate = step.estimate
-                yield
-            samples.append(estimate)
-        image = np.asarray(np.mean(samples, axis=0, dtype=np.float64), np.float32)
-        spread = self.scan.to_volume_frame(_spread(samples)) if len(samples) > 1 else None
-        self.result.seconds += time.perf_counter() - started
-        to_frame = self.scan.to_volume_frame
-        self.result.add_slice(index, to_frame(acquisition.zero_filled), to_frame(image), spread)
+    def restore(self, *indices: int) -> Iterator[None]:
+        """Add these slices to the result, pausing after each step. A batch counts once it ends."""
+        while indices:
+            batch = indices[: self.batch_size]
+            try:
+                yield from self._restore_batch(batch)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    device = self.result.settings.device
+                    raise InputError(f"{device} has too little free memory for one slice") from None
+                self.batch_size = len(batch) // 2
+            else:
+                indices = indices[len(batch) :]
 
     def trace(self, index: int) -> Iterator[Step]:
         """The first sample's steps for one slice, as the network sees them: turned, not cropped."""
-        return self._walk(self.scan[index], index, 0)
-
-    def _walk(self, acquisition: Acquisition, index: int, sample: int) -> Iterator[Step]:
-        settings = self.result.settings
-        axes = _MIRRORS[sample % len(_MIRRORS)]
-        for step in self.model.restore(
-            acquisition.mirrored(axes),
-            guide=settings.guide,
-            steps=settings.steps,
-            rng=np.random.default_rng([settings.seed, index, sample]),
-            device=settings.device,
-        ):
-            yield Step(step.t, np.flip(step.state, axes), np.flip(step.estimate, axes))
+        for step in self._walk([self.scan[index]], [index], 0):
+            yield Step(step.t, step.state[0], step.estimate[0])
 
     def complete(
         self,
@@ -168,12 +173,69 @@ class Run:
         indices: list[int] | None = None,
     ) -> Result:
         """Restore these slices, or all that are unfinished."""
-        for index in indices or np.flatnonzero(~self.result.finished).tolist():
-            for _ in self.restore(index):
+        pending = indices or np.flatnonzero(~self.result.finished).tolist()
+        while pending:
+            batch, pending = pending[: self.batch_size], pending[self.batch_size :]
+            for _ in self.restore(*batch):
                 pass
-            if on_slice:
-                on_slice(index, self.result.image[index])
+            for index in batch:
+                if on_slice:
+                    on_slice(index, self.result.image[index])
         return self.result
+
+    def _restore_batch(self, indices: Sequence[int]) -> Iterator[None]:
+        started, to_frame = time.perf_counter(), self.scan.to_volume_frame
+        # One thread simulates and scores more slowly than a GPU restores.
+        with ThreadPoolExecutor() as pool:
+            each = pool.map if len(indices) > 1 else map
+            acquisitions = list(each(self.scan.__getitem__, indices))
+            samples = []
+            for sample in range(self.result.settings.samples):
+                for step in self._walk(acquisitions, indices, sample):
+                    estimates = step.estimate
+                    yield
+                samples.append(estimates)
+            self.result.seconds += time.perf_counter() - started
+
+            def add(place: int) -> None:
+                own = [estimates[place] for estimates in samples]
+                self.result.add_slice(
+                    indices[place],
+                    to_frame(acquisitions[place].zero_filled),
+                    to_frame(np.asarray(np.mean(own, axis=0, dtype=np.float64), np.float32)),
+                    to_frame(_spread(own)) if len(own) > 1 else None,
+                )
+
+            list(each(add, range(len(indices))))
+
+    def _walk(
+        self, acquisitions: Sequence[Acquisition], indices: Sequence[int], sample: int
+    ) -> Iterator[Step]:
+        settings = self.result.settings
+        if self._is_left_alone:
+            images = np.stack([item.zero_filled for item in acquisitions])
+            yield from [Step(self.model.max_steps, images, images)] * settings.steps
+            return
+        axes = _MIRRORS[sample % len(_MIRRORS)]
+        for step in self.model.restore(
+            [item.mirrored(axes) for item in acquisitions],
+            guide=settings.guide,
+            steps=settings.steps,
+            rngs=[np.random.default_rng([settings.seed, index, sample]) for index in indices],
+            device=settings.device,
+        ):
+            yield Step(step.t, np.flip(step.state, axes), np.flip(step.estimate, axes))
+
+
+def _why_left_alone(scan: Scan) -> str | None:
+    """A network that is told nothing would remove ghosts that are really anatomy."""
+    judged = spread_indices(len(scan), _JUDGED_SLICES)
+    score = aliasing.aliasing_score(scan[index].zero_filled for index in judged)
+    if score is None or score > aliasing.THRESHOLD:
+        return None
+    if score < -aliasing.THRESHOLD:
+        return "the aliasing runs along the other phase axis, so the image is left as it is"
+    return "the image shows no sign of skipped lines, so it is left as it is"
 
 
 def _spread(samples: list[NDArray]) -> NDArray[np.float32]:
@@ -182,7 +244,13 @@ def _spread(samples: list[NDArray]) -> NDArray[np.float32]:
     return np.sqrt(ndimage.gaussian_filter(variance, _SPREAD_BLUR)).astype(np.float32)
 
 
-def _pick_guide(guide: str, scan: Scan, card: ModelCard) -> str:
+def _pick_guide(guide: str, scan: Scan, model: Model) -> str:
+    card = model.card
+    if card.guides == ["raw"] and "raw" not in scan.guides:
+        raise InputError(
+            f"the model '{card.name}' works on raw k-space, and {scan.volume.label} holds only "
+            "magnitude images; open a fastMRI file with k-space, or use the packaged model"
+        )
     if guide not in ("auto", *GUIDES):
         raise InputError(f"unknown guide '{guide}'; choose from auto, {', '.join(GUIDES)}")
     usable = [name for name in scan.guides if name in card.guides]
@@ -194,24 +262,3 @@ def _pick_guide(guide: str, scan: Scan, card: ModelCard) -> str:
     if guide not in card.guides:
         raise InputError(f"the model '{card.name}' was not trained with the guide '{guide}'")
     return guide
-
-
-def _outside_training(scan: Scan, card: ModelCard) -> Iterator[str]:
-    if scan.volume.provenance:
-        yield "this file is itself a reconstruction, not a scan"
-    if count := scan.volume.n_negative:
-        yield f"{count} negative values, down to {scan.volume.image.min():.4g}, are taken as zero"
-    if scan.lines is None or scan.true_acceleration is None:
-        return
-    if scan.mask and scan.mask.kind not in card.masks:
-        yield f"the model was not trained on {scan.mask.kind} masks"
-    low, high = min(card.accelerations), max(card.accelerations)
-    # Without a rule only the true rate is known, which strays from the nominal one.
-    rate, slack = (scan.mask.acceleration, 1.0) if scan.mask else (scan.true_acceleration, 1.3)
-    if not low / slack <= rate <= high * slack:
-        yield f"the model was trained for {low:g}× to {high:g}×, not {rate:.3g}×"
-    width = len(scan.lines)
-    if width < SMALLEST_TRAINED_WIDTH:
-        yield f"{width} phase-encoding lines are fewer than the model was trained for"
-    elif (n_center := int(calibration_lines(scan.lines).sum())) < round(0.15 * width / rate):
-        yield f"a centre of {n_center} lines is narrower than the model was trained for"

@@ -16,7 +16,7 @@ from napari_scndb.reference import find_reference
 from napari_scndb.volume import Volume
 
 if TYPE_CHECKING:
-    from napari_scndb.model.restorer import BridgeModel
+    from napari_scndb.model.base import Model
     from napari_scndb.pipeline import Run
 
 
@@ -44,7 +44,7 @@ class Request:
     device: str | None = None
 
     @cached_property
-    def model(self) -> "BridgeModel":
+    def model(self) -> "Model":
         """Loaded late, so that a bad scan is refused before torch is even imported."""
         from napari_scndb.model.checkpoint import load_model
 

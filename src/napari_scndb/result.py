@@ -67,6 +67,8 @@ class Result:
         What the metrics compare with, or None.
     warnings
         Ways in which this run lies outside what the model was trained for.
+    method
+        ``SC-NDB``, ``Federated`` or a baseline's name.
     """
 
     volume: Volume = field(repr=False)
@@ -77,6 +79,7 @@ class Result:
     model_file: Path | None = field(default=None, repr=False)
     mask_file: Path | None = field(default=None, repr=False)
     seconds: float = 0.0
+    method: str = "SC-NDB"
 
     def __post_init__(self) -> None:
         self.image = np.full(self.volume.shape, np.nan, np.float32)
@@ -148,6 +151,7 @@ class Result:
         """What ``scndb reconstruct --json`` prints."""
         metrics = self.metrics
         return {
+            "method": self.method,
             "settings": asdict(self.settings),
             "true_acceleration": self.true_acceleration,
             "guide": self.settings.guide,

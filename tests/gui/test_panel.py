@@ -80,13 +80,13 @@ def test_a_late_slice_never_lands_beside_a_new_mask(viewer, panel, gate, click, 
 
 def test_a_failing_run_says_so_and_can_be_retried(panel, click, settle, monkeypatch):
     def fail(*arguments, **options):
-        raise RuntimeError("out of memory\non the device")
+        raise RuntimeError("a fault\non the device")
 
     with monkeypatch.context() as patch:
         patch.setattr(BridgeModel, "restore", fail)
         click(panel.all_button)
         settle()
-    assert panel.status.text() == "RuntimeError: out of memory on the device"
+    assert panel.status.text() == "RuntimeError: a fault on the device"
     click(panel.all_button)
     settle()
     assert panel.result.finished.all()

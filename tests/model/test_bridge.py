@@ -3,9 +3,10 @@ import torch
 from builders import TINY
 
 from napari_scndb.acquisition.guides import Evidence
-from napari_scndb.model.bridge import bridge_state, reverse_step, sample
+from napari_scndb.model.bridge import bridge_state, reverse_step
 from napari_scndb.model.config import GUIDES, PRESETS
 from napari_scndb.model.network import BridgeNetworks
+from napari_scndb.model.processes import PROCESSES
 
 
 def test_the_bridge_is_pinned_at_both_ends():
@@ -33,6 +34,7 @@ def test_sampling_starts_at_the_end_image_and_walks_down():
         seen.append((m.item(), state.mean().item()))
         return 0 * state
 
+    sample = PROCESSES["bridge"].sample
     assert [t for t, _, _ in sample(predict, end, 4, 20, lambda: 0 * end)] == [20, 15, 10, 5]
     assert seen == [(1, 1), (0.75, 0.75), (0.5, 0.5), (0.25, 0.25)]
 
@@ -56,3 +58,20 @@ def test_no_tensor_stays_behind_on_the_cpu(guide):
     evidence = Evidence(guide, mask, image.to(torch.complex64))
     for network in (networks.restore, networks.degrade):
         assert network(image, m, image, evidence).is_meta
+
+
+@pytest.mark.parametrize("name", PROCESSES)
+def test_each_sampler_retraces_its_forward_process(name):
+    torch.manual_seed(0)
+    process = PROCESSES[name]
+    start, end = torch.full((1, 1, 300, 300), 0.8), torch.full((1, 1, 300, 300), 0.2)
+
+    def perfect(state, m):
+        mean = process.state(start, end, m, 0 * start)
+        deviation = process.state(start, end, m, 1 + 0 * start) - mean
+        assert state.mean().item() == pytest.approx(mean.mean().item(), abs=0.015)
+        assert state.std().item() == pytest.approx(deviation.mean().item(), abs=0.015)
+        return process.target(start, state, m, (state - mean) / deviation)
+
+    *_, (_, _, last) = process.sample(perfect, end, 10, 200, lambda: torch.randn_like(end))
+    torch.testing.assert_close(last, start, rtol=0, atol=1e-4)

@@ -39,6 +39,6 @@ def test_foreign_and_newer_files_are_refused(tiny_path, tmp_path):
     with pytest.raises(InputError, match="not a napari-scndb checkpoint"):
         load_model(path)
     with safe_open(tiny_path, "pt") as file:
-        save_file(load_file(tiny_path), path, {**file.metadata(), "format_version": "2"})
+        save_file(load_file(tiny_path), path, {**file.metadata(), "format_version": "3"})
     with pytest.raises(InputError, match="newer"):
         load_model(path)

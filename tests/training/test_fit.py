@@ -1,6 +1,7 @@
 import csv
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -76,6 +77,27 @@ def test_an_interrupted_run_resumes_to_the_same_weights(fit, tmp_path, monkeypat
     )
     assert "already done" in fit("parts")[2][0]
     assert "other seed" in fit("parts", "--seed", 1)[2][-1]
+
+
+def test_a_killed_process_resumes_where_it_stopped(fit, data, tmp_path):
+    options = ["--recipe", tmp_path / "recipe.toml", "--device", "cpu", "--steps", "5000"]
+    program = [sys.executable, "-c", "from scndb_training.cli import main; main()"]
+    resume = tmp_path / "run/resume.ckpt"
+    with subprocess.Popen([*program, "fit", data, "-o", resume.parent, *options]) as process:
+        while not resume.exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.kill()
+    done = torch.load(resume, weights_only=True)["global_step"]
+    code, _, lines = fit("run", "--steps", done + 1)
+    assert (code, f"resuming at step {done}" in lines[0]) == (0, True)
+    assert load_model(tmp_path / "run/model.safetensors").card.training["step"] == done + 1
+
+
+def test_a_run_ends_with_its_cpu_minutes(fit, tmp_path):
+    (tmp_path / "recipe.toml").write_text("cpu_minutes = 1e-9" + RECIPE)
+    assert fit("run")[0] == 0
+    assert load_model(tmp_path / "run/model.safetensors").card.training["step"] == 1
+    assert "already had its" in fit("run")[2][0]
 
 
 def test_fine_tuning_starts_from_the_checkpoint(fit, tiny, tiny_path, tmp_path):

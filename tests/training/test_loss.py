@@ -10,13 +10,13 @@ from scndb_training.batches import Batches
 from scndb_training.corpus import VolumeSlice
 from scndb_training.loss import nested_loss, nested_weight
 from scndb_training.optimizer import make_optimizer
-from scndb_training.recipe import RECIPES, Recipe
+from scndb_training.recipe import Recipe, load_recipe, preset_names
 
 SLICES = [VolumeSlice(Volume.from_array(phantom(shape)), 0) for shape in [(1, 70, 96), (1, 20, 37)]]
 
 
 def small(preset, **changes):
-    recipe = RECIPES[preset]
+    recipe = load_recipe(preset)
     architecture = replace(recipe.architecture, n_stages=1, widths=(4, 4))
     return replace(recipe, architecture=architecture, batch_pixels=6000, **changes)
 
@@ -47,7 +47,7 @@ def test_nested_terms_reach_both_networks_through_the_estimates(preset):
 
 
 def test_lambda_is_one_in_the_paper_and_raised_late_by_default():
-    assert [nested_weight(RECIPES["paper"], progress) for progress in (0, 1)] == [1, 1]
+    assert [nested_weight(load_recipe("paper"), progress) for progress in (0, 1)] == [1, 1]
     assert [nested_weight(Recipe(), progress) for progress in (0, 0.5, 1)] == [0, 0, 0.1]
 
 
@@ -58,10 +58,29 @@ def test_training_lowers_the_loss(name):
     )
     torch.manual_seed(0)
     networks, batch, losses = BridgeNetworks(TINY), Batches(SLICES, recipe)[1], []
-    optimizer = make_optimizer(networks, recipe)
+    optimizer = make_optimizer(networks, recipe.learning_rate, muon=name == "muon")
     for _ in range(40):
         optimizer.zero_grad()
         losses.append(nested_loss(networks, batch, recipe, 0)["loss"])
         losses[-1].backward()
         optimizer.step()
     assert losses[-1] < 0.85 * losses[0]
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_packaged_recipe_takes_a_step(preset):
+    recipe = small(preset)
+    networks = BridgeNetworks(recipe.architecture)
+    nested_loss(networks, Batches(SLICES, recipe)[0], recipe, 1.0)["loss"].backward()
+    assert 0 < networks.theta1.stages[0].output.weight.grad.norm() < torch.inf
+
+
+def test_the_baselines_have_one_budget():
+    names = [name for name in preset_names() if name.startswith("baselines/")]
+    recipes = [load_recipe(name) for name in names]
+    with torch.device("meta"):
+        networks = [BridgeNetworks(recipe.architecture).theta1 for recipe in recipes]
+    sizes = [sum(weight.numel() for weight in network.parameters()) for network in networks]
+    assert len(names) == 6
+    assert max(sizes) < 1.005 * min(sizes)
+    assert {recipe.cpu_minutes for recipe in recipes} == {15}

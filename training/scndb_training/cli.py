@@ -1,20 +1,23 @@
 """The ``scndb-train`` command."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output
 from napari_scndb.tables import write_table
 from napari_scndb.terminal import make_app, require_extra, run_app, tell
+from scndb_training.federated import cli as federation
+from scndb_training.options import Data, Device, Split, numbers
 
-app = make_app("Train and evaluate SC-NDB checkpoints.")
+app = make_app("Train and evaluate SC-NDB checkpoints, at one site or across several.")
 
-Data = Annotated[Path, Argument(help="A folder of scans, or a manifest (CSV).")]
-Device = Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")]
+Checkpoint = Annotated[Path | None, Option(help="A checkpoint. Default: the packaged one.")]
+_PICTURES = (".png", ".pdf", ".svg")
 
 
 @app.command()
@@ -22,7 +25,8 @@ def fit(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The run's folder. Reuse it to resume.")],
     preset: Annotated[
-        str | None, Option(help="default, paper, or finetune (the default with --init).")
+        str | None,
+        Option(help="default, paper, finetune (the default with --init) or a packaged recipe."),
     ] = None,
     recipe: Annotated[Path | None, Option(help="A TOML file that changes the preset.")] = None,
     init: Annotated[
@@ -39,6 +43,7 @@ def fit(
     """Train a checkpoint on fully sampled scans."""
     require_extra("lightning", "train")
     from napari_scndb.model.checkpoint import load_model
+    from napari_scndb.model.restorer import BridgeModel
     from scndb_training.fit import fit
     from scndb_training.recipe import load_recipe
 
@@ -47,6 +52,8 @@ def fit(
         settings, steps=steps or settings.steps, seed=settings.seed if seed is None else seed
     )
     start = None if init is None else load_model(None if init == "default" else init)
+    if not isinstance(start, BridgeModel | None):
+        raise InputError(f"{init} is a site's federated model, which fit cannot go on training")
     path = fit(
         data,
         output,
@@ -65,8 +72,13 @@ def fit(
 def evaluate(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="A CSV file, with a row per volume.")],
-    model: Annotated[Path | None, Option(help="A checkpoint. Default: the packaged one.")] = None,
-    split: Annotated[str, Option(help="Splits, with commas between; or all.")] = "test",
+    model: Annotated[
+        list[Path] | None,
+        Option(help="A checkpoint, or 'default'. Repeat it to compare the first with the others."),
+    ] = None,
+    bart: Annotated[str, Option(help="Also score BART, with these wavelet weights.")] = "",
+    split: Split = "test",
+    anatomy: Annotated[str, Option(help="Only these anatomies.")] = "",
     source: Annotated[
         str, Option(help="magnitude, kspace, or both with a comma.")
     ] = "magnitude,kspace",
@@ -74,34 +86,61 @@ def evaluate(
     acceleration: Annotated[str, Option(help="Rates.")] = "4,8",
     guide: Annotated[str, Option(help="Guides; raw simulates k-space if none is there.")] = "mask",
     simulation: Annotated[str, Option(help="coils, plain, or both with a comma.")] = "coils",
-    steps: Annotated[str, Option(help="Step counts.")] = "1",
+    steps: Annotated[str, Option(help="Step counts. Default: each model's own.")] = "",
+    noise: Annotated[
+        float, Option(min=0, max=1, help="Simulate raw data with this much noise.")
+    ] = 0.0,
+    volumes: Annotated[
+        int | None, Option(min=1, help="Use at most this many per anatomy, evenly spread.")
+    ] = None,
     samples: Annotated[int, Option(min=1, help="Above 1, also score the spread map.")] = 1,
     slices: Annotated[
         int | None, Option(min=1, help="Use at most this many per volume, evenly spread.")
     ] = None,
     repeats: Annotated[int, Option(min=1, help="Mask seeds per volume.")] = 1,
+    figure: Annotated[Path | None, Option(help="Draw the methods side by side.")] = None,
+    time_figure: Annotated[Path | None, Option(help="Draw quality against time.")] = None,
     device: Device = "auto",
     overwrite: Annotated[bool, Option("--overwrite")] = False,
 ) -> None:
-    """Score a checkpoint on every combination of the listed settings, and print tables."""
+    """Score models on every combination of the listed settings, and print tables."""
     from napari_scndb.model.checkpoint import load_model
-    from scndb_training.evaluate import conditions_from, evaluate, select_entries
-    from scndb_training.summary import summary_table
+    from scndb_training.bart import Bart
+    from scndb_training.evaluate import conditions_from, evaluate, label_models, select_entries
+    from scndb_training.figures import Comparison, save_time_figure
+    from scndb_training.summary import margin_table, summary_table
 
-    conditions = conditions_from(mask, acceleration, guide, simulation, steps, samples)
-    entries = select_entries(data, split, source, slices)
-    inputs = [data, *(file for entry in entries for file in entry.volume.files)]
-    check_output(output, inputs, overwrite)
-    rows = evaluate(load_model(model), entries, conditions, repeats, device)
-    write_table(output, list(rows[0]), rows)
+    conditions = conditions_from(mask, acceleration, guide, simulation, steps, samples, noise)
+    files = [None if str(file) == "default" else file for file in model or [Path("default")]]
+    models = [load_model(file) for file in files]
+    models += [Bart(weight) for weight in numbers(bart, "--bart")] if bart else []
+    entries = select_entries(data, split, source, slices, anatomy, volumes)
+    inputs = [data, *filter(None, files), *(file for e in entries for file in e.volume.files)]
+    pictures = [path for path in (figure, time_figure) if path]
+    if any(path.suffix.lower() not in _PICTURES for path in pictures):
+        raise InputError(f"a figure's name ends in {', '.join(_PICTURES)}")
+    if len({path.resolve() for path in (output, *pictures)}) <= len(pictures):
+        raise InputError("the table and each figure need files of their own")
+    for path in (output, *pictures):
+        check_output(path, inputs, overwrite)
+
+    comparison = Comparison()
+    rows = evaluate(label_models(models), entries, conditions, repeats, device, comparison.add)
+    write_table(output, list(dict.fromkeys(name for row in rows for name in row)), rows)
+    if figure:
+        comparison.save(figure, sorted({entry.credit for entry in entries} - {""}))
+    if time_figure:
+        save_time_figure(rows, time_figure)
     print(summary_table(rows))
+    if len(models) > 1:
+        print(f"\n{margin_table(rows)}")
 
 
 @app.command()
 def safety(
     data: Data,
-    model: Annotated[Path | None, Option(help="A checkpoint. Default: the packaged one.")] = None,
-    split: Annotated[str, Option(help="Splits, with commas between; or all.")] = "test",
+    model: Checkpoint = None,
+    split: Split = "test",
     device: Device = "auto",
 ) -> None:
     """On each magnitude volume's middle slice: lesion contrast, and harm to a clean image."""
@@ -113,10 +152,45 @@ def safety(
     volumes = [entry.volume for entry in select_entries(data, split, "magnitude", 1)]
     print(lesion_table(loaded, volumes, [4, 8], device))
     psnr = intact_psnr(loaded, volumes, device)
+    changed = [value for value in psnr if value < math.inf]
+    least = f"; the least PSNR of the others is {min(changed):.1f} dB" if changed else ""
     print(
-        f"\n{len(psnr)} fully sampled slices marked as undersampled: "
-        f"median {median(psnr):.1f} dB, least {min(psnr):.1f} dB"
+        f"\n{len(psnr) - len(changed)} of {len(psnr)} fully sampled slices marked as undersampled "
+        f"came back unchanged{least}"
     )
+
+
+@app.command()
+def benchmark(
+    model: Checkpoint = None,
+    slices: Annotated[int, Option(min=1, max=1000)] = 36,
+    size: Annotated[int, Option(min=64, max=1024, help="Pixels a side.")] = 320,
+    variants: Annotated[
+        bool, Option("--variants", help="Also try other batches, layouts and compilation.")
+    ] = False,
+    device: Device = "auto",
+) -> None:
+    """Print time and memory beside the paper's preset and BART."""
+    require_extra("psutil", "train")
+    import torch
+
+    from napari_scndb.devices import pick_device
+    from napari_scndb.model.checkpoint import load_model
+    from scndb_training.benchmark import benchmark, plan_trials
+
+    device = pick_device(device)
+    if load_model(model).method != "SC-NDB":
+        raise InputError(f"{model} is no SC-NDB checkpoint")
+    table = benchmark(plan_trials(slices, device, variants), size, model, device)
+    hardware = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
+    print(
+        f"The sample's middle slice at {size} × {size}; coils, equispaced_fraction at 4×; "
+        f"{hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}\n\n{table}"
+    )
+
+
+app.command()(federation.federate)
+app.add_typer(federation.app, name="federation")
 
 
 def main() -> None:

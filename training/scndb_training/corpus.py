@@ -28,6 +28,7 @@ class Entry:
     split: str
     anatomy: str = "unknown"
     credit: str = ""
+    contrast: str = ""
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,8 @@ def _manifest_entries(path: Path, splits: tuple[str, ...], notify: Notify) -> It
             continue
         credit = ", ".join(filter(None, (row.get("credit"), row.get("licence"))))
         for volume in open_volumes(path.parent / name.replace("\\", "/"), notify):
-            anatomy = row.get("anatomy") or "unknown"
-            yield Entry(volume, subject or _subject(volume), split, anatomy, credit)
+            anatomy, contrast = row.get("anatomy") or "unknown", row.get("contrast", "")
+            yield Entry(volume, subject or _subject(volume), split, anatomy, credit, contrast)
 
 
 def _find_volumes(path: Path, notify: Notify) -> list[Volume]:

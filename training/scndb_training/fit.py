@@ -2,7 +2,9 @@
 
 import json
 import logging
+import time
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,9 +18,10 @@ from napari_scndb.devices import pick_device
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.reading import reading
+from napari_scndb.model.base import ModelCard
 from napari_scndb.model.checkpoint import save_model
 from napari_scndb.model.network import BridgeNetworks
-from napari_scndb.model.restorer import BridgeModel, ModelCard
+from napari_scndb.model.restorer import BridgeModel
 from napari_scndb.terminal import progress, tell, warn
 from scndb_training.batches import Batches
 from scndb_training.corpus import Entry, VolumeSlice, read_corpus
@@ -54,12 +57,19 @@ def fit(
         recipe = replace(recipe, architecture=start.networks.architecture)
     if unknown := set(recipe.guides) - set(recipe.architecture.usable_guides):
         raise InputError(f"this architecture has no guide '{unknown.pop()}'")
+    if recipe.cpu_minutes and (n_workers or n_devices * n_nodes > 1):
+        raise InputError("cpu_minutes counts one process, so it takes no workers, devices or nodes")
     entries = read_corpus(data, ("train", "val"), warn)
     train, val = ([entry for entry in entries if entry.split == s] for s in ("train", "val"))
     if not train:
         raise InputError(f"{data}: no fully sampled volume is in the train split")
+    if not 0 <= recipe.skipped_slices < max(entry.volume.shape[0] for entry in train):
+        raise InputError(f"skipped_slices = {recipe.skipped_slices} leaves nothing to train on")
     card = _card(name, recipe, train, start)
-    resume_at = _resume_step(folder, card)
+    resume_at, cpu_seconds = _resume_point(folder, card)
+    if 0 < 60 * recipe.cpu_minutes <= cpu_seconds:
+        tell(f"the run in {folder} has already had its {recipe.cpu_minutes:g} CPU minutes")
+        return folder / MODEL_FILE
     if resume_at >= recipe.steps:
         tell(f"the run in {folder} has already done {resume_at} steps; raise --steps to go on")
         return folder / MODEL_FILE
@@ -72,8 +82,8 @@ def fit(
     networks = BridgeNetworks(recipe.architecture)
     if start:
         networks.load_state_dict(start.networks.state_dict())
-    slices = [VolumeSlice(e.volume, index) for e in train for index in range(e.volume.shape[0])]
-    module = BridgeTraining(networks, Batches(slices, recipe), n_workers)
+    module = BridgeTraining(networks, Batches(_slices(train, recipe), recipe), n_workers)
+    module.cpu_seconds = cpu_seconds
     for logger in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(logger).setLevel(logging.ERROR)
     with progress("training", recipe.steps, resume_at) as advance, warnings.catch_warnings():
@@ -100,6 +110,18 @@ def fit(
             module, ckpt_path=folder / RESUME_FILE if resume_at else None, weights_only=True
         )
     return folder / MODEL_FILE
+
+
+def _slices(train: list[Entry], recipe: Recipe) -> list[VolumeSlice]:
+    counts = Counter(entry.anatomy for entry in train for _ in range(entry.volume.shape[0]))
+    return [
+        VolumeSlice(entry.volume, index)
+        for entry in train
+        for _ in range(
+            round((max(counts.values()) / counts[entry.anatomy]) ** recipe.balance_share)
+        )
+        for index in range(recipe.skipped_slices, entry.volume.shape[0])
+    ]
 
 
 def _card(name: str, recipe: Recipe, train: list[Entry], start: BridgeModel | None) -> ModelCard:
@@ -131,12 +153,13 @@ def _identity(card: ModelCard) -> dict[str, Any]:
     return {**recipe, "data": card.data, "initial weights": start}
 
 
-def _resume_step(folder: Path, card: ModelCard) -> int:
+def _resume_point(folder: Path, card: ModelCard) -> tuple[int, float]:
+    """The steps done so far, and their processor time."""
     path = folder / RESUME_FILE
     if not path.exists():
         if folder.is_file() or (folder / MODEL_FILE).exists():
             raise InputError(f"{folder} is a file or holds a model already; choose a new folder")
-        return 0
+        return 0, 0.0
     with reading(path, "a resume file"):
         state = torch.load(path, map_location="cpu", weights_only=True)
         saved = state["callbacks"][_Keeper.__qualname__]
@@ -145,7 +168,7 @@ def _resume_step(folder: Path, card: ModelCard) -> int:
     now = _identity(card)
     if changed := [key for key, value in saved["identity"].items() if now.get(key) != value]:
         raise InputError(f"{folder} holds a run with other {changed[0]}; choose a new folder")
-    return int(state["global_step"])
+    return int(state["global_step"]), saved.get("cpu_seconds", 0.0)
 
 
 class _Keeper(Callback):
@@ -157,23 +180,31 @@ class _Keeper(Callback):
         self.folder, self.card, self.val, self.advance = folder, card, val, advance
         self.best_gain = float("-inf")
         self.mean_loss: float | None = None
+        self.cpu_seconds = self.clock = 0.0
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "format_version": RESUME_FORMAT_VERSION,
             "identity": _identity(self.card),
             "best_gain": self.best_gain,
+            "cpu_seconds": self.cpu_seconds,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_gain = state_dict["best_gain"]
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.clock = time.process_time()
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         assert isinstance(module, BridgeTraining)
         step, recipe = trainer.global_step, module.recipe
         loss = float(trainer.callback_metrics["train/restore"])
         self.mean_loss = loss if self.mean_loss is None else 0.99 * self.mean_loss + 0.01 * loss
-        is_last = step == recipe.steps
+        self.cpu_seconds = module.cpu_seconds = (
+            module.cpu_seconds + time.process_time() - self.clock
+        )
+        is_last = trainer.should_stop = module.progress(step) == 1
         must_validate = is_last or step % recipe.validate_every == 0
         if trainer.is_global_zero:
             self.advance(f"(loss {self.mean_loss:.4f})")
@@ -185,6 +216,7 @@ class _Keeper(Callback):
                 self._keep_if_best(trainer, module)
             if must_validate:
                 self._save_resume(trainer)
+        self.clock = time.process_time()
 
     def _save_resume(self, trainer: Trainer) -> None:
         if not trainer.is_global_zero:
@@ -210,6 +242,6 @@ class _Keeper(Callback):
             if mean_gain < self.best_gain:
                 return
             self.best_gain = mean_gain
-        training = {**self.card.training, "step": step}
+        training = {**self.card.training, "step": step, "cpu_minutes": self.cpu_seconds / 60}
         card = replace(self.card, scores={"val_gain_db": gains}, training=training)
         save_model(module.averaged, card, self.folder / MODEL_FILE)

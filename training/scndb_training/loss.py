@@ -6,6 +6,7 @@ from torch import Tensor
 from napari_scndb.acquisition.guides import Evidence
 from napari_scndb.model.bridge import bridge_state
 from napari_scndb.model.network import BridgeNetworks
+from napari_scndb.model.processes import PROCESSES
 from scndb_training.batches import Batch
 from scndb_training.recipe import Recipe
 
@@ -37,8 +38,10 @@ def nested_loss(
     m1, m2 = draw_time(), draw_time()
     noise = architecture.noise_scale * torch.randn(x0.shape, generator=generator).to(x0.device)
 
-    x_bar = networks.restore(bridge_state(x0, y0, m1, noise), m1, y0, evidence)
-    terms = {"restore": norm(x0 - x_bar)}
+    process = PROCESSES[architecture.process]
+    state = process.state(x0, y0, m1, noise)
+    x_bar = networks.restore(state, m1, y0, evidence)
+    terms = {"restore": norm(process.target(x0, state, m1, noise) - x_bar)}
     loss = terms["restore"]
     if torch.rand((), generator=generator) < recipe.nested_share:
         y_bar = networks.degrade(bridge_state(y0, x0, m1, noise), m1, x0, evidence)

@@ -23,9 +23,16 @@ class BridgeTraining(LightningModule):
         self.networks = networks.train()
         self.averaged = deepcopy(networks).requires_grad_(False)
         self.batches, self.recipe, self.n_workers = batches, batches.recipe, n_workers
+        self.cpu_seconds = 0.0
+        """Processor time spent on steps, without loading and validation."""
+
+    def progress(self, step: int) -> float:
+        """From 0 to 1, by whichever of the recipe's limits is nearer."""
+        budget = 60 * self.recipe.cpu_minutes
+        return min(1.0, max(step / self.recipe.steps, self.cpu_seconds / budget if budget else 0))
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        terms = nested_loss(self.networks, batch, self.recipe, self.global_step / self.recipe.steps)
+        terms = nested_loss(self.networks, batch, self.recipe, self.progress(self.global_step))
         if not terms["loss"].isfinite():
             raise InputError(f"training diverged at step {self.global_step}; lower learning_rate")
         self.log_dict({f"train/{name}": value for name, value in terms.items()}, batch_size=1)
@@ -41,8 +48,13 @@ class BridgeTraining(LightningModule):
                 average.lerp_(weight, 1 - decay)
 
     def configure_optimizers(self) -> Any:
-        optimizer = make_optimizer(self.networks, self.recipe)
-        schedule = LambdaLR(optimizer, lambda step: learning_rate_factor(self.recipe, step))
+        recipe = self.recipe
+        optimizer = make_optimizer(
+            self.networks, recipe.learning_rate, recipe.weight_decay, recipe.optimizer == "muon"
+        )
+        schedule = LambdaLR(
+            optimizer, lambda step: learning_rate_factor(self.recipe, step, self.progress(step))
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def train_dataloader(self) -> DataLoader[Batch]:

@@ -54,9 +54,11 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def make_optimizer(networks: nn.Module, recipe: Recipe) -> MuonAdamW:
+def make_optimizer(
+    networks: nn.Module, learning_rate: float, weight_decay: float = 0.0, muon: bool = True
+) -> MuonAdamW:
     def is_orthogonal(name: str, weight: Tensor) -> bool:
-        return recipe.optimizer == "muon" and weight.ndim == 4 and ".output." not in name
+        return muon and weight.ndim == 4 and ".output." not in name
 
     groups = [
         {
@@ -65,11 +67,11 @@ def make_optimizer(networks: nn.Module, recipe: Recipe) -> MuonAdamW:
         }
         for choice in (True, False)
     ]
-    return MuonAdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, foreach=True)
+    return MuonAdamW(groups, learning_rate, weight_decay=weight_decay, foreach=True)
 
 
-def learning_rate_factor(recipe: Recipe, step: int) -> float:
-    """A linear warm-up, a plateau and a linear fall to zero."""
+def learning_rate_factor(recipe: Recipe, step: int, progress: float) -> float:
+    """A linear warm-up, a plateau and a linear fall to zero as ``progress`` reaches 1."""
     warmup = (step + 1) / (recipe.warmup_steps + 1)
-    cooldown = (recipe.steps - step) / max(recipe.cooldown_share * recipe.steps, 1)
+    cooldown = (1 - progress) / max(recipe.cooldown_share, 1 / recipe.steps)
     return min(warmup, cooldown, 1.0)

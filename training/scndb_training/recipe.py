@@ -1,14 +1,15 @@
 """Training settings and their presets."""
 
-import tomllib
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
 
 from napari_scndb.acquisition.masks import MASK_KINDS, Mask
 from napari_scndb.errors import InputError
-from napari_scndb.io.reading import reading
 from napari_scndb.model.config import PRESETS, Architecture
+from napari_scndb.model.processes import PROCESSES
+from scndb_training.settings import changed, read_toml
+
+RECIPE_FOLDER = Path(__file__).parent / "recipes"
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Recipe:
 
     architecture: Architecture = field(default_factory=Architecture)
     steps: int = 9_000
+    cpu_minutes: float = 0.0
+    """Above 0, the run also ends after this much processor time, and its schedules follow that."""
     seed: int = 0
     save_every: int = 100
     """Steps between resume files."""
@@ -43,6 +46,10 @@ class Recipe:
     """Drawn uniformly, so a repeated entry is more frequent. So are the next two."""
     accelerations: tuple[int, ...] = (2, 3, 4, 4, 4, 4, 4, 4, 5, 6, 8, 8, 8, 8, 10, 12)
     guides: tuple[str, ...] = ("none", "mask", "mask", "raw")
+    skipped_slices: int = 0
+    """Leave out this many at the start of each training volume."""
+    balance_share: float = 0.0
+    """0 draws all slices alike and 1 all anatomies alike; between them, rare ones are repeated."""
     plain_share: float = 0.12
     """Share of magnitude slices simulated with ``plain`` instead of ``coils``."""
     augment: bool = True
@@ -72,6 +79,13 @@ class Recipe:
                 raise InputError(f"{name} must be from 0 to 1")
         if self.optimizer not in ("muon", "adamw"):
             raise InputError(f"unknown optimizer '{self.optimizer}'; choose muon or adamw")
+        architecture = self.architecture
+        if architecture.process not in PROCESSES:
+            raise InputError(f"unknown process; choose {', '.join(PROCESSES)}")
+        if architecture.process != "bridge" and (
+            self.nested_share or architecture.conditioned or architecture.guides
+        ):
+            raise InputError("nested_share, conditioned and guides need the process 'bridge'")
         if not (self.masks and self.accelerations and self.guides):
             raise InputError("masks, accelerations and guides each need an entry")
         for kind in self.masks:
@@ -79,11 +93,8 @@ class Recipe:
                 Mask(kind, acceleration)
 
 
-RECIPES = {
+_BASES = {
     "default": Recipe(),
-    "finetune": Recipe(
-        steps=1000, learning_rate=3e-4, warmup_steps=20, validate_every=250, nested_start=0.0
-    ),
     "paper": Recipe(
         architecture=PRESETS["paper"],
         steps=200_000,
@@ -111,36 +122,23 @@ RECIPES = {
 }
 
 
-_Settings = TypeVar("_Settings", Recipe, Architecture)
+def preset_names() -> list[str]:
+    """The two presets of the method, then the packaged recipe files."""
+    files = sorted(RECIPE_FOLDER.rglob("*.toml"))
+    return [
+        *_BASES,
+        *(file.relative_to(RECIPE_FOLDER).with_suffix("").as_posix() for file in files),
+    ]
 
 
 def load_recipe(preset: str, path: Path | None = None) -> Recipe:
     """A preset, with the changes in a TOML file. The file may name another ``preset``."""
-    changes: dict[str, Any] = {}
-    if path:
-        with reading(path, "a TOML file"):
-            changes = tomllib.loads(path.read_text("utf-8-sig"))
+    changes = read_toml(path) if path else {}
     preset = changes.pop("preset", preset)
-    if preset not in RECIPES:
-        raise InputError(f"unknown preset '{preset}'; choose {', '.join(RECIPES)}")
+    if preset not in preset_names():
+        raise InputError(f"unknown preset '{preset}'; choose {', '.join(preset_names())}")
+    base = _BASES.get(preset) or load_recipe("default", RECIPE_FOLDER / f"{preset}.toml")
     try:
-        return _changed(RECIPES[preset], changes)
+        return changed(base, changes)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-
-
-def _changed(settings: _Settings, changes: dict[str, Any]) -> _Settings:
-    values: dict[str, Any] = {}
-    for name, value in changes.items():
-        if name not in {item.name for item in fields(settings)}:
-            raise InputError(f"unknown setting '{name}'")
-        old = getattr(settings, name)
-        if isinstance(old, Architecture) and isinstance(value, dict):
-            values[name] = _changed(old, value)
-        elif isinstance(old, tuple) and isinstance(value, list):
-            values[name] = tuple(value)
-        elif type(value) is type(old) or (type(old), type(value)) == (float, int):
-            values[name] = value
-        else:
-            raise InputError(f"{name} must be like {old!r}, not {value!r}")
-    return replace(settings, **values)

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from napari_scndb.acquisition.masks import Mask
 from napari_scndb.errors import InputError
-from napari_scndb.model.restorer import BridgeModel
+from napari_scndb.model.base import Model
 from napari_scndb.pipeline import reconstruct
 from napari_scndb.terminal import progress
 from napari_scndb.volume import Volume
@@ -35,7 +35,7 @@ def place_lesions(image: NDArray, rng: np.random.Generator) -> Iterator[tuple[st
         yield kind, diameter, np.hypot(rows - row - 0.5, columns - column - 0.5) <= diameter / 2
 
 
-def lesion_table(model: BridgeModel, volumes: list[Volume], rates: list[float], device: str) -> str:
+def lesion_table(model: Model, volumes: list[Volume], rates: list[float], device: str) -> str:
     """The share of each lesion's contrast that is left, as zero-filled → SC-NDB.
 
     Each slice is reconstructed with and without its lesions, and the difference is averaged over
@@ -73,7 +73,7 @@ def lesion_table(model: BridgeModel, volumes: list[Volume], rates: list[float], 
     return markdown_table(["rate", "lesion", *(f"{size} pixels" for size in DIAMETERS)], rows)
 
 
-def intact_psnr(model: BridgeModel, volumes: list[Volume], device: str) -> list[float]:
+def intact_psnr(model: Model, volumes: list[Volume], device: str) -> list[float]:
     """The PSNR of fully sampled volumes that are wrongly marked as undersampled."""
     results = (
         reconstruct(v.as_undersampled(), model=model, reference=v, device=device) for v in volumes

@@ -5,20 +5,21 @@ from numpy.typing import NDArray
 
 from napari_scndb.acquisition.acquire import acquire
 from napari_scndb.acquisition.masks import Mask
-from napari_scndb.model.restorer import BridgeModel
+from napari_scndb.model.base import Model
 from napari_scndb.pipeline import Run
 from scndb_training.corpus import Entry, thinned
 from scndb_training.simulated_raw import with_simulated_kspace
 
-_MAX_VOLUMES = 12
+_MAX_VOLUMES, _MAX_STEPS = 12, 20
 
 
 def validate(
-    model: BridgeModel, entries: list[Entry], device: str
+    model: Model, entries: list[Entry], device: str
 ) -> tuple[dict[str, float], NDArray | None]:
     """Mean PSNR gain in dB per guide on middle slices, and a picture of the last one."""
     card = model.card
     rate = min(card.accelerations, key=lambda acceleration: abs(acceleration - 4))
+    steps = min(model.default_steps, _MAX_STEPS)
     gains: dict[str, list[float]] = {}
     picture = None
     for seed, entry in enumerate(entries[:: -(-len(entries) // _MAX_VOLUMES)]):
@@ -26,7 +27,7 @@ def validate(
         for guide in card.guides:
             source = with_simulated_kspace(volume, seed) if guide == "raw" else volume
             scan = acquire(source, Mask(card.masks[0], rate, seed=seed))
-            result = Run(scan, model, guide=guide, device=device).complete()
+            result = Run(scan, model, guide=guide, steps=steps, device=device).complete()
             metrics = result.metrics
             if metrics and metrics.reconstruction.psnr and metrics.zero_filled.psnr:
                 gain = metrics.reconstruction.psnr - metrics.zero_filled.psnr

@@ -91,7 +91,7 @@ class MaskGuide:
         center = _uncentred(_calibration(mask))
         segments = fft(ifft(self.mask - center) * windows[:, None])
         self.segments = torch.cat([segments[:, :1] + center, segments[:, 1:]], dim=1)
-        self.smooth = _Smoother(zero_filled, self.N_KNOTS)
+        self.smooth = Smoother(zero_filled, self.N_KNOTS)
         self.knots: Tensor | None = None
         self.coherence = torch.zeros_like(self.segments[:, 1:])
 
@@ -150,7 +150,7 @@ class RawGuide:
     def __init__(self, coil_images: Tensor, mask: Tensor) -> None:
         self.measured = coil_images
         self.mask = _uncentred(mask)
-        self.smooth = _Smoother(coil_images, self.N_KNOTS)
+        self.smooth = Smoother(coil_images, self.N_KNOTS)
         self.maps = coil_maps(coil_images, mask)
         self.phase = torch.ones_like(coil_images[:, :1])
 
@@ -165,8 +165,8 @@ class RawGuide:
             image = image + size * step
         with torch.no_grad():
             self._refine(image * self.phase)
-        consistent = _rss(coils + mismatch)
-        hints = [consistent - estimate, first_step.real, _rss(image) - estimate, image.imag]
+        consistent = rss(coils + mismatch)
+        hints = [consistent - estimate, first_step.real, rss(image) - estimate, image.imag]
         return torch.cat(hints, dim=1)
 
     def _mismatch(self, coil_images: Tensor) -> Tensor:
@@ -175,9 +175,9 @@ class RawGuide:
     def _refine(self, image: Tensor) -> None:
         slope = self.smooth.to_knots(self._mismatch(self.maps * image) * image.conj())
         curvature = self.smooth.to_knots(_power(image)) + 0.002
-        self.maps = _unit(self.maps + 2 * self.smooth.from_knots(slope / curvature))
+        self.maps = unit(self.maps + 2 * self.smooth.from_knots(slope / curvature))
         # Dark pixels keep most of their old phase, because their new one is mostly noise.
-        self.phase = _unit(image + 0.08 * self.phase)
+        self.phase = unit(image + 0.08 * self.phase)
 
 
 def coil_maps(coil_images: Tensor, mask: Tensor) -> Tensor:
@@ -187,18 +187,23 @@ def coil_maps(coil_images: Tensor, mask: Tensor) -> Tensor:
     half_width = (center.sum(dim=-1, keepdim=True) + 1) / 2
     frequency = fftfreq(width, 1 / width, device=mask.device).abs()
     taper = center * torch.cos(torch.pi / 2 * (frequency / (half_width + 1)).clamp(max=1))
-    smooth = _Smoother(coil_images, 64)
-    return _unit(smooth.along_columns(ifft(fft(coil_images) * taper)))
+    smooth = Smoother(coil_images, 64)
+    return unit(smooth.along_columns(ifft(fft(coil_images) * taper)))
 
 
 def reacquire(image: Tensor, evidence: Evidence) -> Tensor:
     """The zero-filled magnitude that ``image`` would give with this mask and these coils."""
     assert evidence.mask is not None and evidence.coil_images is not None
     maps = coil_maps(evidence.coil_images, evidence.mask)
-    return _rss(ifft(fft(maps * image) * _uncentred(evidence.mask)))
+    return rss(keep_lines(maps * image, evidence.mask))
 
 
-class _Smoother:
+def keep_lines(coil_images: Tensor, mask: Tensor) -> Tensor:
+    """The images with only these lines of their k-space."""
+    return ifft(fft(coil_images) * _uncentred(mask))
+
+
+class Smoother:
     """Gaussian averages on a coarse square grid of knots, and interpolation back from it."""
 
     def __init__(self, like: Tensor, knots_per_width: int) -> None:
@@ -242,9 +247,9 @@ def _power(values: Tensor) -> Tensor:
     return (values * values.conj()).real
 
 
-def _rss(coil_images: Tensor) -> Tensor:
+def rss(coil_images: Tensor) -> Tensor:
     return torch.sqrt(_power(coil_images).sum(dim=1, keepdim=True) + _FLOOR)
 
 
-def _unit(coil_images: Tensor) -> Tensor:
+def unit(coil_images: Tensor) -> Tensor:
     return coil_images * torch.rsqrt(_power(coil_images).sum(dim=1, keepdim=True) + _FLOOR**2)

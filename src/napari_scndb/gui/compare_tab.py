@@ -143,6 +143,7 @@ class CompareTab(QWidget):
         fill_box(self.error_maps, maps, maps.index(workspace.error_map) if maps else -1)
         partly = result and result.finished.any() and not result.finished.all()
         title = f"{result.finished.sum()} slices" if result and partly else "Volume"
+        self.table.name_method(result.method if result else "SC-NDB")
         self.table.fill("volume", title, result.metrics if result else None)
         self.caption.setText(result.caption() if result else "")
         self.plot.show_result(result)

@@ -17,9 +17,9 @@ from napari_scndb.acquisition.simulate import SIMULATIONS
 from napari_scndb.devices import available_devices
 from napari_scndb.gui.widgets import button, choice, column, form, pixmap, row, text_label
 from napari_scndb.io.mask_file import read_mask
-from napari_scndb.model.checkpoint import DEFAULT_WEIGHTS, load_model
+from napari_scndb.model.base import Model
+from napari_scndb.model.checkpoint import DEFAULT_WEIGHTS, earlier_weights, load_model
 from napari_scndb.model.config import GUIDES, MAX_SAMPLES
-from napari_scndb.model.restorer import BridgeModel
 from napari_scndb.result import Settings
 from napari_scndb.view import View
 from napari_scndb.volume import Volume
@@ -175,7 +175,7 @@ class ModelForm(QWidget):
         self.steps = SpinBox(value=1, min=1, tooltip="Bridge steps; one is deterministic")
         self.samples = SpinBox(value=1, min=1, max=MAX_SAMPLES, tooltip="Needs 2 or more steps")
         self._key: tuple[Path | None, int] | None = None
-        self._models: dict[tuple[Path | None, int], BridgeModel] = {}
+        self._models: dict[tuple[Path | None, int], Model] = {}
         _watch(self, self.checkpoint, self.guide, self.device, self.steps, self.samples)
         browse = button("File…", self._choose_file, "Your own checkpoint")
         fields = {
@@ -194,7 +194,9 @@ class ModelForm(QWidget):
 
     def restore(self, settings: Settings, model_file: Path | None) -> None:
         with _quietly(self):
-            if model_file and model_file.name != DEFAULT_WEIGHTS.name:
+            if not model_file or model_file.name == DEFAULT_WEIGHTS.name:
+                model_file = earlier_weights(settings.model_sha256)
+            if model_file:
                 _add_file(self.checkpoint, model_file)
             else:
                 self.checkpoint.value = "packaged"
@@ -204,16 +206,20 @@ class ModelForm(QWidget):
             if settings.device in self.device.choices:
                 self.device.value = settings.device
 
-    def model(self) -> BridgeModel:
+    def model(self) -> Model:
         """The chosen model, read again if training has replaced its file since."""
         key = self._file_key()
         if key not in self._models:
             self._models = {key: load_model(key[0])}
         if self._key is None or key[0] != self._key[0]:
             with _quietly(self):
-                self.steps.value = self._models[key].networks.architecture.default_steps
-        self._key = key
-        return self._models[key]
+                self.steps.value = self._models[key].default_steps
+        self._key, model = key, self._models[key]
+        self.steps.enabled = self.samples.enabled = model.max_steps > 1
+        if model.max_steps == 1:
+            with _quietly(self):
+                self.steps.value = self.samples.value = 1
+        return model
 
     def _file_key(self) -> tuple[Path | None, int]:
         path = self.checkpoint.value if isinstance(self.checkpoint.value, Path) else None

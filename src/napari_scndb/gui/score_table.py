@@ -1,4 +1,4 @@
-"""Zero-filled against SC-NDB, for the volume, the slice and the ROI."""
+"""Zero-filled against the result, for the volume, the slice and the ROI."""
 
 from qtpy.QtWidgets import QGridLayout, QLabel
 
@@ -14,6 +14,7 @@ class ScoreTable(QGridLayout):
         self.setVerticalSpacing(0)
         self.titles = {part: QLabel(styleSheet="font-weight: bold") for part in _PARTS}
         self.cells: dict[tuple[str, str], list[QLabel]] = {}
+        self._names: dict[tuple[str, str], QLabel] = {}
         for left, title in enumerate(("PSNR", "SSIM", "NMSE"), start=2):
             self.addWidget(QLabel(title), 0, left)
         for part in _PARTS:
@@ -23,11 +24,16 @@ class ScoreTable(QGridLayout):
                 zip(COLOURS, ("Zero-filled", "SC-NDB"), strict=True)
             ):
                 self.cells[part, name] = [QLabel() for _ in range(3)]
-                for left, cell in enumerate([QLabel(label), *self.cells[part, name]], start=1):
+                self._names[part, name] = label_cell = QLabel(label)
+                for left, cell in enumerate([label_cell, *self.cells[part, name]], start=1):
                     cell.setStyleSheet(f"color: {COLOURS[name]}")
                     self.addWidget(cell, top + offset, left)
         for left, width in enumerate((66, 70, 40, 40, 48)):
             self.setColumnMinimumWidth(left, width)
+
+    def name_method(self, method: str) -> None:
+        for part in _PARTS:
+            self._names[part, "reconstruction"].setText(method)
 
     def fill(self, part: str, title: str, metrics: Metrics | None) -> None:
         self.titles[part].setText(title)

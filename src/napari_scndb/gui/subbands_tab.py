@@ -45,7 +45,7 @@ class SubbandsTab(QWidget):
             ((level + 0.5) * N_DIRECTIONS - 0.5, f"level {level}") for level in range(N_LEVELS)
         ]
         self.chart.getAxis("bottom").setTicks([middles])
-        self.chart.setToolTip("Each subband's error: zero-filled in grey, SC-NDB in blue")
+        self.chart.setToolTip("Each subband's error: zero-filled in grey, the result in blue")
         places = np.arange(N_LEVELS * N_DIRECTIONS)
         self.bars = {
             name: pyqtgraph.BarGraphItem(

@@ -22,6 +22,11 @@ from napari_scndb.volume import Volume
 _SOURCES = {"magnitude": "SIMULATED", "kspace": "raw data", "undersampled": "as acquired"}
 
 
+def _layer_name(title: str, volume: Volume) -> str:
+    """Names say "simulated" too, because napari's own screenshots keep them."""
+    return title + " (simulated)" * (volume.source == "magnitude")
+
+
 class Workspace(QObject):
     """The panes always show one run whole, so a result never lies beside another mask's input."""
 
@@ -79,10 +84,8 @@ class Workspace(QObject):
             blank = np.broadcast_to(np.float32("nan"), volume.shape)
             error = ERROR_MAPS["absolute" if reference else "spread"]
             panes = {"reference": Pane("Reference", reference.image, window)} if reference else {}
-            # In the names too, which napari's own screenshots keep.
-            suffix = " (simulated)" * (volume.source == "magnitude")
-            panes["zero_filled"] = Pane(f"Zero-filled{suffix}", blank, window)
-            panes["result"] = Pane(f"SC-NDB{suffix}", blank, window)
+            panes["zero_filled"] = Pane(_layer_name("Zero-filled", volume), blank, window)
+            panes["result"] = Pane(_layer_name("SC-NDB", volume), blank, window)
             panes["error"] = Pane(error.title, blank, error.limits, error.colours)
         self.panes.show(View.of(volume.geometry), panes)
 
@@ -102,6 +105,8 @@ class Workspace(QObject):
             layer, result = self.panes.layers["result"], self.result
             self.panes.replace("result", result.image if result else self.panes.blank())
             layer.metadata = {RESULT_KEY: lambda: result} if result else {}
+            if result:
+                layer.name = _layer_name(result.method, result.volume)
             self.show_error(self.error_map)
         self.run_changed.emit()
 
@@ -197,10 +202,12 @@ class Workspace(QObject):
     def _restore(self, run: Run, all_slices: bool) -> Iterator[tuple[int, int | None]]:
         """Yield a slice and its step count so far, and None for the count when it is finished."""
         while (pending := np.flatnonzero(~run.result.finished)).size:
-            index = int(pending[np.argmin(np.abs(pending - self.panes.index))])
-            for step, _ in enumerate(run.restore(index), start=1):
-                yield index, step
-            yield index, None
+            nearest = pending[np.argsort(np.abs(pending - self.panes.index), kind="stable")]
+            batch = nearest[: run.batch_size if all_slices else 1].tolist()
+            for step, _ in enumerate(run.restore(*batch), start=1):
+                yield batch[0], step
+            for index in batch:
+                yield index, None
             if not all_slices:
                 return
 

@@ -1,9 +1,5 @@
 r"""The Brownian bridge between a start image (m = 0) and an end image (m = 1), with m = t / T."""
 
-from collections.abc import Callable, Iterator
-from itertools import pairwise
-
-import torch
 from torch import Tensor
 
 
@@ -30,24 +26,3 @@ def reverse_step(
     """
     ratio = m_next / m_now
     return estimate + ratio * (state - estimate) + (2 * m_next * (1 - ratio)) ** 0.5 * noise
-
-
-def sample(
-    predict: Callable[[Tensor, Tensor], Tensor],
-    end: Tensor,
-    n_steps: int,
-    n_times: int,
-    draw_noise: Callable[[], Tensor],
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """Walk from ``end`` to the start, yielding each step's time, state and estimate.
-
-    ``predict(state, m)`` estimates the start image, and its last estimate is the result. One step
-    draws no noise.
-    """
-    times = [round(n_times * step / n_steps) / n_times for step in range(n_steps, -1, -1)]
-    state = end
-    for m_now, m_next in pairwise(times):
-        estimate = predict(state, torch.full((len(end),), m_now, device=end.device))
-        yield round(m_now * n_times), state, estimate
-        if m_next > 0:
-            state = reverse_step(state, estimate, m_now, m_next, draw_noise())

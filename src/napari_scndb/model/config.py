@@ -1,4 +1,4 @@
-"""The architecture's settings and its two presets."""
+"""The networks' settings, and SC-NDB's two presets."""
 
 from dataclasses import dataclass
 
@@ -33,10 +33,20 @@ class Architecture:
     """T, the bridge's length."""
     default_steps: int = 1
     """Sampling steps when the user names none."""
+    process: str = "bridge"
+    """``bridge``, or the baselines' ``ddpm`` or ``i2sb``, which see the end image as a channel."""
 
     @property
     def usable_guides(self) -> tuple[str, ...]:
         return self.guides or ("none",)
+
+
+@dataclass(frozen=True)
+class UnrolledArchitecture:
+    """The federated method's k-space network."""
+
+    n_stages: int = 4
+    width: int = 24
 
 
 PRESETS = {

@@ -23,7 +23,8 @@ class Cascade(nn.Module):
         self.architecture = architecture
         self.guides = guides
         patch = architecture.patch
-        n_inputs = (3 if architecture.conditioned else 1) + (N_HINTS if guides else 0)
+        n_images = 3 if architecture.conditioned else 1 if architecture.process == "bridge" else 2
+        n_inputs = n_images + (N_HINTS if guides else 0)
         n_heads = max(len(guides), 1)
 
         def head() -> nn.Conv2d:
@@ -62,6 +63,8 @@ class Cascade(nn.Module):
             inputs = [estimate]
             if conditioned:
                 inputs += [gain * (estimate - end), gain * glimpse]
+            elif self.architecture.process != "bridge":
+                inputs.append(end)
             if guide:
                 hints = guide(estimate)
                 inputs.append(gain * hints)

@@ -40,7 +40,7 @@ def draw_figure(
     panes = [("Reference", result.reference.image[index], *grey)] if result.reference else []
     for name, images, scores in (
         ("Zero-filled", result.zero_filled, metrics and metrics.zero_filled),
-        ("SC-NDB", result.image, metrics and metrics.reconstruction),
+        (result.method, result.image, metrics and metrics.reconstruction),
     ):
         suffix = "\n{} dB, SSIM {}".format(*scores.formatted()) if scores else ""
         panes.append((name + suffix, images[index], *grey))

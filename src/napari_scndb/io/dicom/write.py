@@ -107,7 +107,7 @@ def _series_tags(result: "Result", source: Dataset, gain: float) -> Dataset:
     dataset.SeriesNumber = 9000 + int(number(source, "SeriesNumber") or 0) % 1_000_000
     simulated = " simulated" if result.settings.simulation else ""
     rate = f" {result.true_acceleration:.1f}x" if result.true_acceleration else ""
-    dataset.SeriesDescription = f"RESEARCH SC-NDB{simulated}{rate}" + (
+    dataset.SeriesDescription = f"RESEARCH {result.method}{simulated}{rate}" + (
         "" if placed else " ORIENTATION UNKNOWN"
     )
     dataset.DerivationDescription = f"{provenance.RESEARCH_NOTICE} {result.caption()}." + (

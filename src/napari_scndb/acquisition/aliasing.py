@@ -1,0 +1,40 @@
+"""Tells from a magnitude image alone whether phase-encoding lines were skipped."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+# On the train and val splits, fully sampled slices score below this and nearly all others above.
+THRESHOLD = 0.9
+_SMALLEST_SIDE = 48
+
+
+def aliasing_score(images: Iterable[NDArray]) -> float | None:
+    """The median slice's score: above ``THRESHOLD`` if columns of k-space are missing, below its
+    negative if rows are, and near zero for a clean scan. None if no slice can be judged.
+
+    Anatomy has much the same spectrum in both directions. Skipped lines make one direction's
+    jagged, like a comb, and weaker.
+    """
+    scores = [
+        _comb_and_loss(image) - _comb_and_loss(image.T)
+        for image in images
+        if min(image.shape) >= _SMALLEST_SIDE and np.ptp(image) > 0
+    ]
+    return float(np.median(scores)) if scores else None
+
+
+def _comb_and_loss(image: NDArray) -> float:
+    image = image / np.abs(image).max()
+    # Differences between rows weigh edges, whose spectrum shows the comb best.
+    jaggedness = np.abs(np.diff(_log_power(np.diff(image, axis=0), 0.1, 0.7))).mean()
+    return float(np.log(jaggedness + 1e-6) - np.median(_log_power(image, 0.15, 0.5)) / 2)
+
+
+def _log_power(image: NDArray, low: float, high: float) -> NDArray:
+    """The rows' mean spectrum between these shares of the highest frequency."""
+    power = np.square(np.abs(fft.rfft(image, norm="ortho"))).mean(axis=0)
+    highest = len(power) - 1
+    return np.log(power[round(low * highest) : round(high * highest) + 1] + 1e-20)

@@ -1,0 +1,82 @@
+import csv
+import subprocess
+import sys
+
+import pytest
+from builders import phantom, write_nifti
+
+from scndb_training.cli import main
+from scndb_training.federated import comparison
+from scndb_training.federated.config import read_config
+
+TWO_SITES = '[sites.a]\ndata = "scans/large"\n[sites.b]\ndata = "scans/small"\n'
+
+
+def test_a_config_s_paths_count_from_its_folder(scans, tmp_path):
+    (tmp_path / "f.toml").write_text("[plan]\nlocal_share = 1\n" + TWO_SITES, "utf-8-sig")
+    config = read_config(tmp_path / "f.toml", "data")
+    assert (config.plan.local_share, config.sites["b"].data) == (1, str(scans["small"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[sites.a]\ndata = "x"', "2 to 64 sites"),
+        (TWO_SITES + '[sites."../up"]\ndata = "x"', "cannot name a site"),
+        (TWO_SITES + "[sites.c]", "site c needs data"),
+        (TWO_SITES + '[sites.c]\ndata = "x"', "no such folder"),
+        (TWO_SITES + 'mask = "radial"', "unknown mask"),
+        (TWO_SITES + "[plan]\nlocal_share = 2", "from 0 to 1"),
+        ("insecure = true\n" + TWO_SITES, "unknown setting 'insecure'"),
+        ('host = "a; return 200"\n' + TWO_SITES, "no host name"),
+    ],
+)
+def test_a_bad_config_starts_nothing(command, scans, tmp_path, text, cause):
+    (tmp_path / "f.toml").write_text(text)
+    code, _, (line,) = command(main, "federate", tmp_path / "f.toml", "-o", tmp_path / "run")
+    assert (code, cause in line, (tmp_path / "run").exists()) == (1, True, False)
+
+
+def test_real_sites_need_keys_and_a_certificate(command, scans, tmp_path):
+    (tmp_path / "f.toml").write_text('host = "localhost"\n' + TWO_SITES)
+    output, key = ["-o", tmp_path / "run"], tmp_path / "key"
+    (line,) = command(main, "federation", "serve", tmp_path / "f.toml", *output)[2]
+    assert "site a needs public_key" in line
+    assert command(main, "federation", "key", key)[0] == 0
+    assert key.stat().st_mode & 0o077 == 0
+    assert "never replaced" in command(main, "federation", "key", key)[2][0]
+    join = ["federation", "join", "localhost:1", scans["small"], *output, "--key", key]
+    assert "--certificate" in command(main, *join)[2][0]
+    assert "certificate.pem" in command(main, *join, "--certificate", key)[2][0]
+
+
+def test_everything_else_works_without_flower(scan_file, site_model_path, tmp_path):
+    program = f"""
+import sys
+sys.modules["flwr"] = sys.modules["cryptography"] = None
+import napari_scndb, scndb_training.federated.comparison, scndb_training.cli
+napari_scndb.load_model({str(site_model_path)!r})
+napari_scndb.reconstruct(napari_scndb.open_volumes({str(scan_file)!r})[0])
+scndb_training.cli.main()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program, "federate"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stderr.startswith("error: this needs the federate extra")
+
+
+def test_the_comparison_gives_every_method_site_and_stage(command, plan, tmp_path, monkeypatch):
+    rows = ["file,split,anatomy,contrast"]
+    for name, site in comparison.SITES.items():
+        for split in ("train", "test"):
+            write_nifti(tmp_path / f"{name}-{split}.nii", phantom((1, 32, 64)))
+            rows.append(f"{name}-{split}.nii,{split},{site.anatomy},{site.contrasts[0]}")
+    (tmp_path / "manifest.csv").write_text("\n".join(rows))
+    compare = comparison.compare
+    monkeypatch.setattr(comparison, "compare", lambda *a: compare(*a[:2], plan, *a[3:]))
+    options = ["-o", tmp_path / "out", "--seeds", 1, "--acceleration", 4]
+    code, table, _ = command(main, "federation", "compare", tmp_path, *options)
+    with (tmp_path / "out/scores.csv").open() as file:
+        scores = list(csv.DictReader(file))
+    assert (code, len(scores), len(table.splitlines())) == (0, 5 * 3 * 2, 3 + 5 * 2)
+    assert len({row["psnr"] for row in scores if (row["site"], row["stage"]) == ("limb", "2")}) == 5

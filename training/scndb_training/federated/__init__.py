@@ -1,0 +1,1 @@
+"""Personalised federated self-supervised training. Only ``flower`` knows of any transport."""

@@ -1,0 +1,104 @@
+"""``scndb-train federate`` and the ``federation`` commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from napari_scndb.terminal import make_app, require_extra, tell
+from scndb_training.options import Data, Device, numbers
+
+app = make_app("Federated training across machines, and its comparison.")
+
+Folder = Annotated[Path, Option("--output", "-o", help="The run's folder. Reuse it to resume.")]
+
+
+def federate(
+    config: Annotated[
+        Path | None, Argument(help="A TOML file. Default: a demonstration on the sample.")
+    ] = None,
+    output: Folder = Path("federation"),
+    device: Device = "auto",
+) -> None:
+    """Train a model for each site from undersampled k-space, with all sites on this machine."""
+    require_extra("flwr", "federate")
+    from napari_scndb.devices import pick_device
+    from scndb_training.federated.config import read_config
+    from scndb_training.federated.demonstration import unseen_file, write_demonstration
+    from scndb_training.federated.flower.roles import run_on_loopback
+    from scndb_training.federated.site import MODEL_FILE
+
+    device = pick_device(device)
+    settings = read_config(config, "data") if config else write_demonstration(output)
+    run_on_loopback(settings, output, device)
+    for name in settings.sites:
+        tell(f"checkpoint: {output / name / MODEL_FILE}")
+    if not config:
+        scan, model = unseen_file(output, "north"), output / "north" / MODEL_FILE
+        tell(f"try one: scndb reconstruct {scan} --model {model} -o north.h5")
+
+
+@app.command()
+def key(output: Annotated[Path, Argument(help="The private key's file.")]) -> None:
+    """At a site: make its key. Send the .pub file to the server's operator."""
+    require_extra("flwr", "federate")
+    from scndb_training.federated.flower.keys import public_key_file, write_site_key
+
+    write_site_key(output)
+    tell(f"keep {output} secret, and send {public_key_file(output)} to the server's operator")
+
+
+@app.command()
+def serve(config: Annotated[Path, Argument(help="A TOML file.")], output: Folder) -> None:
+    """At the server: wait for the listed sites, then average their weights."""
+    require_extra("flwr", "federate")
+    from scndb_training.federated.config import read_config
+    from scndb_training.federated.flower import roles
+
+    roles.serve(read_config(config, "public_key"), output)
+
+
+@app.command()
+def join(
+    server: Annotated[str, Argument(help="HOST:PORT.")],
+    data: Annotated[Path, Argument(help="A folder of undersampled fastMRI files.")],
+    output: Folder,
+    key: Annotated[Path, Option(help="This site's private key.")],
+    certificate: Annotated[Path, Option(help="The server's certificate.pem.")],
+    mask: Annotated[str, Option(help="The kind of mask in the scans.")] = "equispaced_fraction",
+    name: Annotated[str, Option(help="The model's name, which results record.")] = "site",
+    device: Device = "auto",
+) -> None:
+    """At a site: train on its scans and exchange weights with the server."""
+    require_extra("flwr", "federate")
+    from napari_scndb.devices import pick_device
+    from scndb_training.federated.config import check_site_name
+    from scndb_training.federated.flower import roles
+    from scndb_training.federated.site import MODEL_FILE
+
+    check_site_name(name)
+    site = {"name": name, "data": str(data.absolute()), "mask": mask, "device": pick_device(device)}
+    roles.join(server, site, certificate, key, output)
+    tell(f"checkpoint: {output / MODEL_FILE}")
+
+
+@app.command()
+def compare(
+    data: Data,
+    output: Folder,
+    acceleration: Annotated[str, Option(help="Rates, with commas between.")] = "4,8",
+    seeds: Annotated[int, Option(min=1)] = 3,
+    steps: Annotated[int, Option(min=1, help="At each site in each of nine exchanges.")] = 25,
+    split: Annotated[str, Option(help="The split to score on.")] = "test",
+    device: Device = "auto",
+) -> None:
+    """Compare the method with its parts and with supervised training, on simulated sites."""
+    from napari_scndb.devices import pick_device
+    from napari_scndb.tables import write_table
+    from scndb_training.federated import comparison
+    from scndb_training.federated.plan import Plan
+
+    rates, plan = numbers(acceleration, "--acceleration"), Plan(steps=steps)
+    rows = comparison.compare(data, output, plan, rates, seeds, split, pick_device(device))
+    write_table(output / "scores.csv", list(rows[0]), rows)
+    print(comparison.comparison_table(rows))

@@ -1,0 +1,1 @@
+"""Flower as the transport. Only its own processes import it, with telemetry switched off."""

@@ -1,0 +1,107 @@
+"""Flower's programs and the proxy as children that never outlive the command."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from napari_scndb.errors import InputError
+
+LOOPBACK = "127.0.0.1"
+_WARDEN = Path(__file__).with_name("warden.py")
+
+
+class Process:
+    def __init__(self, title: str, warden: subprocess.Popen[bytes], log: Path) -> None:
+        self.title, self.warden, self.log = title, warden, log
+
+    @property
+    def has_ended(self) -> bool:
+        return self.warden.poll() is not None
+
+    def output(self) -> str:
+        return self.log.read_text("utf-8", "replace")
+
+    def check(self) -> None:
+        if self.has_ended:
+            raise InputError(f"{self.title} stopped; see {self.log}")
+
+    def stop(self) -> None:
+        assert self.warden.stdin
+        self.warden.stdin.close()
+        self.warden.wait()
+
+
+class Launcher:
+    """Starts one party's programs. ``scratch`` is private and lasts for this start alone."""
+
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.folder, self.scratch, self._stack = folder, folder / ".flower", stack
+
+    def environment(self, **more: str) -> dict[str, str]:
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("FLWR_")}
+        return inherited | {
+            "FLWR_HOME": str(self.scratch),
+            "FLWR_TELEMETRY_ENABLED": "0",
+            "FLWR_DISABLE_UPDATE_CHECK": "1",
+            "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+            "NO_PROXY": "*",
+            "no_proxy": "*",
+            # Flower starts its helpers by name.
+            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+            **more,
+        }
+
+    def start(self, title: str, command: list[object], **variables: str) -> Process:
+        log = self.folder / "logs" / f"{Path(str(command[0])).name}.log"
+        log.parent.mkdir(exist_ok=True)
+        with log.open("wb") as output:
+            warden = subprocess.Popen(
+                [sys.executable, "-P", _WARDEN, *map(str, command)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=self.scratch,
+                env=self.environment(**variables),
+                start_new_session=True,
+            )
+        process = Process(title, warden, log)
+        self._stack.callback(process.stop)
+        return process
+
+
+@contextmanager
+def launcher(folder: Path) -> Iterator[Launcher]:
+    """Hold ``folder``, and at the end stop whatever was started for it."""
+    folder = folder.absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / ".lock", timeout=0))
+        except Timeout:
+            raise InputError(f"{folder} is in use by a run that is still going") from None
+        made = Launcher(folder, stack)
+        shutil.rmtree(made.scratch, ignore_errors=True)
+        made.scratch.mkdir(mode=0o700)
+        stack.callback(shutil.rmtree, made.scratch, ignore_errors=True)
+        yield made
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_listening(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=5).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,41 @@
+"""The ClientApp: one request, answered in a fresh process."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from napari_scndb.errors import describe
+from scndb_training.federated.flower import handover, messages
+from scndb_training.federated.plan import ModelMismatch
+from scndb_training.federated.scans import SiteScans
+from scndb_training.federated.site import OtherRun, Site
+
+app = ClientApp()
+
+
+@app.train()
+def train(message: Message, context: Context) -> Message:
+    return Message(respond(message.content, handover.own_scratch()), reply_to=message)
+
+
+def respond(content: RecordDict, scratch: Path) -> RecordDict | Error:
+    """All that this site sends."""
+    try:
+        own: dict[str, Any] = handover.find(scratch, "site")
+        request = messages.unpack_request(content)
+        handover.leave(scratch, "exchange", [request.exchange, request.plan.n_exchanges])
+        scans = SiteScans(Path(own["data"]), own["mask"])
+        reply = Site(own["name"], scans, Path(own["folder"]), own["device"]).answer(request)
+        if request.exchange == request.plan.n_exchanges:
+            handover.leave(scratch, "finished", True)
+        return messages.pack_reply(reply)
+    except Exception as error:
+        logging.exception("the exchange failed")
+        handover.leave(scratch, "failure", describe(error))
+        codes = {ModelMismatch: messages.MISMATCH, OtherRun: messages.OTHER_RUN}
+        return Error(
+            next((n for kind, n in codes.items() if type(error) is kind), messages.FAILED), ""
+        )

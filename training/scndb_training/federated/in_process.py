@@ -1,0 +1,12 @@
+"""A whole federation in one process, with function calls as its transport."""
+
+from pathlib import Path
+
+from scndb_training.federated.plan import Plan
+from scndb_training.federated.server import coordinate, prepare
+from scndb_training.federated.site import Site, initial_weights
+
+
+def run_in_process(folder: Path, plan: Plan, sites: list[Site]) -> None:
+    prepare(folder, plan, [site.name for site in sites], initial_weights(plan))
+    coordinate(folder, lambda request: {site.name: site.answer(request) for site in sites})

@@ -1,0 +1,97 @@
+"""What all sites agree on, and what passes between them and the server."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.errors import InputError
+from napari_scndb.model.config import UnrolledArchitecture
+from scndb_training.settings import changed
+
+Weights = dict[str, NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: int = 3
+    exchanges: int = 3
+    """In each stage."""
+    steps: int = 200
+    """At each site between two exchanges."""
+    local_share: float = 0.5
+    """λ: 1 trains each site alone, and 0 gives all sites one model."""
+    refine: bool = True
+    """From stage 2, train on what the last stage's model makes of the measurements."""
+    kept_share: float = 0.6
+    """Of the measured lines outside the centre, those that stage 1 leaves in the input."""
+    learning_rate: float = 3e-3
+    batch_pixels: int = 8192
+    seed: int = 0
+    network: UnrolledArchitecture = field(default_factory=UnrolledArchitecture)
+
+    def __post_init__(self) -> None:
+        for name in ("stages", "exchanges", "steps", "learning_rate", "batch_pixels"):
+            if not getattr(self, name) > 0:
+                raise InputError(f"{name} must be above 0")
+        if not (0 <= self.local_share <= 1 and 0 < self.kept_share < 1):
+            raise InputError("local_share must be from 0 to 1, and kept_share between them")
+        if not (0 < self.network.n_stages <= 32 and 0 < self.network.width <= 256):
+            raise InputError("the network has 1 to 32 stages and a width of 1 to 256")
+        if self.seed < 0:
+            raise InputError("the seed must not be negative")
+
+    @property
+    def n_exchanges(self) -> int:
+        return self.stages * self.exchanges
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Plan":
+        return changed(cls(), json.loads(text))
+
+
+@dataclass(frozen=True)
+class Request:
+    """The server's word to every site."""
+
+    run: str
+    """Tells this run from every other, so that a site never mixes two."""
+    plan: Plan
+    exchange: int
+    """Counts from 0. At ``plan.n_exchanges`` sites train no more and write their models."""
+    weights: Weights
+    """The last exchange's mean, or at first the weights that all start from."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """All that leaves a site."""
+
+    weights: Weights
+    losses: dict[str, float]
+
+
+class ModelMismatch(InputError):
+    pass
+
+
+def check_match(weights: Weights, expected: Weights) -> None:
+    def layout(tensors: Weights) -> dict[str, object]:
+        return {name: (value.shape, value.dtype) for name, value in tensors.items()}
+
+    if layout(weights) != layout(expected):
+        raise ModelMismatch("its model does not match the server's; install the same release")
+
+
+def plain_mean(weights: list[Weights]) -> Weights:
+    """θ_g. A small site counts as much as a large one."""
+    return {name: np.mean([site[name] for site in weights], axis=0) for name in weights[0]}
+
+
+def personalised(local: Weights, shared: Weights, local_share: float) -> Weights:
+    """θ_p = λ θ_k + (1 − λ) θ_g."""
+    return {name: local_share * local[name] + (1 - local_share) * shared[name] for name in local}

@@ -1,0 +1,64 @@
+"""Made-up sites: undersampled k-space files from magnitude images."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.acquisition.fourier import center_crop, to_image, to_kspace
+from napari_scndb.acquisition.masks import MAX_SEED, Mask
+from napari_scndb.io.atomic import write_atomically
+from napari_scndb.volume import Volume
+from scndb_training.simulated_raw import with_simulated_kspace
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """How one made-up site records its scans."""
+
+    mask: str = "equispaced_fraction"
+    coils: int = 8
+    noise: float = 0.01
+    matrix: int = 160
+    """Larger images lose their outer k-space."""
+
+    def scan(self, images: NDArray, seed: int) -> Volume:
+        """Fully sampled raw data of ``[slice, row, column]`` magnitudes."""
+        rows, columns = (min(side, self.matrix) for side in images.shape[1:])
+        smaller = np.abs(to_image(center_crop(to_kspace(images), (rows, columns))))
+        return with_simulated_kspace(Volume.from_array(smaller), seed, self.noise, self.coils)
+
+    def protocol(self, slices: Iterable[NDArray], rate: float, seed: int) -> dict[str, "Planned"]:
+        """By file name, a one-slice scan of each image with coils and a mask of its own."""
+        rng = np.random.default_rng(seed)
+        return {
+            f"scan-{number:03}.h5": (self.scan(image[None], own), Mask(self.mask, rate, seed=own))
+            for number, image in enumerate(slices)
+            for own in [int(rng.integers(MAX_SEED))]
+        }
+
+
+Planned = tuple[Volume, Mask]
+
+
+def write_site(folder: Path, scans: dict[str, Planned]) -> None:
+    """The files hold the measured lines and their mask, and nothing else."""
+    if folder.exists():
+        return  # written whole by an earlier start of this run
+    with write_atomically(folder) as draft:
+        draft.mkdir()
+        for name, (volume, mask) in scans.items():
+            write_kspace(draft / name, volume, mask)
+
+
+def write_kspace(path: Path, volume: Volume, mask: Mask | None) -> None:
+    assert volume.raw
+    kspace = np.stack([volume.raw.read(index) for index in range(volume.shape[0])])
+    with h5py.File(path, "w") as file:
+        if mask:
+            file["mask"] = lines = mask.lines(kspace.shape[-1])
+            kspace = kspace * lines
+        file["kspace"] = kspace

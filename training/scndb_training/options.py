@@ -1,0 +1,23 @@
+"""Options that several of ``scndb-train``'s commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from napari_scndb.errors import InputError
+
+Data = Annotated[Path, Argument(help="A folder of scans, or a manifest (CSV).")]
+Device = Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")]
+Split = Annotated[str, Option(help="Splits, with commas between; or all.")]
+
+
+def listed(text: str) -> list[str]:
+    return list(dict.fromkeys(part.strip() for part in text.split(",")))
+
+
+def numbers(text: str, option: str) -> list[float]:
+    try:
+        return [float(part) for part in listed(text)]
+    except ValueError as error:
+        raise InputError(f"{option} takes numbers ({error})") from error
