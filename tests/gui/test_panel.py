@@ -7,7 +7,7 @@ from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
 from qtpy.QtWidgets import QFileDialog
 
-from napari_scndb import Mask, open_volumes, reconstruct
+from napari_scndb import Mask, load_model, open_volumes, reconstruct
 from napari_scndb.model.restorer import BridgeModel
 
 PANES = ["Reference", "Zero-filled (simulated)", "SC-NDB (simulated)", "Error, % of peak"]
@@ -231,3 +231,33 @@ def test_letters_show_only_while_they_are_true(viewer, panel, tmp_path, settle):
     panel.open(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))
     settle()
     assert (letters(), notes.has_scale(viewer, viewer.layers["Reference"])) == ("", False)
+
+
+def test_a_site_s_model_works_on_raw_data_alone(
+    viewer, panel, site_model_path, tiny_path, tmp_path, click, settle
+):
+    panel.model_form.samples.value = panel.model_form.steps.value = 2
+    panel.model_form.use_file(site_model_path)
+    assert "holds only magnitude images" in panel.status.text()
+    assert not panel.all_button.isEnabled()
+
+    path = write_h5(tmp_path / "raw.h5", kspace=coil_kspace())
+    panel.open(path)
+    settle()
+    click(panel.all_button)
+    settle()
+    expected = reconstruct(open_volumes(path)[0], model=load_model(site_model_path))
+    np.testing.assert_allclose(panel.result.image, expected.image, atol=1e-3)
+    assert shown(viewer) == ["Reference", "Zero-filled", "Federated", "Error, % of peak"]
+    assert not (panel.model_form.steps.enabled or panel.model_form.samples.enabled)
+    panel.model_form.use_file(tiny_path)
+    assert (shown(viewer)[2], panel.model_form.steps.enabled) == ("SC-NDB", True)
+
+
+def test_a_batched_run_fills_every_slice(panel, click, settle, tiny, scan_file):
+    panel.workspace.run.batch_size = 2
+    click(panel.all_button)
+    settle()
+    expected = reconstruct(open_volumes(scan_file)[0], model=tiny).image
+    np.testing.assert_allclose(panel.panes.arrays["result"], expected, atol=1e-2)
+    assert not np.isnan(panel.panes.arrays["error"]).any()

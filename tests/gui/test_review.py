@@ -1,10 +1,13 @@
 import csv
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 from qtpy.QtWidgets import QAbstractButton, QFileDialog, QLabel, QWidget
 
 from napari_scndb.gui.launch import dock_study
+from napari_scndb.model.checkpoint import DEFAULT_WEIGHTS, earlier_weights
 from napari_scndb.review.journal import read_json
 from napari_scndb.review.study import Study
 
@@ -64,6 +67,28 @@ def test_a_review_by_keyboard_is_saved_exported_and_resumed(
     settle()
     assert (panel.result.settings.acceleration, panel.result.finished.all()) == (8, True)
     assert (panel.review.note.text(), panel.workspace.points) == ("=1+1 fg 4", [(12, 40)])
+
+
+def test_a_review_of_earlier_packaged_weights_opens_on_its_own_image(panel, hands, click, settle):
+    earlier = earlier_weights("f2c27cb6")
+    panel.model_form.use_file(earlier)
+    panel.tabs.setCurrentIndex(3)
+    click(panel.all_button)
+    settle()
+    hands.type("4")
+    image = panel.result.image.copy()
+    (run_file,) = Path(os.environ["SCNDB_REVIEWS"]).rglob("run.json")
+    # Release 0.1.0 knew these weights under the packaged file's name.
+    run_file.write_text(run_file.read_text().replace(earlier.name, DEFAULT_WEIGHTS.name))
+
+    panel.model_form.checkpoint.value = "packaged"
+    panel.open(*panel.result.volume.files)
+    settle()
+    assert panel.review.tally.text() == "0 of 3 slices scored"
+    panel.review.earlier.activated.emit(0)
+    settle()
+    assert panel.review.tally.text() == "1 of 3 slices scored"
+    np.testing.assert_array_equal(panel.result.image, image)
 
 
 def everything_but_pixels(viewer, panel):

@@ -78,7 +78,9 @@ class Bart(Model[torch.nn.Module]):
             if failure := _run(folder, "pics", *options, "kspace", "maps", "image"):
                 raise InputError(f"bart pics failed ({failure})")
             image = _read(folder / "image", (1, *kspace.shape[1:]))
-        return self._checked(scale * root_sum_of_squares((maps * image).sum(axis=0)))
+        magnitude = scale * root_sum_of_squares((maps * image).sum(axis=0))
+        # Along an odd side BART's centre lies one pixel further on than ours.
+        return self._checked(np.roll(magnitude, [-(n % 2) for n in magnitude.shape], (0, 1)))
 
 
 def _calibration(lines: Lines) -> tuple[str, ...]:

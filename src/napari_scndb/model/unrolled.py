@@ -76,7 +76,7 @@ class Unrolled(nn.Module):
             before = torch.complex(*correction[..., :height, :width].chunk(2, dim=1)) / _DETAIL_GAIN
             image = image + before
             if measured.shape[1] > 1:
-                maps = _refined(maps, image.detach(), measured, mask, smooth)
+                maps = _refined(maps, image, measured, mask, smooth)
         coils = maps * image
         return coils + measured - keep_lines(coils, mask)
 
@@ -86,7 +86,7 @@ def _refined(
 ) -> Tensor:
     """Maps that explain all measured lines a little better; calibration lines alone blur them."""
     slope = smooth.to_knots((measured - keep_lines(maps * image, mask)) * image.conj())
-    curvature = smooth.to_knots(image.abs().square()) + 0.002
+    curvature = smooth.to_knots((image * image.conj()).real) + 0.002
     return unit(maps + 2 * smooth.from_knots(slope / curvature))
 
 
