@@ -86,7 +86,16 @@ def fit(
     module.cpu_seconds = cpu_seconds
     for logger in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(logger).setLevel(logging.ERROR)
-    with progress("training", recipe.steps, resume_at) as advance, warnings.catch_warnings():
+    label, total = ("training, %", 100) if recipe.cpu_minutes else ("training", recipe.steps)
+    shown = round(total * module.progress(resume_at))
+    with progress(label, total, shown) as advance, warnings.catch_warnings():
+
+        def report(done: float, detail: str) -> None:
+            nonlocal shown
+            while shown < round(total * done):
+                shown += 1
+                advance(detail)
+
         # Lightning advises on loaders and epochs that this run does not have.
         warnings.filterwarnings("ignore", module=r"lightning\.")
         trainer = Trainer(
@@ -100,7 +109,7 @@ def fit(
             gradient_clip_val=recipe.gradient_clip or None,
             logger=TensorBoardLogger(folder, name="curves", version="", default_hp_metric=False),
             log_every_n_steps=10,
-            callbacks=[_Keeper(folder, card, val, advance)],
+            callbacks=[_Keeper(folder, card, val, report)],
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
@@ -175,9 +184,9 @@ class _Keeper(Callback):
     """Reports progress, saves the resume file, and keeps the weights that score best on ``val``."""
 
     def __init__(
-        self, folder: Path, card: ModelCard, val: list[Entry], advance: Callable[[str], None]
+        self, folder: Path, card: ModelCard, val: list[Entry], report: Callable[[float, str], None]
     ) -> None:
-        self.folder, self.card, self.val, self.advance = folder, card, val, advance
+        self.folder, self.card, self.val, self.report = folder, card, val, report
         self.best_gain = float("-inf")
         self.mean_loss: float | None = None
         self.cpu_seconds = self.clock = 0.0
@@ -207,7 +216,7 @@ class _Keeper(Callback):
         is_last = trainer.should_stop = module.progress(step) == 1
         must_validate = is_last or step % recipe.validate_every == 0
         if trainer.is_global_zero:
-            self.advance(f"(loss {self.mean_loss:.4f})")
+            self.report(module.progress(step), f"(loss {self.mean_loss:.4f})")
         if must_validate or step % recipe.save_every == 0:
             # The first resume file precedes the first model, which alone would block a restart.
             if not is_last or not (self.folder / RESUME_FILE).exists():

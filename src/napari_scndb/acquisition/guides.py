@@ -94,6 +94,7 @@ class MaskGuide:
         self.smooth = Smoother(zero_filled, self.N_KNOTS)
         self.knots: Tensor | None = None
         self.coherence = torch.zeros_like(self.segments[:, 1:])
+        self.incoherence = torch.ones_like(self.coherence.real)
 
     def __call__(self, estimate: Tensor) -> Tensor:
         spectrum = fft(estimate)
@@ -117,23 +118,24 @@ class MaskGuide:
         return torch.cat([step, residual, plain_step, self.zero_filled - direct.real], dim=1)
 
     def _incoherent_power(self, ghost_power: Tensor) -> Tensor:
-        # Round-off can lift a coherence of one above it.
-        lost = (1 - _power(self.coherence)).clamp(min=0)
-        return (lost * ghost_power).sum(dim=1, keepdim=True)
+        return (self.incoherence * ghost_power).sum(dim=1, keepdim=True)
 
     def _fit_coherence(self, direct: Tensor, ghosts: Tensor, ghost_power: Tensor) -> None:
         """One Gauss-Newton step on the knots of each :math:`K_j`, ignoring their coupling."""
         coherent = direct + (self.coherence * ghosts).sum(dim=1, keepdim=True)
-        power = _power(coherent) + self._incoherent_power(ghost_power) + _FLOOR
+        coherent_power = _power(coherent)
+        power = coherent_power + self._incoherent_power(ghost_power) + _FLOOR
         relative = self.zero_filled * power.rsqrt() - 1
         slope = self.smooth.to_knots(ghosts.conj() * (coherent * relative))
-        curvature = self.smooth.to_knots(ghost_power * (_power(coherent) / power)) / 2
+        curvature = self.smooth.to_knots(ghost_power * (coherent_power / power)) / 2
         damping = 0.02 * curvature.mean(dim=(1, 3), keepdim=True) + _FLOOR
         knots = slope / (curvature + damping)
         if self.knots is not None:
             knots = knots + self.knots
         self.knots = knots / knots.abs().clamp(min=1)
         self.coherence = self.smooth.from_knots(self.knots)
+        # Round-off can lift a coherence of one above it.
+        self.incoherence = (1 - _power(self.coherence)).clamp(min=0)
 
 
 class RawGuide:

@@ -122,6 +122,6 @@ def _report(state: ServerState, exchange: int) -> str:
         f"{name} " + "/".join(f"{value:.2g}" for value in own.values())
         for name, own in state.losses[exchange].items()
     )
-    kinds = "/".join(max(state.losses[exchange].values(), key=len))
+    kinds = "/".join(sorted({kind for own in state.losses[exchange].values() for kind in own}))
     place = f"exchange {exchange + 1} of {plan.n_exchanges}, stage {exchange // plan.exchanges + 1}"
     return f"{place}; {kinds} loss: {', '.join(losses)}"

@@ -9,7 +9,7 @@ from scndb_training.federated.flower.processes import LOOPBACK, Launcher, free_p
 # What Flower logs before it gives up, and what that means.
 _REFUSALS = {
     "CERTIFICATE_VERIFY_FAILED": "the server's certificate is another, or does not cover its name",
-    "401": "the server does not know this site's key",
+    "Failed to activate": "the server does not know this site's key, or has it connected already",
 }
 
 
