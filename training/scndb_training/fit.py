@@ -32,6 +32,8 @@ from scndb_training.validation import validate
 MODEL_FILE, RESUME_FILE = "model.safetensors", "resume.ckpt"
 RESUME_FORMAT_VERSION = 1
 MAX_NAME_LENGTH = 64
+# What a resume file of release 0.1.0 means by leaving these out.
+_ADDED_SETTINGS = {"cpu_minutes": 0.0, "balance_share": 0.0, "skipped_slices": 0}
 
 
 def fit(
@@ -174,8 +176,9 @@ def _resume_point(folder: Path, card: ModelCard) -> tuple[int, float]:
         saved = state["callbacks"][_Keeper.__qualname__]
     if saved["format_version"] > RESUME_FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer napari-scndb; upgrade to resume it")
-    now = _identity(card)
-    if changed := [key for key, value in saved["identity"].items() if now.get(key) != value]:
+    now, then = _identity(card), _ADDED_SETTINGS | saved["identity"]
+    then["architecture"].setdefault("process", "bridge")
+    if changed := [key for key, value in then.items() if now.get(key) != value]:
         raise InputError(f"{folder} holds a run with other {changed[0]}; choose a new folder")
     return int(state["global_step"]), saved.get("cpu_seconds", 0.0)
 
