@@ -76,14 +76,14 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         disable=not console.is_terminal,
     )
     task = bar.add_task(label, total=total, completed=done, detail="")
-    logged = time.monotonic()
+    started = logged = time.monotonic()
 
     def advance(detail: str = "") -> None:
         nonlocal logged
         bar.update(task, advance=1, detail=detail)
         if not console.is_terminal and time.monotonic() - logged > _LOG_INTERVAL_SECONDS:
             logged, state = time.monotonic(), bar.tasks[0]
-            left = (state.time_remaining or 0) / 60
+            left = (logged - started) / 60 * (total - state.completed) / (state.completed - done)
             tell(f"{label}: {state.completed:.0f} of {total}, {left:.0f} min left {detail}")
 
     if not console.is_terminal:

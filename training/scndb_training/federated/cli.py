@@ -1,12 +1,13 @@
 """``scndb-train federate`` and the ``federation`` commands."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from napari_scndb.terminal import make_app, require_extra, tell
-from scndb_training.options import Data, Device, numbers
+from scndb_training.options import Data, Device, listed, numbers
 
 app = make_app("Federated training across machines, and its comparison.")
 
@@ -35,7 +36,8 @@ def federate(
         tell(f"checkpoint: {output / name / MODEL_FILE}")
     if not config:
         scan, model = unseen_file(output, "north"), output / "north" / MODEL_FILE
-        tell(f"try one: scndb reconstruct {scan} --model {model} -o north.h5")
+        arguments = shlex.join([str(scan), "--model", str(model)])
+        tell(f"try one: scndb reconstruct {arguments} -o north.h5")
 
 
 @app.command()
@@ -89,6 +91,8 @@ def compare(
     acceleration: Annotated[str, Option(help="Rates, with commas between.")] = "4,8",
     seeds: Annotated[int, Option(min=1)] = 3,
     steps: Annotated[int, Option(min=1, help="At each site in each of nine exchanges.")] = 25,
+    slices: Annotated[int, Option(min=1, help="About this many training slices a site.")] = 32,
+    method: Annotated[str, Option(help="Methods.")] = "alone,shared,unrefined,full,supervised",
     split: Annotated[str, Option(help="The split to score on.")] = "test",
     device: Device = "auto",
 ) -> None:
@@ -99,6 +103,7 @@ def compare(
     from scndb_training.federated.plan import Plan
 
     rates, plan = numbers(acceleration, "--acceleration"), Plan(steps=steps)
-    rows = comparison.compare(data, output, plan, rates, seeds, split, pick_device(device))
+    device, methods = pick_device(device), listed(method)
+    rows = comparison.compare(data, output, plan, rates, seeds, split, device, methods, slices)
     write_table(output / "scores.csv", list(rows[0]), rows)
     print(comparison.comparison_table(rows))

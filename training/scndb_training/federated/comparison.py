@@ -34,7 +34,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "full": {},
     "supervised": {},
 }
-_TRAINING_SLICES, _SCORED_SLICES = 32, 8
+_SCORED_SLICES = 8
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ SITES = {
 class SupervisedSite(Site):
     """The ceiling: every stage trains on the fully sampled scans that a real site never has."""
 
+    measured_weight = 1.0
+
     def __init__(self, *arguments: Any, references: dict[str, Planned]) -> None:
         super().__init__(*arguments)
         self.references = references
@@ -87,18 +89,21 @@ def compare(
     n_seeds: int,
     split: str,
     device: str,
-    methods: tuple[str, ...] = tuple(METHODS),
+    methods: list[str],
+    n_slices: int,
 ) -> list[dict[str, Any]]:
     """A row for each rate, seed, method, site, stage and volume. Finished runs are only scored."""
+    if unknown := [name for name in methods if name not in METHODS]:
+        raise InputError(f"unknown method '{unknown[0]}'; choose from {', '.join(METHODS)}")
     corpus = read_corpus(data, ("train", split), warn)
-    training = {name: s.entries(corpus, "train", _TRAINING_SLICES) for name, s in SITES.items()}
+    training = {name: s.entries(corpus, "train", n_slices) for name, s in SITES.items()}
     scored = {name: site.entries(corpus, split, _SCORED_SLICES) for name, site in SITES.items()}
     for rate, site in product(rates, SITES.values()):
         Mask(site.scanner.mask, rate)
     rows = []
     with progress("federations", len(rates) * n_seeds * len(methods)) as advance:
         for rate, seed, method in product(rates, range(n_seeds), methods):
-            base, sites = folder / f"{rate:g}x-seed-{seed}", []
+            base, sites = folder / f"{rate:g}x-{n_slices}-slices-seed-{seed}", []
             for name, made_up in SITES.items():
                 slices = (image for entry in training[name] for image in entry.volume.image)
                 planned = made_up.scanner.protocol(slices, rate, seed)

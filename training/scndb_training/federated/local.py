@@ -66,14 +66,24 @@ def measured_loss(
     return _mean_power(keep_lines(error, _stacked(masks, measured)))
 
 
-def refined_loss(network: Unrolled, refined: Tensor, rule: Mask, rng: Generator) -> Tensor:
+def refined_loss(
+    network: Unrolled,
+    refined: Tensor,
+    masks: list[Lines],
+    rule: Mask,
+    measured_weight: float,
+    rng: Generator,
+) -> Tensor:
     """Later stages: a fresh mask Ω' over the full grid, and the error on the full grid.
 
     Under Ω itself the refined data equal the measurements, so refinement would change nothing.
+    The lines in ``masks`` count ``measured_weight`` times; the others are the network's own guess.
     """
     seeds = rng.integers(MAX_SEED, size=len(refined)).tolist()
     fresh = _stacked((replace(rule, seed=s).lines(refined.shape[-1]) for s in seeds), refined)
-    return _mean_power(network(keep_lines(refined, fresh), fresh) - refined)
+    error = network(keep_lines(refined, fresh), fresh) - refined
+    on_measured = keep_lines(error, _stacked(masks, refined))
+    return _mean_power(error) + (measured_weight - 1) * _mean_power(on_measured)
 
 
 @torch.no_grad()

@@ -39,6 +39,8 @@ def initial_weights(plan: Plan) -> Weights:
 
 
 class Site:
+    measured_weight = 5.0
+
     def __init__(self, name: str, scans: SiteScans, folder: Path, device: str = "cpu") -> None:
         self.name, self.scans, self.folder, self.device = name, scans, folder, device
         self._examples = folder / "training-data"
@@ -101,7 +103,8 @@ class Site:
             strips, masks = local.draw_strips(examples, plan.batch_pixels, rng)
             images = torch.from_numpy(strips).to(self.device)
             if on_full_grid:
-                loss = local.refined_loss(network, images, self.scans.mask, rng)
+                rule, weight = self.scans.mask, self.measured_weight
+                loss = local.refined_loss(network, images, masks, rule, weight, rng)
             else:
                 loss = local.measured_loss(network, images, masks, plan.kept_share, rng)
             if not loss.isfinite():
