@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -12,6 +13,19 @@ from napari_scndb.model.checkpoint import save_model
 from napari_scndb.model.config import UnrolledArchitecture
 from napari_scndb.model.network import BridgeNetworks
 from napari_scndb.model.unrolled import Unrolled
+
+
+def pytest_configure():
+    # The two workers, which start after this, would otherwise fight over the same cores.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all tests with a window, because the screen has one pointer and focus."""
+    for item in items:
+        if "gui" in item.path.parts[-2:]:
+            item.add_marker(pytest.mark.xdist_group("screen"))
 
 
 @pytest.fixture(scope="session")
