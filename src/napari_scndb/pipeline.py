@@ -145,6 +145,8 @@ class Run:
             model_file=model.path,
             method=model.method,
         )
+        if self._is_left_alone:
+            self.result.spread = None  # its zeros would read as certainty
 
     def restore(self, *indices: int) -> Iterator[None]:
         """Add these slices to the result, pausing after each step. A batch counts once it ends."""

@@ -62,7 +62,8 @@ class Result:
     Attributes
     ----------
     spread
-        How far several samples disagree, as a standard deviation; None for one sample.
+        How far several samples disagree, as a standard deviation; None for one sample, and for
+        a scan that was left as it is.
     reference
         What the metrics compare with, or None.
     warnings

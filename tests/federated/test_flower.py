@@ -150,7 +150,7 @@ def test_a_run_survives_kills_and_matches_the_in_process_one(commands, expected,
     assert re.match("error: site small stopped.*resumes after exchange 1", line)
 
     second = start()
-    read_until(second, "waiting for")
+    wait_until(lambda: commands.alive("flower-supernod"))
     commands.alive("flower-superlin")[0].kill()
     code, line = ending(second)
     assert (code, commands.alive(), "the server stopped" in line) == (1, [], True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from builders import phantom, write_series
 
-from napari_scndb import InputError, Mask, Volume, open_volumes, reconstruct
+from napari_scndb import InputError, Mask, Volume, acquire, open_sample, open_volumes, reconstruct
 from napari_scndb.error_maps import ERROR_MAPS
 from napari_scndb.review import journal
 from napari_scndb.review.exports import export_figure, export_findings, export_report
@@ -102,7 +102,10 @@ def test_exports_keep_text_as_text_and_name_no_patient_unasked(result, tmp_path)
 
 def test_one_sample_never_has_a_spread(packaged, volume):
     assert not ERROR_MAPS["spread"].applies_to(reconstruct(volume, model=packaged, steps=2))
-    result = reconstruct(volume.as_undersampled(), model=packaged, steps=2, samples=2)
+    options = {"model": packaged, "steps": 2, "samples": 2}
+    assert reconstruct(volume.as_undersampled(), **options).spread is None
+    aliased = Volume.from_array(acquire(open_sample()).zero_filled(12)[96:160])
+    result = reconstruct(aliased.as_undersampled(), **options)
     assert [name for name, kind in ERROR_MAPS.items() if kind.applies_to(result)] == ["spread"]
     assert result.spread.mean() > 0
 
