@@ -236,7 +236,7 @@ def _why_left_alone(scan: Scan) -> str | None:
     if score is None or score > aliasing.THRESHOLD:
         return None
     if score < -aliasing.THRESHOLD:
-        return "the aliasing runs along the other phase axis, so the image is left as it is"
+        return "any skipped lines lie along the other phase axis, so the image is left as it is"
     return "the image shows no sign of skipped lines, so it is left as it is"
 
 

@@ -181,6 +181,9 @@ class Panes(QObject):
     def _replace_layers(self, panes: dict[str, Pane]) -> None:
         old, grid = self._let_go(), self.viewer.canvas.grid
         grid.enabled = False
+        for layer in old:
+            # napari warns of mixed units, even for the moment that old and new layers overlap.
+            layer.units = self.view.layer_geometry().get("units")
         for role, pane in panes.items():
             self._add(role, pane)
         # Removed only now: an empty viewer tears down its slice slider.
