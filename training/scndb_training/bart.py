@@ -70,7 +70,8 @@ class Bart(Model[torch.nn.Module]):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             _write(folder / "kspace", kspace)
-            failure = _run(folder, "ecalib", *_calibration(acquisition.mask), "kspace", "maps")
+            calibration = _calibration(acquisition.mask, len(kspace))
+            failure = _run(folder, "ecalib", *calibration, "kspace", "maps")
             maps = None if failure else _read(folder / "maps", kspace.shape)
             if maps is None or not np.isfinite(maps).all() or not maps.any():
                 raise CannotCalibrate(f"ESPIRiT cannot calibrate ({failure or 'empty maps'})")
@@ -83,11 +84,11 @@ class Bart(Model[torch.nn.Module]):
         return self._checked(np.roll(magnitude, [-(n % 2) for n in magnitude.shape], (0, 1)))
 
 
-def _calibration(lines: Lines) -> tuple[str, ...]:
+def _calibration(lines: Lines, n_coils: int) -> tuple[str, ...]:
     """Two soft sets of maps and a kernel that fits the centre: on ``val``, the defaults fail where
     anatomy touches the edge or the centre is narrow."""
     kernel = min(max(-(-int(calibration_lines(lines).sum()) // 3), 3), 6)
-    return "-m", "2", "-S", "-k", str(kernel)
+    return "-m", str(min(2, n_coils)), "-S", "-k", str(kernel)
 
 
 def _run(folder: Path, *arguments: str) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from numpy.typing import NDArray
 
 from napari_scndb.io.atomic import write_atomically
@@ -91,6 +92,8 @@ def save_time_figure(rows: Rows, path: Path) -> None:
         for ((steps,), _), point in zip(by_steps, points, strict=True):
             axes.annotate(str(steps), point, xytext=(4, 4), textcoords="offset points")
     axes.set(xscale="log", xlabel=f"seconds a slice on {rows[0]['device']}")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     axes.set(ylabel="mean PSNR over zero-filled, dB")
     axes.legend(fontsize=8)
     _save(figure, path)
