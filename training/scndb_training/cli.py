@@ -12,7 +12,7 @@ from napari_scndb.io.atomic import check_output
 from napari_scndb.tables import write_table
 from napari_scndb.terminal import make_app, require_extra, run_app, tell
 from scndb_training.federated import cli as federation
-from scndb_training.options import Data, Device, Split, numbers
+from scndb_training.options import Data, Device, Folder, Split, numbers
 
 app = make_app("Train and evaluate SC-NDB checkpoints, at one site or across several.")
 
@@ -23,7 +23,7 @@ _PICTURES = (".png", ".pdf", ".svg")
 @app.command()
 def fit(
     data: Data,
-    output: Annotated[Path, Option("--output", "-o", help="The run's folder. Reuse it to resume.")],
+    output: Folder,
     preset: Annotated[
         str | None,
         Option(help="default, paper, finetune (the default with --init) or a packaged recipe."),

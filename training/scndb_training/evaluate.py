@@ -1,7 +1,7 @@
 """Scores by volume, through the pipeline that users run."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from scndb_training.corpus import SPLITS, Entry, read_corpus, thinned
 from scndb_training.options import listed, numbers
 from scndb_training.simulated_raw import with_simulated_kspace
 from scndb_training.spread import spread_correlations
+from scndb_training.summary import score_columns
 
 Row = dict[str, Any]
 
@@ -169,8 +170,7 @@ def _row(name: str, entry: Entry, condition: Condition, result: Result) -> Row |
         "samples": settings.samples,
         "seed": settings.seed,
         "slices": volume.shape[0],
-        **asdict(metrics.reconstruction),
-        **{f"zero_filled_{key}": value for key, value in asdict(metrics.zero_filled).items()},
+        **score_columns(metrics),
         **spread_correlations(result),
         "seconds": result.seconds,
         "device": settings.device,

@@ -9,6 +9,7 @@ from napari_scndb.errors import InputError
 
 Data = Annotated[Path, Argument(help="A folder of scans, or a manifest (CSV).")]
 Device = Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")]
+Folder = Annotated[Path, Option("--output", "-o", help="The run's folder. Reuse it to resume.")]
 Split = Annotated[str, Option(help="Splits, with commas between; or all.")]
 
 

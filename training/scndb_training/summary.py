@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from scipy import stats
+
+from napari_scndb.result import Metrics
 
 _SETTING = ("data", "mask", "acceleration", "anatomy")
 _METHOD = ("model", "guide", "steps")
@@ -15,6 +18,11 @@ _FIGURES = ("true rate", "volumes", "PSNR, dB", "gain", "least gain", "SSIM", "p
 _FEWEST_SUBJECTS = 6
 
 Rows = list[dict[str, Any]]
+
+
+def score_columns(metrics: Metrics) -> dict[str, float | None]:
+    before = {f"zero_filled_{name}": value for name, value in asdict(metrics.zero_filled).items()}
+    return asdict(metrics.reconstruction) | before
 
 
 def grouped(rows: Rows, names: Iterable[str]) -> dict[tuple, Rows]:

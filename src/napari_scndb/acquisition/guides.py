@@ -175,11 +175,9 @@ class RawGuide:
         return self.measured - ifft(fft(coil_images) * self.mask)
 
     def _refine(self, image: Tensor) -> None:
-        slope = self.smooth.to_knots(self._mismatch(self.maps * image) * image.conj())
-        curvature = self.smooth.to_knots(_power(image)) + 0.002
-        self.maps = unit(self.maps + 2 * self.smooth.from_knots(slope / curvature))
+        self.maps = refined_maps(self.maps, image, self._mismatch(self.maps * image), self.smooth)
         # Dark pixels keep most of their old phase, because their new one is mostly noise.
-        self.phase = unit(image + 0.08 * self.phase)
+        self.phase = _unit(image + 0.08 * self.phase)
 
 
 def coil_maps(coil_images: Tensor, mask: Tensor) -> Tensor:
@@ -190,7 +188,14 @@ def coil_maps(coil_images: Tensor, mask: Tensor) -> Tensor:
     frequency = fftfreq(width, 1 / width, device=mask.device).abs()
     taper = center * torch.cos(torch.pi / 2 * (frequency / (half_width + 1)).clamp(max=1))
     smooth = Smoother(coil_images, 64)
-    return unit(smooth.along_columns(ifft(fft(coil_images) * taper)))
+    return _unit(smooth.along_columns(ifft(fft(coil_images) * taper)))
+
+
+def refined_maps(maps: Tensor, image: Tensor, mismatch: Tensor, smooth: "Smoother") -> Tensor:
+    """Maps that explain all measured lines a little better; calibration lines alone blur them."""
+    slope = smooth.to_knots(mismatch * image.conj())
+    curvature = smooth.to_knots(_power(image)) + 0.002
+    return _unit(maps + 2 * smooth.from_knots(slope / curvature))
 
 
 def reacquire(image: Tensor, evidence: Evidence) -> Tensor:
@@ -253,5 +258,5 @@ def rss(coil_images: Tensor) -> Tensor:
     return torch.sqrt(_power(coil_images).sum(dim=1, keepdim=True) + _FLOOR)
 
 
-def unit(coil_images: Tensor) -> Tensor:
+def _unit(coil_images: Tensor) -> Tensor:
     return coil_images * torch.rsqrt(_power(coil_images).sum(dim=1, keepdim=True) + _FLOOR**2)

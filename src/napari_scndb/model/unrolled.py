@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_scndb.acquisition.acquire import Acquisition
-from napari_scndb.acquisition.guides import Smoother, coil_maps, keep_lines, rss, unit
+from napari_scndb.acquisition.guides import Smoother, coil_maps, keep_lines, refined_maps, rss
 from napari_scndb.model.base import Model, ScaledBatch, Step
 from napari_scndb.model.cdem import pad_to
 from napari_scndb.model.config import UnrolledArchitecture
@@ -76,18 +76,9 @@ class Unrolled(nn.Module):
             before = torch.complex(*correction[..., :height, :width].chunk(2, dim=1)) / _DETAIL_GAIN
             image = image + before
             if measured.shape[1] > 1:
-                maps = _refined(maps, image, measured, mask, smooth)
+                maps = refined_maps(maps, image, measured - keep_lines(maps * image, mask), smooth)
         coils = maps * image
         return coils + measured - keep_lines(coils, mask)
-
-
-def _refined(
-    maps: Tensor, image: Tensor, measured: Tensor, mask: Tensor, smooth: Smoother
-) -> Tensor:
-    """Maps that explain all measured lines a little better; calibration lines alone blur them."""
-    slope = smooth.to_knots((measured - keep_lines(maps * image, mask)) * image.conj())
-    curvature = smooth.to_knots((image * image.conj()).real) + 0.002
-    return unit(maps + 2 * smooth.from_knots(slope / curvature))
 
 
 class KspaceModel(Model[Unrolled]):

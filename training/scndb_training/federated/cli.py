@@ -7,11 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from napari_scndb.terminal import make_app, require_extra, tell
-from scndb_training.options import Data, Device, listed, numbers
+from scndb_training.options import Data, Device, Folder, listed, numbers
 
 app = make_app("Federated training across machines, and its comparison.")
-
-Folder = Annotated[Path, Option("--output", "-o", help="The run's folder. Reuse it to resume.")]
 
 
 def federate(

@@ -1,7 +1,7 @@
 """The method against its parts and against supervised training, on sites made from a corpus."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from scndb_training.federated.plan import Plan
 from scndb_training.federated.scans import SiteScans
 from scndb_training.federated.simulate import Planned, Scanner, write_site
 from scndb_training.federated.site import Site, stage_file
-from scndb_training.summary import markdown_table
+from scndb_training.summary import markdown_table, score_columns
 
 METHODS: dict[str, dict[str, Any]] = {
     "alone": {"local_share": 1.0},
@@ -137,10 +137,7 @@ def _scores(site: Site, stage: int, entries: list[Entry], rate: float) -> Iterat
             "file": entry.volume.files[0].name,
             "mask": scanner.mask,
             "true_acceleration": result.true_acceleration,
-            **asdict(result.metrics.reconstruction),
-            **{
-                f"zero_filled_{k}": value for k, value in asdict(result.metrics.zero_filled).items()
-            },
+            **score_columns(result.metrics),
         }
 
 
