@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from napari_scndb import load_model, open_sample, reconstruct
-from napari_scndb.devices import available_devices
+from napari_scndb.methods.devices import available_devices
 
 
 def main() -> None:

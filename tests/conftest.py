@@ -8,11 +8,11 @@ from builders import TINY, phantom, write_nifti
 
 from napari_scndb import Volume, load_model
 from napari_scndb.cli import main
-from napari_scndb.model.base import ModelCard
-from napari_scndb.model.checkpoint import save_model
-from napari_scndb.model.config import UnrolledArchitecture
-from napari_scndb.model.network import BridgeNetworks
-from napari_scndb.model.unrolled import Unrolled
+from napari_scndb.methods.checkpoints import save_model
+from napari_scndb.methods.model import ModelCard
+from napari_scndb.methods.scndb.config import UnrolledArchitecture
+from napari_scndb.methods.scndb.network import BridgeNetworks
+from napari_scndb.methods.unrolled import Unrolled
 
 
 def pytest_configure():

@@ -9,30 +9,30 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from napari_scndb.acquisition.acquire import acquire
-    from napari_scndb.acquisition.masks import Mask
+    from napari_scndb.data.result import Result
+    from napari_scndb.data.scan import acquire
+    from napari_scndb.data.volume import Volume
     from napari_scndb.errors import InputError
     from napari_scndb.io import open_sample, open_volumes, save
     from napari_scndb.io.mask_file import read_mask
-    from napari_scndb.model.checkpoint import load_model
-    from napari_scndb.pipeline import reconstruct
-    from napari_scndb.result import Result
-    from napari_scndb.subbands import contourlet, inverse_contourlet
-    from napari_scndb.volume import Volume
+    from napari_scndb.methods.checkpoints import load_model
+    from napari_scndb.physics.masks import Mask
+    from napari_scndb.physics.subbands import contourlet, inverse_contourlet
+    from napari_scndb.pipeline.run import reconstruct
 
 _MODULES = {
     "InputError": "errors",
-    "Mask": "acquisition.masks",
-    "Result": "result",
-    "Volume": "volume",
-    "acquire": "acquisition.acquire",
-    "contourlet": "subbands",
-    "inverse_contourlet": "subbands",
-    "load_model": "model.checkpoint",
+    "Mask": "physics.masks",
+    "Result": "data.result",
+    "Volume": "data.volume",
+    "acquire": "data.scan",
+    "contourlet": "physics.subbands",
+    "inverse_contourlet": "physics.subbands",
+    "load_model": "methods.checkpoints",
     "open_sample": "io",
     "open_volumes": "io",
     "read_mask": "io.mask_file",
-    "reconstruct": "pipeline",
+    "reconstruct": "pipeline.run",
     "save": "io",
 }
 __all__ = [

@@ -5,7 +5,7 @@ import threading
 import pytest
 from qtpy.QtCore import Qt
 
-from napari_scndb.model.restorer import BridgeModel
+from napari_scndb.methods.scndb.restorer import BridgeModel
 
 
 @pytest.fixture

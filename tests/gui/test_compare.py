@@ -7,10 +7,10 @@ from builders import AXIAL, phantom, write_nifti
 from qtpy.QtCore import QPoint, QPointF, Qt
 
 from napari_scndb import contourlet
+from napari_scndb.display.mosaic import subband_errors
 from napari_scndb.gui.annotations import Sheet
-from napari_scndb.gui.mosaic import subband_errors
-from napari_scndb.model import cdem
-from napari_scndb.model.scaling import intensity_scale
+from napari_scndb.methods.scndb import cdem
+from napari_scndb.physics.scaling import intensity_scale
 
 
 def visible(panel):

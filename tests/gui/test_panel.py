@@ -8,7 +8,7 @@ from qtpy.QtGui import QDropEvent
 from qtpy.QtWidgets import QFileDialog
 
 from napari_scndb import Mask, load_model, open_volumes, reconstruct
-from napari_scndb.model.restorer import BridgeModel
+from napari_scndb.methods.scndb.restorer import BridgeModel
 
 PANES = ["Reference", "Zero-filled (simulated)", "SC-NDB (simulated)", "Error, % of peak"]
 

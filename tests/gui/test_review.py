@@ -7,9 +7,9 @@ import pytest
 from qtpy.QtWidgets import QAbstractButton, QFileDialog, QLabel, QWidget
 
 from napari_scndb.gui.launch import dock_study
-from napari_scndb.model.checkpoint import DEFAULT_WEIGHTS, earlier_weights
+from napari_scndb.methods.checkpoints import DEFAULT_WEIGHTS, earlier_weights
 from napari_scndb.review.journal import read_json
-from napari_scndb.review.study import Study
+from napari_scndb.study.blinded import Study
 
 
 def rows_of(path):

@@ -4,8 +4,8 @@ import pytest
 from builders import coil_kspace, phantom, write_h5, xml_header
 
 from napari_scndb import InputError, Mask, acquire, open_volumes, reconstruct
-from napari_scndb.acquisition.fourier import root_sum_of_squares, to_image
-from napari_scndb.metrics import score
+from napari_scndb.data.metrics import score
+from napari_scndb.physics.fourier import root_sum_of_squares, to_image
 
 
 @pytest.fixture

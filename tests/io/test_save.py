@@ -12,7 +12,7 @@ import pytest
 from builders import coil_kspace, phantom, write_h5, write_series
 
 from napari_scndb import InputError, Mask, acquire, open_volumes, reconstruct, save
-from napari_scndb.pipeline import Run
+from napari_scndb.pipeline.run import Run
 
 OUTPUTS = ["out.h5", "out.nii.gz", "out"]
 

@@ -8,7 +8,7 @@ import pytest
 from builders import phantom, write_series
 
 from napari_scndb import InputError, Mask, Volume, acquire, open_sample, open_volumes, reconstruct
-from napari_scndb.error_maps import ERROR_MAPS
+from napari_scndb.display.error_maps import ERROR_MAPS
 from napari_scndb.review import journal
 from napari_scndb.review.exports import export_figure, export_findings, export_report
 from napari_scndb.review.findings import Review

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from typer import Option
 
+from napari_scndb.cli.terminal import make_app, require_extra, run_app, tell
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output
-from napari_scndb.tables import write_table
-from napari_scndb.terminal import make_app, require_extra, run_app, tell
+from napari_scndb.io.tables import write_table
 from scndb_training.federated import cli as federation
 from scndb_training.options import Data, Device, Folder, Split, numbers
 
@@ -42,10 +42,10 @@ def fit(
 ) -> None:
     """Train a checkpoint on fully sampled scans."""
     require_extra("lightning", "train")
-    from napari_scndb.model.checkpoint import load_model
-    from napari_scndb.model.restorer import BridgeModel
-    from scndb_training.fit import fit
-    from scndb_training.recipe import load_recipe
+    from napari_scndb.methods.checkpoints import load_model
+    from napari_scndb.methods.scndb.restorer import BridgeModel
+    from scndb_training.fitting.fit import fit
+    from scndb_training.recipes.recipe import load_recipe
 
     settings = load_recipe(preset or ("finetune" if init else "default"), recipe)
     settings = replace(
@@ -104,11 +104,16 @@ def evaluate(
     overwrite: Annotated[bool, Option("--overwrite")] = False,
 ) -> None:
     """Score models on every combination of the listed settings, and print tables."""
-    from napari_scndb.model.checkpoint import load_model
-    from scndb_training.bart import Bart
-    from scndb_training.evaluate import conditions_from, evaluate, label_models, select_entries
-    from scndb_training.figures import Comparison, save_time_figure
-    from scndb_training.summary import margin_table, summary_table
+    from napari_scndb.methods.checkpoints import load_model
+    from scndb_training.evaluation.bart import Bart
+    from scndb_training.evaluation.evaluate import (
+        conditions_from,
+        evaluate,
+        label_models,
+        select_entries,
+    )
+    from scndb_training.evaluation.figures import Comparison, save_time_figure
+    from scndb_training.evaluation.summary import margin_table, summary_table
 
     conditions = conditions_from(mask, acceleration, guide, simulation, steps, samples, noise)
     files = [None if str(file) == "default" else file for file in model or [Path("default")]]
@@ -144,9 +149,9 @@ def safety(
     device: Device = "auto",
 ) -> None:
     """On each magnitude volume's middle slice: lesion contrast, and harm to a clean image."""
-    from napari_scndb.model.checkpoint import load_model
-    from scndb_training.evaluate import select_entries
-    from scndb_training.safety import intact_psnr, lesion_table
+    from napari_scndb.methods.checkpoints import load_model
+    from scndb_training.evaluation.evaluate import select_entries
+    from scndb_training.evaluation.safety import intact_psnr, lesion_table
 
     loaded = load_model(model)
     volumes = [entry.volume for entry in select_entries(data, split, "magnitude", 1)]
@@ -174,9 +179,9 @@ def benchmark(
     require_extra("psutil", "train")
     import torch
 
-    from napari_scndb.devices import pick_device
-    from napari_scndb.model.checkpoint import load_model
-    from scndb_training.benchmark import benchmark, plan_trials
+    from napari_scndb.methods.checkpoints import load_model
+    from napari_scndb.methods.devices import pick_device
+    from scndb_training.evaluation.benchmark import benchmark, plan_trials
 
     device = pick_device(device)
     if load_model(model).method != "SC-NDB":

@@ -16,7 +16,7 @@ from qtpy.QtGui import QColor, QPainter, QPen
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QMainWindow, QWidget
 
-from napari_scndb.view import View, scale_bar_length
+from napari_scndb.display.view import View, scale_bar_length
 
 _ALIGN = Qt.AlignmentFlag
 _LAYOUT_EVENTS = ("inserted", "removed", "reordered", "visible", "affine", "scale")

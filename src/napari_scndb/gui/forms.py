@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFileDialog, QLabel, QWidget
 
-from napari_scndb.acquisition.acquire import Scan, acquire
-from napari_scndb.acquisition.masks import MASK_KINDS, MAX_ACCELERATION, MIN_ACCELERATION, Mask
-from napari_scndb.acquisition.simulate import SIMULATIONS
-from napari_scndb.devices import available_devices
+from napari_scndb.data.result import Settings
+from napari_scndb.data.scan import Scan, acquire
+from napari_scndb.data.volume import Volume
+from napari_scndb.display.view import View
 from napari_scndb.gui.widgets import button, choice, column, form, pixmap, row, text_label
 from napari_scndb.io.mask_file import read_mask
-from napari_scndb.model.base import Model
-from napari_scndb.model.checkpoint import DEFAULT_WEIGHTS, earlier_weights, load_model
-from napari_scndb.model.config import GUIDES, MAX_SAMPLES
-from napari_scndb.result import Settings
-from napari_scndb.view import View
-from napari_scndb.volume import Volume
+from napari_scndb.methods.checkpoints import DEFAULT_WEIGHTS, earlier_weights, load_model
+from napari_scndb.methods.devices import available_devices
+from napari_scndb.methods.model import Model
+from napari_scndb.methods.scndb.config import GUIDES, MAX_SAMPLES
+from napari_scndb.physics.masks import MASK_KINDS, MAX_ACCELERATION, MIN_ACCELERATION, Mask
+from napari_scndb.physics.simulate import SIMULATIONS
 
 _THUMBNAIL_SIZE = (160, 40)
 
@@ -226,7 +226,7 @@ class ModelForm(QWidget):
         return path, path.stat().st_mtime_ns if path and path.is_file() else 0
 
     def options(self) -> dict[str, Any]:
-        """Arguments for :class:`napari_scndb.pipeline.Run`."""
+        """Arguments for :class:`napari_scndb.pipeline.run.Run`."""
         return {
             "guide": self.guide.value,
             "steps": self.steps.value,

@@ -7,9 +7,9 @@ from typing import Any
 import napari
 from qtpy.QtWidgets import QApplication, QDockWidget, QWidget
 
+from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
-from napari_scndb.review.study import Study
-from napari_scndb.volume import Volume
+from napari_scndb.study.blinded import Study
 
 
 def launch(volumes: list[Volume], notes: list[str]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from napari.utils import Colormap
 from numpy.typing import NDArray
 
-from napari_scndb.gui.mosaic import Mosaic
+from napari_scndb.display.mosaic import Mosaic
 from napari_scndb.gui.panes import Panes
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QProgressBar, QTabWidget, QWidget
 
+from napari_scndb.data.result import Result, Settings
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.compare_tab import CompareTab
 from napari_scndb.gui.forms import MaskForm, ModelForm
@@ -26,8 +27,7 @@ from napari_scndb.gui.widgets import (
 )
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.io import PathLike
-from napari_scndb.pipeline import Run
-from napari_scndb.result import Result, Settings
+from napari_scndb.pipeline.run import Run
 from napari_scndb.review.findings import Review
 
 _WIDTH = 350

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QWidget
 
-from napari_scndb.geometry import Geometry
+from napari_scndb.data.geometry import Geometry
+from napari_scndb.display.view import View
 from napari_scndb.gui.annotations import Annotations, Sheet
-from napari_scndb.view import View
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from napari.utils.notifications import show_warning
 from numpy.typing import NDArray
 
+from napari_scndb.display.view import View, window_of
 from napari_scndb.errors import InputError
 from napari_scndb.io import SAMPLE_PATH, open_volumes, save
-from napari_scndb.view import View, window_of
 
 VOLUMES_KEY, RESULT_KEY = "scndb_volumes", "scndb_result"
 _MAX_LAYERS = 12

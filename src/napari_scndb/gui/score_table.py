@@ -2,7 +2,7 @@
 
 from qtpy.QtWidgets import QGridLayout, QLabel
 
-from napari_scndb.result import Metrics
+from napari_scndb.data.result import Metrics
 
 COLOURS = {"zero_filled": "#9aa0a6", "reconstruction": "#4fc3f7"}
 _PARTS = ("volume", "slice", "region")

@@ -7,9 +7,9 @@ import pyqtgraph
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
+from napari_scndb.data.result import Result
 from napari_scndb.gui.score_table import COLOURS
 from napari_scndb.gui.widgets import column
-from napari_scndb.result import Result
 
 
 def still_plot(height: int, **labels: str) -> Any:

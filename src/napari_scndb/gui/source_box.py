@@ -9,13 +9,13 @@ from typing import Any
 from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QMenu, QPushButton, QWidget
 
+from napari_scndb.data.reference import find_reference
+from napari_scndb.data.volume import Volume
+from napari_scndb.display.listing import one_line
 from napari_scndb.gui.job import Job
 from napari_scndb.gui.plugin import VOLUMES_KEY
 from napari_scndb.gui.widgets import button, column, fill_box, narrow, row, set_text, text_label
 from napari_scndb.io import SAMPLE_PATH, PathLike, open_volumes
-from napari_scndb.listing import one_line
-from napari_scndb.reference import find_reference
-from napari_scndb.volume import Volume
 
 _MAX_NOTES = 3
 

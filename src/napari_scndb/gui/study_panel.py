@@ -6,13 +6,13 @@ from typing import Any
 
 from qtpy.QtWidgets import QLineEdit, QProgressBar, QWidget
 
+from napari_scndb.display.view import View
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.navigation import Navigation, bind_keys
 from napari_scndb.gui.panes import Pane, Panes
 from napari_scndb.gui.widgets import StatusLine, button, column, row, text_label
 from napari_scndb.review.findings import MAX_NOTE_LENGTH, SCORES
-from napari_scndb.review.study import SAME, WHITE, Study
-from napari_scndb.view import View
+from napari_scndb.study.blinded import SAME, WHITE, Study
 
 _HINTS = (
     "An answer is saved at once and brings the next trial.\n\nWheel: slice\nRight-drag: window\n"

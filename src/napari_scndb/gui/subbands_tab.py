@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QSlider, QWidget
 
-from napari_scndb.acquisition.fourier import center_crop
+from napari_scndb.display.mosaic import build_mosaic, edge_angles, frequency_plane, subband_errors
 from napari_scndb.gui.job import Job
-from napari_scndb.gui.mosaic import build_mosaic, edge_angles, frequency_plane, subband_errors
 from napari_scndb.gui.mosaic_layer import MosaicLayer
 from napari_scndb.gui.score_table import COLOURS
 from napari_scndb.gui.slice_plot import still_plot
 from napari_scndb.gui.widgets import choice, column, form, pixmap, row, text_label
 from napari_scndb.gui.workspace import Workspace
-from napari_scndb.model.restorer import Step
-from napari_scndb.subbands import N_DIRECTIONS, N_LEVELS
+from napari_scndb.methods.scndb.restorer import Step
+from napari_scndb.physics.fourier import center_crop
+from napari_scndb.physics.subbands import N_DIRECTIONS, N_LEVELS
 
 SOURCES = ("Input", "Reference", "Result", "Result − reference")
 _DIAGRAM_SIDE = 150

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from qtpy.QtCore import QObject, Signal
 from qtpy.QtWidgets import QWidget
 
-from napari_scndb.acquisition.acquire import Scan
-from napari_scndb.error_maps import ERROR_MAPS
+from napari_scndb.data.result import Region, Result
+from napari_scndb.data.scan import Scan
+from napari_scndb.data.volume import Volume
+from napari_scndb.display.error_maps import ERROR_MAPS
+from napari_scndb.display.view import View, window_of
 from napari_scndb.gui.job import Job
 from napari_scndb.gui.panes import Pane, Panes
 from napari_scndb.gui.plugin import RESULT_KEY
-from napari_scndb.pipeline import Run
-from napari_scndb.result import Region, Result
-from napari_scndb.view import View, window_of
-from napari_scndb.volume import Volume
+from napari_scndb.pipeline.run import Run
 
 _SOURCES = {"magnitude": "SIMULATED", "kspace": "raw data", "undersampled": "as acquired"}
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, remove_drafts, write_atomically
-from napari_scndb.volume import Volume
 
 if TYPE_CHECKING:
-    from napari_scndb.result import Result
+    from napari_scndb.data.result import Result
 
 PathLike = str | os.PathLike[str]
 
@@ -54,7 +54,7 @@ def open_volumes(
 
             volumes += read_nifti(item)
         else:
-            from napari_scndb.io.fastmri import read_fastmri
+            from napari_scndb.io.raw.fastmri import read_fastmri
 
             volumes.append(read_fastmri(item))
     if dicom_paths:
@@ -101,7 +101,7 @@ def save(result: "Result", path: PathLike, *, overwrite: bool = False) -> Path:
     if format_of(path) == "nifti":
         from napari_scndb.io.nifti import write_nifti as write
     elif format_of(path) == "h5":
-        from napari_scndb.io.fastmri import write_submission as write
+        from napari_scndb.io.raw.fastmri import write_submission as write
     else:
         from napari_scndb.io.dicom.write import write_series as write
     remove_drafts(path)

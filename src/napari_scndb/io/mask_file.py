@@ -7,11 +7,11 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.acquisition.masks import Lines
+from napari_scndb.data.volume import MAX_SIDE
 from napari_scndb.errors import InputError
 from napari_scndb.io import PathLike, format_of
 from napari_scndb.io.reading import reading
-from napari_scndb.volume import MAX_SIDE, PhaseAxis
+from napari_scndb.physics.masks import to_lines
 
 _MAX_ENTRIES = MAX_SIDE**2
 
@@ -48,17 +48,3 @@ def read_mask(path: PathLike) -> NDArray[np.bool_]:
 def _check_entries(path: Path, count: int) -> None:
     if count > _MAX_ENTRIES:
         raise InputError(f"{path}: too large for a mask; the limit is {_MAX_ENTRIES:,} entries")
-
-
-def to_lines(values: NDArray, name: object) -> tuple[Lines, PhaseAxis | None]:
-    """One entry per line, and the axis that they run along if a 2-D mask shows it."""
-    mask = np.atleast_1d(np.squeeze(np.asarray(values) != 0))
-    if not mask.any():
-        raise InputError(f"{name}: the mask samples nothing")
-    if mask.ndim == 1:
-        return mask, None
-    if mask.ndim == 2 and (mask == mask[:1]).all():
-        return mask[0], "last"
-    if mask.ndim == 2 and (mask == mask[:, :1]).all():
-        return mask[:, 0], "first"
-    raise InputError(f"{name}: a 2-D mask; only masks of whole phase-encoding lines are supported")

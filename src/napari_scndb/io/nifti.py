@@ -12,14 +12,14 @@ import numpy as np
 from nibabel.nifti1 import Nifti1Extension, Nifti1Header, Nifti1Image
 from numpy.typing import NDArray
 
-from napari_scndb import provenance
+from napari_scndb.data.geometry import Geometry
+from napari_scndb.data.record import RESEARCH_NOTICE, decode_record
+from napari_scndb.data.volume import Volume, check_size
 from napari_scndb.errors import InputError
-from napari_scndb.geometry import Geometry
 from napari_scndb.io.reading import reading
-from napari_scndb.volume import Volume, check_size
 
 if TYPE_CHECKING:
-    from napari_scndb.result import Result
+    from napari_scndb.data.result import Result
 
 MAX_VOLUMES = 10_000
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
@@ -55,7 +55,7 @@ def read_nifti(path: Path) -> list[Volume]:
         if math.prod(file.shape) * dtype.itemsize > path.stat().st_size * ratio:
             raise InputError(f"{path}: the file is cut short; its header claims more pixels")
         comments = [ext.content for ext in header.extensions if ext.get_code() == 6]
-        record = provenance.decode(comments[0].decode("latin-1"), path) if comments else None
+        record = decode_record(comments[0].decode("latin-1"), path) if comments else None
         geometry = _geometry(header, n_slices)
     verify = cache(partial(_verify_checksum, path))
     return [
@@ -127,6 +127,6 @@ def write_nifti(result: "Result", path: Path) -> None:
             header["qform_code"] = 0  # it cannot hold a tilted stack's shear
         header.set_xyzt_units("mm" if volume.geometry.spacing else "unknown")
         header.set_dim_info(*((0, 1) if result.settings.phase_axis == "last" else (1, 0)), 2)
-    header["descrip"] = provenance.RESEARCH_NOTICE
+    header["descrip"] = RESEARCH_NOTICE
     header.extensions.append(Nifti1Extension("comment", result.record_text().encode()))
     nibabel.save(Nifti1Image(data, None, header), path)

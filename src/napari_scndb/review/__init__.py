@@ -1,1 +1,1 @@
-"""Findings, reports and blinded reading studies. Nothing here imports Qt."""
+"""Findings and reports. Nothing here imports Qt."""

@@ -7,13 +7,13 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from napari_scndb.data.record import RESEARCH_NOTICE
+from napari_scndb.data.result import Result
+from napari_scndb.display.figure import draw_figure
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, write_atomically
-from napari_scndb.provenance import RESEARCH_NOTICE
-from napari_scndb.result import Result
-from napari_scndb.review.figure import draw_figure
+from napari_scndb.io.tables import write_table
 from napari_scndb.review.findings import FLAGS, SCORES, Review
-from napari_scndb.tables import write_table
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".tif", ".tiff")
 
@@ -34,7 +34,7 @@ def export_findings(result: Result, path: Path, *, overwrite: bool = False) -> N
 def export_figure(
     result: Result, index: int, path: Path, *, overwrite: bool = False, **options: Any
 ) -> None:
-    """``options`` are those of :func:`napari_scndb.review.figure.draw_figure`."""
+    """``options`` are those of :func:`napari_scndb.display.figure.draw_figure`."""
     if path.suffix.lower() not in FIGURE_SUFFIXES:
         raise InputError(f"{path}: a figure must be one of {', '.join(FIGURE_SUFFIXES)}")
     check_output(path, result.input_files, overwrite)

@@ -9,8 +9,8 @@ from typing import Any
 
 from platformdirs import user_data_path
 
+from napari_scndb.data.result import Result
 from napari_scndb.errors import InputError
-from napari_scndb.result import Result
 from napari_scndb.review import journal
 
 FLAGS = ("artefact", "lost structure", "invented structure")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from napari_scndb.terminal import make_app, require_extra, tell
+from napari_scndb.cli.terminal import make_app, require_extra, tell
 from scndb_training.options import Data, Device, Folder, listed, numbers
 
 app = make_app("Federated training across machines, and its comparison.")
@@ -21,7 +21,7 @@ def federate(
 ) -> None:
     """Train a model for each site from undersampled k-space, with all sites on this machine."""
     require_extra("flwr", "federate")
-    from napari_scndb.devices import pick_device
+    from napari_scndb.methods.devices import pick_device
     from scndb_training.federated.config import read_config
     from scndb_training.federated.demonstration import unseen_file, write_demonstration
     from scndb_training.federated.flower.roles import run_on_loopback
@@ -71,7 +71,7 @@ def join(
 ) -> None:
     """At a site: train on its scans and exchange weights with the server."""
     require_extra("flwr", "federate")
-    from napari_scndb.devices import pick_device
+    from napari_scndb.methods.devices import pick_device
     from scndb_training.federated.config import check_site_name
     from scndb_training.federated.flower import roles
     from scndb_training.federated.site import MODEL_FILE
@@ -95,8 +95,8 @@ def compare(
     device: Device = "auto",
 ) -> None:
     """Compare the method with its parts and with supervised training, on simulated sites."""
-    from napari_scndb.devices import pick_device
-    from napari_scndb.tables import write_table
+    from napari_scndb.io.tables import write_table
+    from napari_scndb.methods.devices import pick_device
     from scndb_training.federated import comparison
     from scndb_training.federated.plan import Plan
 

@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.acquisition.acquire import Scan
-from napari_scndb.acquisition.fourier import to_image
-from napari_scndb.acquisition.masks import Mask
+from napari_scndb.cli.terminal import progress, warn
+from napari_scndb.data.scan import Scan
+from napari_scndb.data.volume import spread_indices
 from napari_scndb.errors import InputError
-from napari_scndb.model.checkpoint import load_model
-from napari_scndb.model.scaling import intensity_scale
-from napari_scndb.model.unrolled import Unrolled
-from napari_scndb.pipeline import reconstruct
-from napari_scndb.terminal import progress, warn
-from napari_scndb.volume import spread_indices
-from scndb_training.corpus import Entry, read_corpus, thinned
+from napari_scndb.methods.checkpoints import load_model
+from napari_scndb.methods.unrolled import Unrolled
+from napari_scndb.physics.fourier import to_image
+from napari_scndb.physics.masks import Mask
+from napari_scndb.physics.scaling import intensity_scale
+from napari_scndb.pipeline.run import reconstruct
+from scndb_training.data.corpus import Entry, read_corpus, thinned
+from scndb_training.evaluation.summary import markdown_table, score_columns
 from scndb_training.federated.in_process import run_in_process
 from scndb_training.federated.plan import Plan
 from scndb_training.federated.scans import SiteScans
 from scndb_training.federated.simulate import Planned, Scanner, write_site
 from scndb_training.federated.site import Site, stage_file
-from scndb_training.summary import markdown_table, score_columns
 
 METHODS: dict[str, dict[str, Any]] = {
     "alone": {"local_share": 1.0},

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from napari_scndb.acquisition.masks import Mask
 from napari_scndb.errors import InputError
+from napari_scndb.physics.masks import Mask
 from scndb_training.federated.plan import Plan
-from scndb_training.settings import changed, read_toml
+from scndb_training.recipes.settings import changed, read_toml
 
 MAX_SITES = 64
 # Names become folders beside the server's own.

@@ -9,10 +9,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_scndb.acquisition.acquire import Scan
-from napari_scndb.acquisition.guides import keep_lines
-from napari_scndb.acquisition.masks import MAX_SEED, Lines, Mask, calibration_lines
-from napari_scndb.model.unrolled import Unrolled
+from napari_scndb.data.scan import Scan
+from napari_scndb.methods.scndb.guides import keep_lines
+from napari_scndb.methods.unrolled import Unrolled
+from napari_scndb.physics.masks import MAX_SEED, Lines, Mask, calibration_lines
 from scndb_training.federated.scans import Examples, lines_of, scaled
 
 _STRIP_HEIGHT = 24

@@ -9,8 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.acquisition.acquire import Acquisition, Scan, acquire
-from napari_scndb.acquisition.masks import (
+from napari_scndb.data.scan import Acquisition, Scan, acquire
+from napari_scndb.errors import InputError
+from napari_scndb.io import format_of, open_volumes
+from napari_scndb.io.atomic import remove_drafts, write_atomically
+from napari_scndb.io.folders import walk_files
+from napari_scndb.physics.masks import (
     MAX_ACCELERATION,
     MIN_ACCELERATION,
     WHOLE_STEP_KINDS,
@@ -18,11 +22,7 @@ from napari_scndb.acquisition.masks import (
     Mask,
     calibration_lines,
 )
-from napari_scndb.errors import InputError
-from napari_scndb.io import format_of, open_volumes
-from napari_scndb.io.atomic import remove_drafts, write_atomically
-from napari_scndb.io.folders import walk_files
-from napari_scndb.model.scaling import intensity_scale
+from napari_scndb.physics.scaling import intensity_scale
 
 _FEWEST_SUBJECTS_TO_VALIDATE = 5
 

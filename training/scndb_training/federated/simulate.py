@@ -8,11 +8,11 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.acquisition.fourier import center_crop, to_image, to_kspace
-from napari_scndb.acquisition.masks import MAX_SEED, Mask
+from napari_scndb.data.volume import Volume
 from napari_scndb.io.atomic import write_atomically
-from napari_scndb.volume import Volume
-from scndb_training.simulated_raw import with_simulated_kspace
+from napari_scndb.physics.fourier import center_crop, to_image, to_kspace
+from napari_scndb.physics.masks import MAX_SEED, Mask
+from scndb_training.data.simulated_raw import with_simulated_kspace
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_scndb.acquisition.acquire import Scan
+from napari_scndb.data.scan import Scan
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.reading import reading
-from napari_scndb.model.base import ModelCard
-from napari_scndb.model.checkpoint import save_model
-from napari_scndb.model.unrolled import Unrolled
+from napari_scndb.methods.checkpoints import save_model
+from napari_scndb.methods.model import ModelCard
+from napari_scndb.methods.unrolled import Unrolled
 from scndb_training.federated import local
 from scndb_training.federated.plan import Plan, Reply, Request, Weights, check_match, personalised
 from scndb_training.federated.scans import SiteScans, read_examples, scaled, write_examples
-from scndb_training.optimizer import make_optimizer
+from scndb_training.fitting.optimizer import make_optimizer
 
 MODEL_FILE = "model.safetensors"
 STATE_FORMAT_VERSION = 1

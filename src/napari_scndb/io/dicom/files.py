@@ -10,10 +10,10 @@ from pydicom import Dataset
 from pydicom.filereader import read_partial
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, UncompressedTransferSyntaxes
 
+from napari_scndb.data.volume import MAX_VOXELS
 from napari_scndb.errors import InputError
 from napari_scndb.io.dicom.tags import number, tag_of, text, unsigned
 from napari_scndb.io.reading import reading
-from napari_scndb.volume import MAX_VOXELS
 
 _PIXEL_TAGS = {0x7FE00010, 0x7FE00008, 0x7FE00009}
 _UNDEFINED_LENGTH = 0xFFFFFFFF

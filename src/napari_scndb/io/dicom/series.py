@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from napari_scndb import provenance
+from napari_scndb.data.geometry import Geometry
+from napari_scndb.data.record import decode_record
+from napari_scndb.data.volume import DicomOrigin, Volume, check_size
 from napari_scndb.errors import InputError
-from napari_scndb.geometry import Geometry
 from napari_scndb.io import format_of
 from napari_scndb.io.dicom.files import NotAnImage, read_image_file
 from napari_scndb.io.dicom.frames import Frame, frames_of
@@ -24,7 +25,6 @@ from napari_scndb.io.dicom.stacks import Stack, geometry_of, stacks_of
 from napari_scndb.io.dicom.tags import number, text
 from napari_scndb.io.folders import walk_files
 from napari_scndb.io.reading import reading
-from napari_scndb.volume import DicomOrigin, Volume, check_size
 
 
 class NoDicomImages(InputError):
@@ -45,7 +45,7 @@ class _Series:
             number(header, "SeriesNumber") or 0,
             " ".join(str(header.get("SeriesDescription") or "").split()),
             text(header, "PatientID"),
-            provenance.decode(text(header, "ImageComments"), path),
+            decode_record(text(header, "ImageComments"), path),
         )
 
 

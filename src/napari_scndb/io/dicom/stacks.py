@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_scndb.geometry import POSITION_TOLERANCE_MM, Geometry
+from napari_scndb.data.geometry import POSITION_TOLERANCE_MM, Geometry
 from napari_scndb.io.dicom.frames import Frame
 
 _ORIENTATION_TOLERANCE = 1e-4

@@ -15,18 +15,19 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from pydicom.valuerep import DSfloat
 
-from napari_scndb import __version__, provenance
+from napari_scndb import __version__
+from napari_scndb.data.geometry import Geometry
+from napari_scndb.data.record import RESEARCH_NOTICE, decode_record
+from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
-from napari_scndb.geometry import Geometry
 from napari_scndb.io.dicom.files import read_image_file
 from napari_scndb.io.dicom.patient import copy_patient_and_study
 from napari_scndb.io.dicom.tags import number, text
 from napari_scndb.io.folders import is_clutter
 from napari_scndb.io.reading import reading
-from napari_scndb.volume import Volume
 
 if TYPE_CHECKING:
-    from napari_scndb.result import Result
+    from napari_scndb.data.result import Result
 
 # Someone who types one of these expects a file, not a folder.
 _FILE_SUFFIXES = (
@@ -53,7 +54,7 @@ def check_series_destination(folder: Path, volume: Volume) -> None:
 
 def _is_ours(path: Path) -> bool:
     try:
-        return bool(provenance.decode(text(read_image_file(path)[1], "ImageComments"), path))
+        return bool(decode_record(text(read_image_file(path)[1], "ImageComments"), path))
     except InputError:
         return False
 
@@ -110,7 +111,7 @@ def _series_tags(result: "Result", source: Dataset, gain: float) -> Dataset:
     dataset.SeriesDescription = f"RESEARCH {result.method}{simulated}{rate}" + (
         "" if placed else " ORIENTATION UNKNOWN"
     )
-    dataset.DerivationDescription = f"{provenance.RESEARCH_NOTICE} {result.caption()}." + (
+    dataset.DerivationDescription = f"{RESEARCH_NOTICE} {result.caption()}." + (
         "" if placed else " Orientation and position are nominal, not measured."
     )
     dataset.ImageComments = result.record_text(

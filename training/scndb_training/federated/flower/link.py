@@ -8,8 +8,8 @@ from typing import Any
 
 import psutil
 
+from napari_scndb.cli.terminal import tell
 from napari_scndb.errors import InputError
-from napari_scndb.terminal import tell
 from scndb_training.federated.flower import handover
 from scndb_training.federated.flower.keys import CERTIFICATE, PRIVATE_KEY
 from scndb_training.federated.flower.processes import LOOPBACK, Launcher, free_port, is_listening

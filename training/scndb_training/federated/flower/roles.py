@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from napari_scndb.cli.terminal import tell
 from napari_scndb.errors import InputError
-from napari_scndb.terminal import tell
 from scndb_training.federated.config import Config
 from scndb_training.federated.flower import keys
 from scndb_training.federated.flower.link import POLL_SECONDS, Link

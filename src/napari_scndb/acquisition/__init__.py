@@ -1,1 +1,0 @@
-"""How a scan is undersampled: masks, the Fourier transform, simulations and guides."""

@@ -1,0 +1,7 @@
+"""The ``scndb`` command."""
+
+
+def main() -> None:
+    from napari_scndb.cli import commands
+
+    commands.main()

@@ -1,0 +1,1 @@
+"""Volumes, scans, options, results and the record that is stored with them."""

@@ -1,0 +1,177 @@
+"""A stack of slices from a file, read when first needed."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.data.geometry import Geometry
+from napari_scndb.errors import InputError
+from napari_scndb.physics.masks import Lines, PhaseAxis
+
+if TYPE_CHECKING:
+    from nibabel import Nifti1Header
+
+Source = Literal["kspace", "magnitude", "undersampled"]
+
+MAX_SIDE = 2048
+MAX_VOXELS = 2**29
+FIELD_MAP = "unlabelled field map"
+
+
+@dataclass(frozen=True, eq=False)
+class RawData:
+    """K-space that stays on disk until a slice is needed.
+
+    Attributes
+    ----------
+    read
+        Gives one slice's centred complex ``[coil, row, column]`` k-space.
+    shape
+        The rows and columns of that k-space, before any crop.
+    acquired
+        The phase-encoding lines that a full scan records; the others are padding.
+    mask
+        The lines that an undersampled scan recorded, or None if it is fully sampled.
+    square_metrics
+        Score the central square only, as fastMRI does for its files.
+    """
+
+    read: Callable[[int], NDArray[np.complex64]]
+    shape: tuple[int, int]
+    acquired: Lines
+    mask: Lines | None = None
+    square_metrics: bool = False
+
+
+@dataclass(frozen=True)
+class DicomOrigin:
+    """What a derived series takes from its source: one file's tags, and each slice's image."""
+
+    header_file: Path
+    images: tuple[tuple[str, str, int | None], ...]
+    """Per slice: SOP class, SOP instance and, in a multi-frame file, the frame number."""
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """One 3-D image. :func:`napari_scndb.open_volumes` and :meth:`from_array` make them.
+
+    Attributes
+    ----------
+    name
+        For display. It may identify a patient, so it is never written to a result.
+    shape
+        Slices, rows and columns.
+    source
+        ``kspace`` (fully sampled raw data), ``magnitude`` (a fully sampled image) or
+        ``undersampled``.
+    phase_axis
+        ``last`` if a mask has one entry per column, ``first`` if one per row.
+    notes
+        What the user should know about how the file was read.
+    provenance
+        The record in a file that this program wrote, or None.
+    """
+
+    name: str
+    shape: tuple[int, int, int]
+    load: Callable[[], NDArray] = field(repr=False)
+    source: Source = "magnitude"
+    geometry: Geometry = field(default_factory=Geometry, repr=False)
+    phase_axis: PhaseAxis = "last"
+    labelled_kind: str = "magnitude"
+    signed: bool = True
+    """Whether the stored type can hold negative values."""
+    files: tuple[Path, ...] = field(default=(), repr=False)
+    subject: str | None = field(default=None, repr=False)
+    """The file's patient ID. It only keeps one person's scans in one training split."""
+    notes: tuple[str, ...] = ()
+    raw: RawData | None = field(default=None, repr=False)
+    dicom: DicomOrigin | None = field(default=None, repr=False)
+    nifti_header: "Nifti1Header | None" = field(default=None, repr=False)
+    provenance: dict[str, Any] | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_array(
+        cls, image: NDArray, spacing: tuple[float, float, float] | None = None, name: str = "array"
+    ) -> "Volume":
+        """A fully sampled magnitude volume from ``[slice, row, column]`` or ``[row, column]``."""
+        pixels = np.asarray(image)
+        if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "buif":
+            raise InputError(f"{name}: expected a real 2-D or 3-D image, not {pixels.shape}")
+        pixels = pixels.reshape((1,) * (3 - pixels.ndim) + pixels.shape)
+        check_size(name, pixels.shape)
+        n_slices, rows, columns = pixels.shape
+        return cls(name, (n_slices, rows, columns), pixels.copy, geometry=Geometry(spacing))
+
+    @cached_property
+    def image(self) -> NDArray[np.float32]:
+        """``[slice, row, column]`` in the file's units, read-only. Zero-filled if undersampled."""
+        with np.errstate(over="ignore"):
+            image = np.ascontiguousarray(self.load(), dtype=np.float32).view()
+        damaged = [index for index, plane in enumerate(image) if not np.isfinite(plane).all()]
+        if damaged:
+            raise InputError(f"{self.label}: slice {damaged[0]} has NaN or infinite pixels")
+        image.flags.writeable = False
+        return image
+
+    @cached_property
+    def kind(self) -> str:
+        """``magnitude``, ``phase``, ``real``, ``imaginary`` or ``unlabelled field map``."""
+        if self.labelled_kind == "magnitude" and self.n_negative:
+            # Interpolation leaves a magnitude image faint negatives, and overflow a few deep ones.
+            deep = self.image.min() < -0.1 * self.image.max()
+            if deep and self.n_negative > 0.02 * np.count_nonzero(self.image):
+                return FIELD_MAP
+        return self.labelled_kind
+
+    @cached_property
+    def n_negative(self) -> int:
+        return int(np.count_nonzero(self.image < 0)) if self.signed else 0
+
+    @cached_property
+    def digest(self) -> str:
+        """A checksum of the pixels, by which reruns and reviews recognise a scan."""
+        return hashlib.sha256(self.image.data).hexdigest()
+
+    @property
+    def label(self) -> str:
+        """How messages name this volume."""
+        return str(self.files[0]) if len(self.files) == 1 else self.name
+
+    def require_magnitude(self) -> None:
+        if self.kind != "magnitude":
+            what = (
+                "it has negative values" if self.kind == FIELD_MAP else f"its kind is {self.kind}"
+            )
+            raise InputError(f"{self.label}: {what}; only magnitude images can be reconstructed")
+
+    def as_undersampled(self) -> "Volume":
+        """This image, marked as accelerated on the scanner: it gets no mask and no simulation."""
+        if self.source == "kspace":
+            raise InputError(f"{self.label} is fully sampled raw data, not an undersampled image")
+        return replace(self, source="undersampled", load=lambda: self.image)
+
+
+def spread_indices(n_slices: int, most: int) -> list[int]:
+    """At most ``most`` evenly spread slices; the middle one if that is 1."""
+    count = min(most, n_slices)
+    return [(2 * place + 1) * n_slices // (2 * count) for place in range(count)]
+
+
+def check_size(name: object, shape: tuple[int, ...]) -> None:
+    """Refuse a ``(..., rows, columns)`` that is empty or beyond any real scan, before reading."""
+    if min(shape) < 1:
+        raise InputError(f"{name}: the image is empty {shape}")
+    if max(shape[-2:]) > MAX_SIDE or math.prod(shape) > MAX_VOXELS:
+        raise InputError(
+            f"{name}: {shape} is too large; the limits are {MAX_SIDE} pixels a side and "
+            f"{MAX_VOXELS:,} voxels"
+        )

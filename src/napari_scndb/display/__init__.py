@@ -1,0 +1,1 @@
+"""What is shown and how: orientation, error maps, mosaics and figures. No Qt."""

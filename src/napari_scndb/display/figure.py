@@ -1,0 +1,100 @@
+"""One slice's panes as a figure for a paper or a report."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
+
+from napari_scndb.data.record import RESEARCH_NOTICE
+from napari_scndb.data.result import Region, Result
+from napari_scndb.display.error_maps import ERROR_MAPS
+from napari_scndb.display.view import View, scale_bar_length, window_of
+from napari_scndb.errors import InputError
+
+_PANE_INCHES = 2.6
+_LETTER_PLACES = {
+    "middle_left": (0.03, 0.5),
+    "middle_right": (0.97, 0.5),
+    "top_center": (0.5, 0.96),
+}
+
+
+def draw_figure(
+    result: Result,
+    index: int,
+    window: tuple[float, float] | None = None,
+    error_map: str = "absolute",
+    region: Region | None = None,
+    points: Sequence[tuple[int, int]] = (),
+) -> Figure:
+    """The panes in a row, with the settings below. A region adds an enlarged second row."""
+    if not result.finished[index]:
+        raise InputError(f"slice {index} is not reconstructed yet")
+    view = View.of(result.volume.geometry)
+    grey = ("gray", window or window_of((result.reference or result.volume).image))
+    metrics = result.slice_metrics(index)
+    panes = [("Reference", result.reference.image[index], *grey)] if result.reference else []
+    for name, images, scores in (
+        ("Zero-filled", result.zero_filled, metrics and metrics.zero_filled),
+        (result.method, result.image, metrics and metrics.reconstruction),
+    ):
+        suffix = "\n{} dB, SSIM {}".format(*scores.formatted()) if scores else ""
+        panes.append((name + suffix, images[index], *grey))
+    error = ERROR_MAPS[error_map]
+    if has_error := error.applies_to(result):
+        panes.append((error.title, error.compute(result, index), error.colours, error.limits))
+
+    _, dy, dx = view.layer_geometry().get("scale", (1, 1, 1))
+    height, width = view(result.image[index]).shape
+    n_rows = 2 if region else 1
+    tall = float(np.clip(height * dy / (width * dx), 0.4, 2))
+    size = (_PANE_INCHES * len(panes) + 0.5, _PANE_INCHES * tall * n_rows + 0.9)
+    figure = Figure(figsize=size, layout="compressed")
+    grid = figure.subplots(n_rows, len(panes), squeeze=False)
+    for place, (title, image, colours, (low, high)) in enumerate(panes):
+        grid[0, place].set_title(title, fontsize=9)
+        for axes in grid[:, place]:
+            axes.set_axis_off()
+            drawn = axes.imshow(view(image), cmap=colours, vmin=low, vmax=high, aspect=dy / dx)
+        if has_error and place == len(panes) - 1:
+            figure.colorbar(drawn, ax=grid[0, place], fraction=0.05).ax.tick_params(labelsize=7)
+            if not error.is_anatomy:
+                continue
+        _annotate(grid[:, place], view, result.image.shape[1:], region, points)
+    _add_scale_and_letters(grid[0, 0], view, width, dx)
+    caption = f"Slice {index}. {result.caption()}. {RESEARCH_NOTICE}"
+    figure.supxlabel(textwrap.fill(caption, 42 * len(panes)), fontsize=7, parse_math=False)
+    return figure
+
+
+def _annotate(
+    column: NDArray,
+    view: View,
+    shape: tuple[int, ...],
+    region: Region | None,
+    points: Sequence[tuple[int, int]],
+) -> None:
+    for y, x in view.to_screen(np.reshape(points, (-1, 2)), shape):
+        for axes in column:
+            axes.plot(x, y, "o", markersize=11, markerfacecolor="none", markeredgecolor="cyan")
+    if region:
+        (top, left), (bottom, right) = view.outline(region, shape)
+        column[0].add_patch(
+            Rectangle((left, top), right - left, bottom - top, fill=False, color="yellow")
+        )
+        column[1].set(xlim=(left, right), ylim=(bottom, top))
+
+
+def _add_scale_and_letters(axes: Axes, view: View, width: int, dx: float) -> None:
+    style = {"color": "white", "fontsize": 8, "ha": "center", "transform": axes.transAxes}
+    for edge, letters in view.letters().items():
+        axes.text(*_LETTER_PLACES[edge], letters, dict(style), va="center")
+    if view.geometry.spacing:
+        millimetres = scale_bar_length(width * dx)
+        share = millimetres / (width * dx)
+        axes.plot([0.96 - share, 0.96], [0.03, 0.03], color="white", transform=axes.transAxes)
+        axes.text(0.96 - share / 2, 0.05, f"{millimetres:g} mm", dict(style))

@@ -1,0 +1,1 @@
+"""Raw k-space, a file for each format."""

@@ -1,0 +1,97 @@
+"""Checkpoints: one safetensors file, with everything else as JSON in its metadata."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from napari_scndb.errors import InputError
+from napari_scndb.io import PathLike
+from napari_scndb.io.atomic import write_atomically
+from napari_scndb.io.reading import reading
+from napari_scndb.methods.model import Model, ModelCard
+from napari_scndb.methods.scndb.config import Architecture, UnrolledArchitecture
+from napari_scndb.methods.scndb.network import BridgeNetworks
+from napari_scndb.methods.scndb.restorer import BridgeModel
+from napari_scndb.methods.unrolled import KspaceModel, Unrolled
+
+FORMAT_VERSION = 2
+DEFAULT_WEIGHTS = Path(__file__).parent.parent / "assets" / "scndb_default.safetensors"
+_MAX_STAGES, _MAX_LEVELS = 64, 8
+_KINDS: dict[str, tuple[Any, Any, Any]] = {
+    BridgeModel.kind: (BridgeModel, BridgeNetworks, Architecture),
+    KspaceModel.kind: (KspaceModel, Unrolled, UnrolledArchitecture),
+}
+
+
+def earlier_weights(sha256: str) -> Path | None:
+    """An earlier release's packaged checkpoint. Findings belong to the image that it drew."""
+    files = (DEFAULT_WEIGHTS.parent / "earlier").glob("*.safetensors")
+    return next((file for file in files if sha256.startswith(file.stem)), None)
+
+
+def load_model(path: PathLike | None = None) -> Model:
+    """Open a checkpoint, or the packaged one. Nothing in the file is executed."""
+    path = DEFAULT_WEIGHTS if path is None else Path(path)
+    if not path.is_file():
+        raise InputError(f"{path}: no such checkpoint")
+    with reading(path, "a safetensors checkpoint"), safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        if "format_version" not in metadata or "architecture" not in metadata:
+            raise InputError(f"{path}: not a napari-scndb checkpoint")
+        version, kind = int(metadata["format_version"]), metadata["kind"]
+        if version > FORMAT_VERSION or kind not in _KINDS:
+            raise InputError(f"{path} was written by a newer napari-scndb; upgrade to open it")
+        names = file.keys()
+        tensors = {name: file.get_tensor(name) for name in names}
+        digest = metadata.pop("sha256")
+        if digest != _digest(tensors, metadata):
+            raise InputError(f"{path}: the checkpoint is damaged; its checksum does not match")
+        networks = _build(path, kind, json.loads(metadata["architecture"]), tensors)
+        card = ModelCard(**json.loads(metadata["card"]))
+    # A stored review must find the same image again, and version 1 restored clean scans too.
+    return _KINDS[kind][0](networks.eval(), card, digest, path, spares_intact=version > 1)
+
+
+def save_model(networks: BridgeNetworks | Unrolled, card: ModelCard, path: Path) -> None:
+    tensors = {name: value.cpu().contiguous() for name, value in networks.state_dict().items()}
+    metadata = {
+        "format_version": str(FORMAT_VERSION),
+        "kind": KspaceModel.kind if isinstance(networks, Unrolled) else BridgeModel.kind,
+        "architecture": json.dumps(asdict(networks.architecture)),
+        "card": json.dumps(asdict(card)),
+    }
+    with write_atomically(path) as draft:
+        draft.write_bytes(save(tensors, {**metadata, "sha256": _digest(tensors, metadata)}))
+
+
+def _build(
+    path: Path, kind: str, settings: dict[str, Any], tensors: dict[str, Tensor]
+) -> nn.Module:
+    _, network_class, architecture_class = _KINDS[kind]
+    sequences: dict[str, Any] = {k: tuple(v) for k, v in settings.items() if isinstance(v, list)}
+    architecture = architecture_class(**{**settings, **sequences})
+    n_stages = architecture.n_stages + settings.get("n_return_stages", 0)
+    if n_stages > _MAX_STAGES or len(settings.get("widths", ())) > _MAX_LEVELS:
+        raise InputError(f"{path}: more than {_MAX_STAGES} stages or {_MAX_LEVELS} levels")
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise InputError(f"{path}: the checkpoint holds NaN or infinite weights")
+    # Nothing is allocated until the tensors in the file are known to fit.
+    with torch.device("meta"):
+        networks = network_class(architecture)
+    networks.load_state_dict({name: t.float() for name, t in tensors.items()}, assign=True)
+    return networks.to(memory_format=torch.channels_last)
+
+
+def _digest(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
+    """safetensors has no checksum, and one flipped weight can draw a plausible wrong image."""
+    digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].numpy().tobytes())
+    return digest.hexdigest()

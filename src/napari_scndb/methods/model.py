@@ -1,0 +1,124 @@
+"""What every kind of model offers: acquisitions in, magnitude slices out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from napari_scndb.data.scan import Acquisition
+from napari_scndb.errors import InputError
+from napari_scndb.physics.scaling import intensity_scale
+
+Networks = TypeVar("Networks", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """What a checkpoint says about its training."""
+
+    name: str
+    masks: list[str]
+    accelerations: list[float]
+    guides: list[str]
+    data: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the network received at time ``t`` and what it made of it, in the input's units."""
+
+    t: int
+    state: NDArray[np.float32]
+    estimate: NDArray[np.float32]
+
+
+@dataclass(eq=False)
+class Model(ABC, Generic[Networks]):
+    """Networks with their card. :func:`napari_scndb.load_model` makes one."""
+
+    kind: ClassVar[str]
+
+    networks: Networks = field(repr=False)
+    card: ModelCard
+    sha256: str = ""
+    path: Path | None = None
+    spares_intact: bool = True
+    """Whether the guide ``none`` leaves a scan without aliasing as it is."""
+    _copies: dict[str, Networks] = field(default_factory=dict, repr=False)
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """What panes, figures and files call its results."""
+
+    @property
+    def max_steps(self) -> int:
+        return 1
+
+    @property
+    def default_steps(self) -> int:
+        return 1
+
+    @abstractmethod
+    def restore(
+        self,
+        acquisitions: Sequence[Acquisition],
+        *,
+        guide: str,
+        steps: int,
+        rngs: Sequence[np.random.Generator],
+        device: str,
+    ) -> Iterator[Step]:
+        """Yield each step of one sample, as ``[slice, row, column]``. The last is the sample."""
+
+    def _on(self, device: str) -> Networks:
+        if next(self.networks.parameters()).device == torch.device(device):
+            return self.networks
+        if device not in self._copies:
+            with torch.inference_mode(False):
+                self._copies[device] = deepcopy(self.networks).to(device)
+        return self._copies[device]
+
+    def _checked(self, images: NDArray[np.float32]) -> NDArray[np.float32]:
+        if not np.isfinite(images).all():
+            raise InputError(f"the model '{self.card.name}' gave NaN or infinite pixels")
+        return images
+
+
+class ScaledBatch:
+    """Acquisitions as tensors on a device, each divided by its own zero-filled slice's scale."""
+
+    def __init__(self, acquisitions: Sequence[Acquisition], device: str) -> None:
+        self.acquisitions, self.device = acquisitions, device
+        scales = [intensity_scale(item.zero_filled) for item in acquisitions]
+        self.scales = np.array(scales, np.float32)[:, None, None]
+        # An empty slice goes in as it is, and its scale of zero keeps it empty on the way out.
+        self._divisors = np.where(self.scales > 0, self.scales, 1)[:, None]
+
+    def tensor(self, array: NDArray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def zero_filled(self) -> Tensor:
+        return self.tensor(self._stacked("zero_filled")[:, None] / self._divisors)
+
+    def masks(self) -> Tensor:
+        return self.tensor(self._stacked("mask"))
+
+    def coil_images(self) -> Tensor:
+        return self.tensor(self._stacked("coil_images") / self._divisors)
+
+    def unscaled(self, images: Tensor) -> NDArray[np.float32]:
+        """``[batch, 1, row, column]`` back in the input's units, without its channel."""
+        return images[:, 0].cpu().numpy() * self.scales
+
+    def _stacked(self, name: str) -> NDArray:
+        return np.ascontiguousarray([getattr(item, name) for item in self.acquisitions])

@@ -1,0 +1,1 @@
+"""The self-consistent nested diffusion bridge."""

@@ -1,1 +1,0 @@
-"""SC-NDB: the bridge, its networks and their checkpoints."""

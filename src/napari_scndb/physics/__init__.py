@@ -1,0 +1,1 @@
+"""Arrays alone: Fourier transforms, masks, coils, simulation and subbands."""

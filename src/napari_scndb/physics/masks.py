@@ -1,0 +1,165 @@
+"""Sampling masks: one entry per column of centred k-space, true where it is sampled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+from napari_scndb.errors import InputError
+
+Lines = NDArray[np.bool_]
+PhaseAxis = Literal["last", "first"]
+
+MIN_ACCELERATION, MAX_ACCELERATION = 2, 12
+MAX_SEED = 2**32 - 1
+
+
+def _random(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
+    return rng.uniform(size=width) < (width / acceleration - n_center) / (width - n_center)
+
+
+def _equispaced(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
+    return np.arange(width) % int(acceleration) == rng.randint(0, int(acceleration))
+
+
+def _equispaced_fraction(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
+    spacing = acceleration * (n_center - width) / (n_center * acceleration - width)
+    columns = np.arange(rng.randint(0, round(spacing)), width - 1, spacing)
+    return np.isin(np.arange(width), np.around(columns))
+
+
+def _magic(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
+    """Equispaced, with the halves offset so that no column's mirror is sampled as well."""
+    spacing = int(acceleration)
+    offset = rng.randint(0, spacing)
+    starts = (offset + 1, offset + 2) if offset % 2 == 0 else (offset + 2, offset - 1)
+    positive, negative = np.zeros((width + 1) // 2, bool), np.zeros(width // 2, bool)
+    positive[starts[0] :: spacing] = negative[starts[1] :: spacing] = True
+    return np.fft.fftshift(np.concatenate([positive, negative[::-1]]))
+
+
+def _magic_fraction(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
+    n_outer = round(width / acceleration) - n_center
+    return _magic(width, round(width / n_outer), n_center, rng)
+
+
+def _variable_density(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
+    """Exactly ``round(width / acceleration)`` columns, drawn more often near the centre."""
+    distance = np.abs(np.arange(width) - width // 2) / (width / 2)
+    density = ~_center(width, n_center) / (1 + (distance / 0.25) ** 2)
+    n_outer = round(width / acceleration) - n_center
+    columns = rng.choice(width, n_outer, replace=False, p=density / density.sum())
+    return np.isin(np.arange(width), columns)
+
+
+def _center(width: int, n_center: int) -> Lines:
+    start = (width - n_center + 1) // 2
+    return (np.arange(width) >= start) & (np.arange(width) < start + n_center)
+
+
+_OUTER_COLUMNS: dict[str, Callable[[int, float, int, RandomState], Lines]] = {
+    "equispaced_fraction": _equispaced_fraction,
+    "equispaced": _equispaced,
+    "random": _random,
+    "magic": _magic,
+    "magic_fraction": _magic_fraction,
+    "variable_density": _variable_density,
+}
+MASK_KINDS = tuple(_OUTER_COLUMNS)
+# These take every R-th column and add the centre on top, so their true rate is below R.
+WHOLE_STEP_KINDS = ("equispaced", "magic")
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A rule that picks phase-encoding lines at any width.
+
+    Parameters
+    ----------
+    kind
+        One of ``MASK_KINDS``: fastMRI's five, or ``variable_density``.
+    acceleration
+        The nominal rate R, from 2 to 12. :func:`true_acceleration` gives the achieved one.
+    center_fraction
+        The fully sampled share of lines around the centre; ``0.32 / R`` if None.
+    seed
+        Picks the offset or the random lines.
+
+    Examples
+    --------
+    >>> int(Mask("equispaced_fraction", 4, seed=42).lines(320).sum())
+    80
+    """
+
+    kind: str = "equispaced_fraction"
+    acceleration: float = 4
+    center_fraction: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        rate = self.acceleration
+        if self.kind not in MASK_KINDS:
+            raise InputError(f"unknown mask '{self.kind}'; choose from {', '.join(MASK_KINDS)}")
+        if not MIN_ACCELERATION <= rate <= MAX_ACCELERATION:
+            raise InputError(
+                f"the acceleration must be from {MIN_ACCELERATION} to {MAX_ACCELERATION}, "
+                f"not {rate:g}"
+            )
+        if self.kind in WHOLE_STEP_KINDS and rate != int(rate):
+            raise InputError(f"the {self.kind} mask needs a whole acceleration, not {rate:g}")
+        if not 0 < self.center < 1:
+            raise InputError(f"the centre fraction must lie between 0 and 1, not {self.center:g}")
+        if self.kind not in WHOLE_STEP_KINDS and self.center * rate >= 1:
+            raise InputError(
+                f"impossible mask: a centre fraction of {self.center:g} leaves no other lines at "
+                f"{rate:g}×; keep it below {1 / rate:.3g}"
+            )
+        check_seed(self.seed)
+
+    @property
+    def center(self) -> float:
+        """The centre fraction in use."""
+        return 0.32 / self.acceleration if self.center_fraction is None else self.center_fraction
+
+    def lines(self, width: int) -> Lines:
+        """The mask for k-space with ``width`` phase-encoding lines."""
+        n_center = max(1, round(width * self.center))
+        center = _center(width, n_center)
+        if self.kind not in WHOLE_STEP_KINDS and round(width / self.acceleration) <= n_center:
+            return center  # so narrow an image that the centre uses up every line allowed
+        draw = _OUTER_COLUMNS[self.kind]
+        return center | draw(width, self.acceleration, n_center, RandomState(self.seed))
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed <= MAX_SEED:
+        raise InputError(f"the seed must be from 0 to {MAX_SEED}, not {seed}")
+
+
+def true_acceleration(lines: Lines) -> float:
+    """All lines over sampled lines."""
+    return lines.size / int(lines.sum())
+
+
+def calibration_lines(lines: Lines) -> Lines:
+    """The unbroken run of sampled lines around the centre; empty if the centre is not sampled."""
+    run = np.cumsum(~lines)
+    middle = lines.size // 2
+    return lines & (run == run[middle]) & lines[middle]
+
+
+def to_lines(values: NDArray, name: object) -> tuple[Lines, PhaseAxis | None]:
+    """One entry per line, and the axis that they run along if a 2-D mask shows it."""
+    mask = np.atleast_1d(np.squeeze(np.asarray(values) != 0))
+    if not mask.any():
+        raise InputError(f"{name}: the mask samples nothing")
+    if mask.ndim == 1:
+        return mask, None
+    if mask.ndim == 2 and (mask == mask[:1]).all():
+        return mask[0], "last"
+    if mask.ndim == 2 and (mask == mask[:, :1]).all():
+        return mask[:, 0], "first"
+    raise InputError(f"{name}: a 2-D mask; only masks of whole phase-encoding lines are supported")

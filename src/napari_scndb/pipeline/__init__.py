@@ -1,0 +1,1 @@
+"""The one path from a volume to a result."""

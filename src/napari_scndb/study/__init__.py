@@ -1,0 +1,1 @@
+"""Blinded reading studies. Nothing here imports Qt."""

@@ -1,0 +1,28 @@
+from itertools import permutations, product
+
+import nibabel
+import numpy as np
+import pytest
+
+from napari_scndb import open_volumes
+from napari_scndb.display.view import View
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_any_storage_order_gives_the_radiological_view(tmp_path, order):
+    """A voxel's value is its position, weighted so that each direction has its own step."""
+    for signs in product((1, -1), repeat=3):
+        affine = np.eye(4)
+        affine[:3] = np.column_stack([np.eye(3)[:, order] * signs, [5, 5, 5]])
+        ras = nibabel.affines.apply_affine(affine, np.moveaxis(np.indices((3, 4, 2)), 0, -1))
+        nibabel.save(nibabel.Nifti1Image(ras @ [1, 10, 100], affine), tmp_path / "a.nii")
+        (volume,) = open_volumes(tmp_path / "a.nii")
+        view = View.of(volume.geometry)
+        shown = view(volume.image)[0]
+        steps = (shown[0, 1] - shown[0, 0], shown[1, 0] - shown[0, 0])
+        sagittal, coronal, axial = ((-10, -100), "APH"), ((-1, -100), "RLH"), ((-1, -10), "RLA")
+        assert (steps, "".join(view.letters().values())) == (sagittal, coronal, axial)[order[2]]
+        pixel = np.array([[2, 1]])
+        on_screen = view.to_screen(pixel, (3, 4))
+        assert shown[tuple(on_screen[0].astype(int))] == volume.image[0, 2, 1]
+        np.testing.assert_array_equal(view.from_screen(on_screen, (3, 4)), pixel)

@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from builders import TINY, phantom
+
+from napari_scndb import Volume
+from napari_scndb.methods.scndb.network import BridgeNetworks
+from scndb_training.data.batches import Batches
+from scndb_training.data.corpus import VolumeSlice
+from scndb_training.fitting.loss import nested_loss, nested_weight
+from scndb_training.fitting.optimizer import make_optimizer
+from scndb_training.recipes.recipe import Recipe, load_recipe, preset_names
+
+SLICES = [VolumeSlice(Volume.from_array(phantom(shape)), 0) for shape in [(1, 70, 96), (1, 20, 37)]]
+
+
+def small(preset, **changes):
+    recipe = load_recipe(preset)
+    architecture = replace(recipe.architecture, n_stages=1, widths=(4, 4))
+    return replace(recipe, architecture=architecture, batch_pixels=6000, **changes)
+
+
+def test_batches_depend_on_their_number_alone():
+    one, two = Batches(SLICES, small("default")), Batches(SLICES, small("default"))
+    for index in reversed(range(40)):
+        batch = one[index]
+        assert batch["target"].shape == batch["zero_filled"].shape
+        assert batch["coil_images"].dtype == torch.complex64
+        assert 0.1 < batch["target"].max() < 30
+    assert torch.equal(batch["zero_filled"], two[0]["zero_filled"])
+    assert {one[index]["guide"] for index in range(4)} == {"none", "mask", "raw"}
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_nested_terms_reach_both_networks_through_the_estimates(preset):
+    recipe = small(preset, nested_share=1.0)
+    torch.manual_seed(0)
+    networks, calls = BridgeNetworks(recipe.architecture), []
+    for cascade in (networks.theta1, networks.theta2):
+        cascade.register_forward_hook(lambda module, inputs, output: calls.append(output))
+    terms = nested_loss(networks, Batches(SLICES, recipe)[1], recipe, progress=1.0)
+    total = terms["restore"] + terms["degrade"] + recipe.nested_weight * terms["nested"]
+    assert terms["loss"].item() == pytest.approx(total.item())
+    x_bar, y_bar, _, _ = calls
+    assert all(g.abs().sum() > 0 for g in torch.autograd.grad(terms["nested"], [x_bar, y_bar]))
+
+
+def test_lambda_is_one_in_the_paper_and_raised_late_by_default():
+    assert [nested_weight(load_recipe("paper"), progress) for progress in (0, 1)] == [1, 1]
+    assert [nested_weight(Recipe(), progress) for progress in (0, 0.5, 1)] == [0, 0, 0.1]
+
+
+@pytest.mark.parametrize("name", ["muon", "adamw"])
+def test_training_lowers_the_loss(name):
+    recipe = Recipe(
+        architecture=TINY, optimizer=name, batch_pixels=3000, nested_share=0.0, learning_rate=5e-3
+    )
+    torch.manual_seed(0)
+    networks, batch, losses = BridgeNetworks(TINY), Batches(SLICES, recipe)[1], []
+    optimizer = make_optimizer(networks, recipe.learning_rate, muon=name == "muon")
+    for _ in range(40):
+        optimizer.zero_grad()
+        losses.append(nested_loss(networks, batch, recipe, 0)["loss"])
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < 0.85 * losses[0]
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_packaged_recipe_takes_a_step(preset):
+    recipe = small(preset)
+    networks = BridgeNetworks(recipe.architecture)
+    nested_loss(networks, Batches(SLICES, recipe)[0], recipe, 1.0)["loss"].backward()
+    assert 0 < networks.theta1.stages[0].output.weight.grad.norm() < torch.inf
+
+
+def test_the_baselines_have_one_budget():
+    names = [name for name in preset_names() if name.startswith("baselines/")]
+    recipes = [load_recipe(name) for name in names]
+    with torch.device("meta"):
+        networks = [BridgeNetworks(recipe.architecture).theta1 for recipe in recipes]
+    sizes = [sum(weight.numel() for weight in network.parameters()) for network in networks]
+    assert len(names) == 6
+    assert max(sizes) < 1.005 * min(sizes)
+    assert {recipe.cpu_minutes for recipe in recipes} == {15}

@@ -1,0 +1,1 @@
+"""The volumes to train on, and batches made from them."""

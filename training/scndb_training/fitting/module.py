@@ -1,0 +1,74 @@
+"""The Lightning module: the loss, the optimiser and the averaged weights."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader
+
+from napari_scndb.errors import InputError
+from napari_scndb.methods.scndb.network import BridgeNetworks
+from scndb_training.data.batches import Batch, Batches
+from scndb_training.fitting.loss import nested_loss
+from scndb_training.fitting.optimizer import learning_rate_factor, make_optimizer
+
+
+class BridgeTraining(LightningModule):
+    def __init__(self, networks: BridgeNetworks, batches: Batches, n_workers: int) -> None:
+        super().__init__()
+        self.networks = networks.train()
+        self.averaged = deepcopy(networks).requires_grad_(False)
+        self.batches, self.recipe, self.n_workers = batches, batches.recipe, n_workers
+        self.cpu_seconds = 0.0
+        """Processor time spent on steps, without loading and validation."""
+
+    def progress(self, step: int) -> float:
+        """From 0 to 1, by whichever of the recipe's limits is nearer."""
+        budget = 60 * self.recipe.cpu_minutes
+        return min(1.0, max(step / self.recipe.steps, self.cpu_seconds / budget if budget else 0))
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        terms = nested_loss(self.networks, batch, self.recipe, self.progress(self.global_step))
+        if not terms["loss"].isfinite():
+            raise InputError(f"training diverged at step {self.global_step}; lower learning_rate")
+        self.log_dict({f"train/{name}": value for name, value in terms.items()}, batch_size=1)
+        return terms["loss"]
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        # Early on the average follows closely, or it would keep the initial weights for long.
+        decay = min(self.recipe.ema_decay, (1 + self.global_step) / (10 + self.global_step))
+        super().optimizer_step(*args, **kwargs)
+        with torch.no_grad():
+            pairs = zip(self.averaged.parameters(), self.networks.parameters(), strict=True)
+            for average, weight in pairs:
+                average.lerp_(weight, 1 - decay)
+
+    def configure_optimizers(self) -> Any:
+        recipe = self.recipe
+        optimizer = make_optimizer(
+            self.networks, recipe.learning_rate, recipe.weight_decay, recipe.optimizer == "muon"
+        )
+        schedule = LambdaLR(
+            optimizer, lambda step: learning_rate_factor(self.recipe, step, self.progress(step))
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        order = _RemainingBatches(self)
+        return DataLoader(self.batches, batch_size=None, sampler=order, num_workers=self.n_workers)
+
+
+class _RemainingBatches:
+    """This process's batch numbers from the current step on. With no length, no epoch ends."""
+
+    def __init__(self, module: BridgeTraining) -> None:
+        self.module = module
+
+    def __iter__(self) -> Iterator[int]:
+        trainer, steps = self.module.trainer, self.module.recipe.steps
+        world = trainer.world_size
+        return iter(range(trainer.global_step * world + trainer.global_rank, steps * world, world))

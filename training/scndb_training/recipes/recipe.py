@@ -1,0 +1,144 @@
+"""Training settings and their presets."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from napari_scndb.errors import InputError
+from napari_scndb.methods.scndb.config import PRESETS, Architecture
+from napari_scndb.methods.scndb.processes import PROCESSES
+from napari_scndb.physics.masks import MASK_KINDS, Mask
+from scndb_training.recipes.settings import changed, read_toml
+
+RECIPE_FOLDER = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train. The defaults are the ``default`` preset."""
+
+    architecture: Architecture = field(default_factory=Architecture)
+    steps: int = 9_000
+    cpu_minutes: float = 0.0
+    """Above 0, the run also ends after this much processor time, and its schedules follow that."""
+    seed: int = 0
+    save_every: int = 100
+    """Steps between resume files."""
+    validate_every: int = 1000
+
+    optimizer: str = "muon"
+    """``muon`` (AdamW for what is no convolution) or ``adamw``."""
+    learning_rate: float = 1.8e-3
+    weight_decay: float = 0.02
+    warmup_steps: int = 100
+    cooldown_share: float = 0.7
+    """The learning rate falls to zero over this last share of the steps."""
+    ema_decay: float = 0.995
+    gradient_clip: float = 0.1
+    """The largest gradient norm; 0 for no limit."""
+    mixed_precision: bool = False
+    """Convolutions in bfloat16, which is faster on recent GPUs."""
+
+    batch_pixels: int = 32 * 1024
+    """A batch holds about this many pixels."""
+    strip_heights: tuple[int, ...] = (32, 32, 48, 64)
+    """Rows in a full-width training strip. Empty for whole slices."""
+    masks: tuple[str, ...] = ("equispaced_fraction",) * 3 + MASK_KINDS
+    """Drawn uniformly, so a repeated entry is more frequent. So are the next two."""
+    accelerations: tuple[int, ...] = (2, 3, 4, 4, 4, 4, 4, 4, 5, 6, 8, 8, 8, 8, 10, 12)
+    guides: tuple[str, ...] = ("none", "mask", "mask", "raw")
+    skipped_slices: int = 0
+    """Leave out this many at the start of each training volume."""
+    balance_share: float = 0.0
+    """0 draws all slices alike and 1 all anatomies alike; between them, rare ones are repeated."""
+    plain_share: float = 0.12
+    """Share of magnitude slices simulated with ``plain`` instead of ``coils``."""
+    augment: bool = True
+    """Departure 5: vary resolution, contrast, shading, phase, coils and noise."""
+    intact_share: float = 0.15
+    """Share of ``none`` examples that are fully sampled, which must come back unchanged."""
+
+    end_time_share: float = 0.8
+    """Departure 3: share of draws at t = T, on top of the uniform ones."""
+    l2_share: float = 0.5
+    """The loss's norm is this much RMS error and the rest mean absolute error."""
+    nested_share: float = 0.08
+    """Share of steps that also run θ2 and the nested terms."""
+    nested_weight: float = 0.1
+    """λ in Eq. 11."""
+    nested_start: float = 0.5
+    """λ is zero until this share of the steps, then rises to its value at the last."""
+    nested_noise: float = 1.2
+    """k in Eq. 8."""
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "save_every", "validate_every", "batch_pixels", "learning_rate"):
+            if getattr(self, name) <= 0:
+                raise InputError(f"{name} must be above 0")
+        for name, value in vars(self).items():
+            if name.endswith(("_share", "_start", "ema_decay")) and not 0 <= value <= 1:
+                raise InputError(f"{name} must be from 0 to 1")
+        if self.optimizer not in ("muon", "adamw"):
+            raise InputError(f"unknown optimizer '{self.optimizer}'; choose muon or adamw")
+        architecture = self.architecture
+        if architecture.process not in PROCESSES:
+            raise InputError(f"unknown process; choose {', '.join(PROCESSES)}")
+        if architecture.process != "bridge" and (
+            self.nested_share or architecture.conditioned or architecture.guides
+        ):
+            raise InputError("nested_share, conditioned and guides need the process 'bridge'")
+        if not (self.masks and self.accelerations and self.guides):
+            raise InputError("masks, accelerations and guides each need an entry")
+        for kind in self.masks:
+            for acceleration in self.accelerations:
+                Mask(kind, acceleration)
+
+
+_BASES = {
+    "default": Recipe(),
+    "paper": Recipe(
+        architecture=PRESETS["paper"],
+        steps=200_000,
+        optimizer="adamw",
+        learning_rate=1e-4,
+        weight_decay=0.01,
+        warmup_steps=0,
+        cooldown_share=0.0,
+        ema_decay=0.0,
+        gradient_clip=0.0,
+        batch_pixels=28 * 320 * 320,
+        strip_heights=(),
+        masks=("equispaced_fraction",),
+        accelerations=(4, 8),
+        guides=("none",),
+        plain_share=1.0,
+        augment=False,
+        intact_share=0.0,
+        end_time_share=0.0,
+        l2_share=0.0,
+        nested_share=1.0,
+        nested_weight=1.0,
+        nested_start=0.0,
+    ),
+}
+
+
+def preset_names() -> list[str]:
+    """The two presets of the method, then the packaged recipe files."""
+    files = sorted(RECIPE_FOLDER.rglob("*.toml"))
+    return [
+        *_BASES,
+        *(file.relative_to(RECIPE_FOLDER).with_suffix("").as_posix() for file in files),
+    ]
+
+
+def load_recipe(preset: str, path: Path | None = None) -> Recipe:
+    """A preset, with the changes in a TOML file. The file may name another ``preset``."""
+    changes = read_toml(path) if path else {}
+    preset = changes.pop("preset", preset)
+    if preset not in preset_names():
+        raise InputError(f"unknown preset '{preset}'; choose {', '.join(preset_names())}")
+    base = _BASES.get(preset) or load_recipe("default", RECIPE_FOLDER / f"{preset}.toml")
+    try:
+        return changed(base, changes)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
