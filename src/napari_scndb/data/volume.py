@@ -1,6 +1,7 @@
 """A stack of slices from a file, read when first needed."""
 
 import hashlib
+import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -97,6 +98,10 @@ class Volume:
     dicom: DicomOrigin | None = field(default=None, repr=False)
     nifti_header: "Nifti1Header | None" = field(default=None, repr=False)
     provenance: dict[str, Any] | None = field(default=None, repr=False)
+    exported_tags: Callable[[], str] = field(default=str, repr=False)
+    """The values of the tags that an export copies from the file."""
+    load_as_before: Callable[[], NDArray] | None = field(default=None, repr=False)
+    """The pixels that releases up to 0.2.0 read, where they were others."""
 
     @classmethod
     def from_array(
@@ -138,8 +143,32 @@ class Volume:
 
     @cached_property
     def digest(self) -> str:
-        """A checksum of the pixels, by which reruns and reviews recognise a scan."""
+        """A checksum of the pixels alone."""
         return hashlib.sha256(self.image.data).hexdigest()
+
+    @cached_property
+    def earlier_digest(self) -> str:
+        """The checksum by which records up to 0.2.0 know this scan."""
+        if self.load_as_before is None:
+            return self.digest
+        pixels = np.ascontiguousarray(self.load_as_before(), dtype=np.float32)
+        return hashlib.sha256(pixels.data).hexdigest()
+
+    @cached_property
+    def identity(self) -> str:
+        """A checksum of pixels, k-space, geometry and exported tags, but not of the file's name."""
+        geometry = self.geometry
+        places = (geometry.spacing, geometry.orientation, geometry.positions, geometry.thickness)
+        # Whole numbers, so that neither round-off nor the sign of a zero counts.
+        rounded = [
+            p if p is None else np.rint(np.multiply(p, 1e4)).astype(int).tolist() for p in places
+        ]
+        facts = [self.digest, [*map(int, self.shape)], rounded, self.exported_tags()]
+        checksum = hashlib.sha256(json.dumps(facts).encode())
+        if self.raw:
+            for index in range(self.shape[0]):
+                checksum.update(np.ascontiguousarray(self.raw.read(index), np.complex64).data)
+        return checksum.hexdigest()
 
     @property
     def label(self) -> str:
