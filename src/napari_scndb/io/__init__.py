@@ -9,58 +9,68 @@ from typing import TYPE_CHECKING
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, remove_drafts, write_atomically
+from napari_scndb.io.formats import HDF5_SUFFIXES as HDF5_SUFFIXES
+from napari_scndb.io.formats import NIFTI_SUFFIXES as NIFTI_SUFFIXES
+from napari_scndb.io.formats import Format, Opening, data_file, reader_of, writer_of
 
 if TYPE_CHECKING:
     from napari_scndb.data.result import Result
 
 PathLike = str | os.PathLike[str]
 
-NIFTI_SUFFIXES = (".nii.gz", ".nii")
-HDF5_SUFFIXES = (".h5", ".hdf5")
 SAMPLE_PATH = Path(__file__).parent.parent / "assets" / "sample_brain.nii.gz"
 
 _log = logging.getLogger("napari_scndb")
 
 
 def format_of(path: Path) -> str:
-    """``nifti`` or ``h5`` by suffix; otherwise ``dicom``, whose files need none."""
-    name = path.name.lower()
-    if name.endswith(NIFTI_SUFFIXES):
-        return "nifti"
-    return "h5" if name.endswith(HDF5_SUFFIXES) else "dicom"
+    """The name of the format that would read ``path``."""
+    return reader_of(data_file(path)).name
 
 
 def open_volumes(
-    path: PathLike | Sequence[PathLike], on_skip: Callable[[str], object] = _log.warning
+    path: PathLike | Sequence[PathLike],
+    on_skip: Callable[[str], object] = _log.warning,
+    *,
+    axes: str | None = None,
+    variable: str | None = None,
+    domain: str | None = None,
 ) -> list[Volume]:
     """The volumes in a file, a DICOM folder (searched recursively) or a list of these.
 
-    ``on_skip`` receives one line for each kind of file that was left out. Pixels are read when
-    :attr:`Volume.image` is first used. Raises :class:`InputError` if there is no volume.
+    Pixels are read when :attr:`Volume.image` is first used. Raises :class:`InputError` if there
+    is no volume.
+
+    Parameters
+    ----------
+    on_skip
+        Receives one line for each kind of file that was left out.
+    axes
+        The order of a bare array's axes, such as ``"row,column,slice"``. Like the next two, it
+        is inferred where the data make it clear.
+    variable
+        Which array to read, in a file with several.
+    domain
+        ``kspace`` or ``image``.
     """
     paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(item) for item in path]
+    opening = Opening(on_skip, axes, variable, domain)
     volumes: list[Volume] = []
-    dicom_paths = []
-    # Each format's library takes a while to import, so only the needed one is.
-    for item in paths:
+    gathered: dict[Format, list[Path]] = {}
+    for item in dict.fromkeys(map(data_file, paths)):
         if not item.exists():
             raise InputError(f"{item}: no such file or folder")
         if item.is_file() and item.stat().st_size == 0:
             raise InputError(f"{item}: the file is empty")
-        if item.is_dir() or format_of(item) == "dicom":
-            dicom_paths.append(item)
-        elif format_of(item) == "nifti":
-            from napari_scndb.io.nifti import read_nifti
-
-            volumes += read_nifti(item)
+        reader = reader_of(item)
+        if (axes or variable or domain) and not reader.arrays:
+            raise InputError(f"{item}: only a bare array takes axes, variable and domain")
+        if reader.gathers:
+            gathered.setdefault(reader, []).append(item)
         else:
-            from napari_scndb.io.raw.fastmri import read_fastmri
-
-            volumes.append(read_fastmri(item))
-    if dicom_paths:
-        from napari_scndb.io.dicom.series import read_dicom
-
-        volumes += read_dicom(dicom_paths, on_skip)
+            volumes += reader.read(item, opening)
+    for reader, items in gathered.items():
+        volumes += reader.read(items, opening)
     return volumes
 
 
@@ -71,17 +81,11 @@ def open_sample() -> Volume:
 
 def check_destination(path: Path, volume: Volume, inputs: Sequence[Path], overwrite: bool) -> None:
     """Raise whatever :func:`save` would about ``path``, before any work is spent."""
-    kind = format_of(path)
-    if kind == "dicom":
-        from napari_scndb.io.dicom.write import check_series_destination
-
-        check_series_destination(path, volume)
-    elif path.is_dir():
+    writer = writer_of(path)
+    if writer.written_suffixes and path.is_dir():
         raise InputError(f"{path} is a folder")
-    elif kind == "nifti" and not volume.geometry.is_regular:
-        raise InputError(
-            f"{volume.label}: NIfTI cannot hold unevenly spaced slices; save a DICOM series instead"
-        )
+    if writer.check_destination:
+        writer.check_destination(path, volume)
     check_output(path, inputs, overwrite)
 
 
@@ -98,12 +102,8 @@ def save(result: "Result", path: PathLike, *, overwrite: bool = False) -> Path:
             "finish the rest before saving"
         )
     check_destination(path, result.volume, result.input_files, overwrite)
-    if format_of(path) == "nifti":
-        from napari_scndb.io.nifti import write_nifti as write
-    elif format_of(path) == "h5":
-        from napari_scndb.io.raw.fastmri import write_submission as write
-    else:
-        from napari_scndb.io.dicom.write import write_series as write
+    write = writer_of(path).write
+    assert write
     remove_drafts(path)
     with write_atomically(path) as draft:
         write(result, draft)

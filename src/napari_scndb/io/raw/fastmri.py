@@ -12,6 +12,7 @@ from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.record import decode_record
 from napari_scndb.data.volume import RawData, Volume, check_size
 from napari_scndb.errors import InputError
+from napari_scndb.io.formats import Opening
 from napari_scndb.io.mask_file import to_lines
 from napari_scndb.io.raw.ismrmrd_header import Header, parse_header
 from napari_scndb.io.reading import reading
@@ -22,17 +23,23 @@ if TYPE_CHECKING:
     from napari_scndb.data.result import Result
 
 MAX_SLICE_SAMPLES = 2**26
+_IMAGES = ("reconstruction", "reconstruction_rss", "reconstruction_esc")
 _WHAT = "a fastMRI file"
 
 
-def read_fastmri(path: Path) -> Volume:
+def recognises(path: Path) -> bool:
+    with h5py.File(path) as file:
+        return any(name in file for name in ("kspace", *_IMAGES))
+
+
+def read(path: Path, opening: Opening) -> list[Volume]:
     with reading(path, _WHAT), h5py.File(path) as file:
         _refuse_other_layouts(path, file)
         if "kspace" in file:
-            return _raw_volume(path, file)
-        for name in ("reconstruction", "reconstruction_rss", "reconstruction_esc"):
+            return [_raw_volume(path, file)]
+        for name in _IMAGES:
             if name in file:
-                return _image_volume(path, file, name)
+                return [_image_volume(path, file, name)]
     raise InputError(f"{path}: not a fastMRI file; it has no 'kspace' or 'reconstruction'")
 
 

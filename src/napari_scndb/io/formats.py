@@ -1,0 +1,153 @@
+"""The table of formats. A new format is one module and one row; modules load when first used."""
+
+import pkgutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from napari_scndb.data.volume import Volume
+from napari_scndb.errors import InputError
+
+if TYPE_CHECKING:
+    from napari_scndb.data.result import Result
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What the caller of :func:`napari_scndb.open_volumes` tells a reader."""
+
+    on_skip: Callable[[str], object]
+    axes: str | None = None
+    variable: str | None = None
+    domain: str | None = None
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of file.
+
+    Attributes
+    ----------
+    suffixes
+        How its files' names end, in lower case. Formats may share a suffix.
+    recognises
+        Tells cheaply, by content, whether a path is of this format.
+    read
+        Takes a path and an :class:`Opening`, and gives the volumes.
+    write, written_suffixes
+        Saves a result to a path with one of these suffixes.
+    check_destination
+        Raises what ``write`` would about a path and a volume, before any work is spent.
+    gathers
+        ``read`` takes the list of all its files and folders, since a volume may span them.
+    sidecar
+        The suffix of a header that lies beside the data file, and stands for it.
+    arrays
+        For a format of bare arrays, which take ``axes``, ``variable`` and ``domain``: gives the
+        shape of each variable in a file.
+    """
+
+    name: str
+    suffixes: tuple[str, ...]
+    recognises: Callable[[Path], bool]
+    read: Callable[[Any, Opening], list[Volume]]
+    write: Callable[["Result", Path], None] | None = None
+    written_suffixes: tuple[str, ...] = ()
+    check_destination: Callable[[Path, Volume], None] | None = None
+    gathers: bool = False
+    sidecar: str | None = None
+    arrays: Callable[[Path], dict[str, tuple[int, ...]]] | None = None
+
+
+def late(name: str) -> Callable[..., Any]:
+    """The function ``module:name`` of this package, imported when it is called."""
+    return lambda *arguments: pkgutil.resolve_name(f"napari_scndb.io.{name}")(*arguments)
+
+
+NIFTI_SUFFIXES = (".nii.gz", ".nii")
+HDF5_SUFFIXES = (".h5", ".hdf5")
+
+DICOM = Format(
+    "dicom",
+    (".dcm", ".ima"),
+    lambda path: path.is_dir() or path.suffix.lower() in DICOM.suffixes,
+    lambda paths, opening: late("dicom.series:read_dicom")(paths, opening.on_skip),
+    write=late("dicom.write:write_series"),
+    check_destination=late("dicom.write:check_series_destination"),
+    gathers=True,
+)
+FORMATS = [
+    Format(
+        "h5",
+        HDF5_SUFFIXES,
+        late("raw.fastmri:recognises"),
+        late("raw.fastmri:read"),
+        write=late("raw.fastmri:write_submission"),
+        written_suffixes=HDF5_SUFFIXES,
+    ),
+    Format(
+        "nifti",
+        NIFTI_SUFFIXES,
+        Path.is_file,
+        lambda path, _: late("nifti:read_nifti")(path),
+        write=late("nifti:write_nifti"),
+        written_suffixes=NIFTI_SUFFIXES,
+        check_destination=lambda path, volume: _require_even_slices(volume),
+    ),
+    DICOM,
+]
+
+
+def _require_even_slices(volume: Volume) -> None:
+    if not volume.geometry.is_regular:
+        raise InputError(
+            f"{volume.label}: NIfTI cannot hold unevenly spaced slices; save a DICOM series instead"
+        )
+
+
+def suffixes() -> list[str]:
+    """Every suffix that can be opened."""
+    endings = (ending for row in FORMATS for ending in (*row.suffixes, row.sidecar) if ending)
+    return list(dict.fromkeys(endings))
+
+
+def data_file(path: Path) -> Path:
+    """The file that a header beside it stands for; any other path itself."""
+    rows = [row for row in FORMATS if row.sidecar == path.suffix.lower()]
+    siblings = (path.with_suffix(suffix) for row in rows for suffix in row.suffixes)
+    return next((file for file in siblings if file.is_file() and _claims(file, rows)), path)
+
+
+def recognises(path: Path) -> bool:
+    """Whether ``path`` holds something that can be opened. It is cheap, and reads no pixels."""
+    path = data_file(path)
+    return _claims(path, [*_named(path), DICOM]) is not None
+
+
+def reader_of(path: Path) -> Format:
+    """The format by suffix and content. DICOM takes folders and other names: it needs no suffix."""
+    named = _named(path)
+    if not named:
+        return DICOM
+    # Where none knows the content, the format that the name promises says what is wrong.
+    return _claims(path, [*named, DICOM]) or named[0]
+
+
+def writer_of(path: Path) -> Format:
+    name = path.name.lower()
+    return next((row for row in FORMATS if name.endswith(row.written_suffixes)), DICOM)
+
+
+def _named(path: Path) -> list[Format]:
+    rows = [row for row in FORMATS if path.name.lower().endswith(row.suffixes)]
+    return [] if rows and path.is_dir() else rows
+
+
+def _claims(path: Path, rows: list[Format]) -> Format | None:
+    for row in rows:
+        with suppress(OSError):
+            if row.recognises(path):
+                return row
+    return None
