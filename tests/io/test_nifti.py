@@ -76,3 +76,35 @@ def test_the_sample_has_its_true_geometry():
     assert sample.geometry.spacing == pytest.approx((6.5, 0.78125, 0.78125))
     np.testing.assert_allclose(sample.geometry.orientation, [1, 0, 0, 0, -1, 0])
     np.testing.assert_allclose(sample.geometry.positions[0], [-99.609375, 99.609375, -78])
+
+
+def test_nan_is_background(tmp_path):
+    body = phantom() > 10
+    (volume,) = open_volumes(write_nifti(tmp_path / "a.nii", np.where(body, phantom(), np.nan)))
+    np.testing.assert_array_equal(volume.image, phantom() * body)
+    for value, cause in ((np.nan, "every pixel is NaN"), (np.inf, "infinite")):
+        with pytest.raises(InputError, match=cause):
+            _ = open_volumes(write_nifti(tmp_path / "b.nii", phantom() + value))[0].image
+
+
+@pytest.mark.parametrize("through", [0, 1, 2])
+@pytest.mark.parametrize("named", ["all axes", "the plane"])
+def test_slices_lie_on_the_axis_that_the_header_names(tiny, tmp_path, through, named):
+    order = [1, 2]
+    order.insert(through, 0)
+    source = nibabel.Nifti1Image(
+        phantom().transpose(order), AXIAL[:, [*np.take([2, 0, 1], order), 3]]
+    )
+    source.header.set_dim_info(
+        order.index(2), order.index(1), through if named == "all axes" else None
+    )
+    nibabel.save(source, tmp_path / "in.nii")
+    (volume,) = open_volumes(tmp_path / "in.nii")
+    (usual,) = open_volumes(write_nifti(tmp_path / "usual.nii", phantom()))
+    assert (volume.identity, volume.phase_axis) == (usual.identity, "first")
+    if through != 2:
+        np.testing.assert_array_equal(volume.load_as_before()[1], source.dataobj[:, :, 1])
+    result = reconstruct(volume, model=tiny)
+    written = nibabel.load(save(result, tmp_path / "out.nii"))
+    np.testing.assert_array_equal(written.get_fdata(), result.image.transpose(order))
+    np.testing.assert_array_equal(written.affine, source.affine)

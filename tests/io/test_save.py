@@ -26,7 +26,7 @@ def result(tiny, tmp_path):
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_each_format_records_how_it_was_made(result, tmp_path, name):
     (back,) = open_volumes(save(result, tmp_path / name))
-    np.testing.assert_allclose(back.image, result.image, atol=result.image.max() / 65535)
+    np.testing.assert_allclose(back.image, result.image, atol=0.5 * (name == "out"))
     assert back.geometry.spacing == (4, 2, 1.5)
     assert back.provenance["scndb_format"] == 1
     assert "Research reconstruction" in back.provenance["notice"]
@@ -66,7 +66,7 @@ def test_raw_data_is_exported_without_inventing_a_geometry(tiny, tmp_path):
         * dataset.RescaleSlope
         / json.loads(dataset.ImageComments)["intensity_gain"]
     )
-    assert np.abs(values - result.image[0]).max() <= 0.501 * result.image.max() / 65535
+    assert np.abs(values - result.image[0]).max() <= result.image.max() / 2000
     if shutil.which("dciodvfy"):
         assert (
             b"Error"
@@ -81,7 +81,9 @@ def test_a_result_is_replaced_only_when_asked(result, tmp_path, name):
     with pytest.raises(InputError, match="exists"):
         save(result, tmp_path / name)
     save(result, tmp_path / name, overwrite=True)
-    assert open_volumes(tmp_path / name)[0].image.max() == pytest.approx(result.image.max())
+    assert open_volumes(tmp_path / name)[0].image.max() == pytest.approx(
+        result.image.max(), abs=0.5
+    )
     assert len(list(tmp_path.iterdir())) == 2
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.errors import InputError
 from napari_scndb.physics.masks import Lines, PhaseAxis
+from napari_scndb.physics.stated_sampling import StatedSampling
 
 if TYPE_CHECKING:
     from nibabel import Nifti1Header
@@ -53,9 +54,10 @@ class RawData:
 
 @dataclass(frozen=True)
 class DicomOrigin:
-    """What a derived series takes from its source: one file's tags, and each slice's image."""
+    """What a derived series takes from its source: its tags, and each slice's image."""
 
-    header_file: Path
+    read_tags: Callable[[], dict[str, Any]]
+    """Gives every tag that an export copies, by keyword, as text or lists of such tags."""
     images: tuple[tuple[str, str, int | None], ...]
     """Per slice: SOP class, SOP instance and, in a multi-frame file, the frame number."""
 
@@ -96,6 +98,7 @@ class Volume:
     notes: tuple[str, ...] = ()
     raw: RawData | None = field(default=None, repr=False)
     dicom: DicomOrigin | None = field(default=None, repr=False)
+    stated_sampling: StatedSampling | None = field(default=None, repr=False)
     nifti_header: "Nifti1Header | None" = field(default=None, repr=False)
     provenance: dict[str, Any] | None = field(default=None, repr=False)
     exported_tags: Callable[[], str] = field(default=str, repr=False)

@@ -23,9 +23,18 @@ def case_paths(folder: Path, on_note: Callable[[str], object]) -> list[Path]:
     for path in sorted(folder.iterdir()):
         if path.is_file() and path.suffix.lower() in _SIDECARS:
             on_note(f"skipped {path.name}: not a scan")
+        elif _is_header_of_pair(path):
+            continue
         elif not is_clutter(path.name) and not path.name.startswith("."):
             paths.append(path)
     return paths
+
+
+def _is_header_of_pair(path: Path) -> bool:
+    """NIfTI's and BART's .hdr belong to the file beside them."""
+    stem, found, _ = path.name.rpartition(".hdr" if ".hdr" in path.name else ".HDR")
+    suffixes = (".img", ".img.gz", ".IMG", ".cfl")
+    return bool(found) and any(path.with_name(stem + suffix).is_file() for suffix in suffixes)
 
 
 def walk_files(folder: Path) -> Iterator[Path]:

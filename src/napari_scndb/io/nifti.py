@@ -1,4 +1,4 @@
-"""NIfTI: slice k is ``data[:, :, k]``, read as ``[row, column]``."""
+"""NIfTI: slices lie on the axis that the header names, else on the third."""
 
 import gzip
 import math
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import nibabel
 import numpy as np
+from nibabel.analyze import AnalyzeHeader, AnalyzeImage
 from nibabel.nifti1 import Nifti1Extension, Nifti1Header, Nifti1Image
 from numpy.typing import NDArray
 
@@ -16,12 +17,14 @@ from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.record import RESEARCH_NOTICE, decode_record
 from napari_scndb.data.volume import Volume, check_size
 from napari_scndb.errors import InputError
+from napari_scndb.io.nifti_pairs import halves_of
 from napari_scndb.io.reading import reading
 
 if TYPE_CHECKING:
     from napari_scndb.data.result import Result
 
 MAX_VOLUMES = 10_000
+_USUAL_AXES = (2, 0, 1)
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 # Deflate cannot shrink data by more than this.
 _MAX_COMPRESSION = 1032
@@ -34,44 +37,85 @@ _GEOMETRY_FIELDS = (
 
 
 def read_nifti(path: Path) -> list[Volume]:
-    """One volume, or one per time point of a 4-D file."""
+    """One volume, or one per time point of a 4-D file. ``path`` may be either half of a pair."""
     with reading(path, "a NIfTI file"):
-        file = nibabel.load(path, mmap=False)
-        if not isinstance(file, Nifti1Image):
-            raise InputError(f"{path}: not a NIfTI image")
-        header = file.header
-        rows, columns, n_slices = (*file.shape, 1, 1)[:3]
+        file = _open(path)
+        header = _nifti_header(file.header)
+        paths = tuple(dict.fromkeys(Path(str(part.filename)) for part in file.file_map.values()))
+        paths = tuple(filter(Path.exists, paths))  # Analyze's .mat is optional
+        pixel_file = Path(str(file.file_map["image"].filename))
+        axes = _axes(header)
+        n_slices, rows, columns = ((*file.shape, 1, 1)[axis] for axis in axes)
         n_volumes = math.prod(file.shape[3:])
         check_size(path, (n_slices, rows, columns))
         if not 0 < n_volumes <= MAX_VOLUMES:
             raise InputError(f"{path}: {n_volumes} volumes; the limit is {MAX_VOLUMES:,}")
         if n_volumes > 1:
             # Or every time point would be unpacked from the file's start.
-            file = type(file).from_filename(path, mmap=False, keep_file_open=True)
+            file = type(file).from_file_map(file.file_map, mmap=False, keep_file_open=True)
         dtype = header.get_data_dtype()
         if dtype.kind not in "uifc":
             raise InputError(f"{path}: a colour image; only greyscale MR images can be opened")
-        ratio = _MAX_COMPRESSION if _is_compressed(path) else 1
-        if math.prod(file.shape) * dtype.itemsize > path.stat().st_size * ratio:
-            raise InputError(f"{path}: the file is cut short; its header claims more pixels")
+        ratio = _MAX_COMPRESSION if _is_compressed(pixel_file) else 1
+        if math.prod(file.shape) * dtype.itemsize > pixel_file.stat().st_size * ratio:
+            raise InputError(f"{pixel_file}: the file is cut short; its header claims more pixels")
         comments = [ext.content for ext in header.extensions if ext.get_code() == 6]
         record = decode_record(comments[0].decode("latin-1"), path) if comments else None
         geometry = _geometry(header, n_slices)
-    verify = cache(partial(_verify_checksum, path))
+    verify = cache(partial(_verify_checksum, pixel_file))
+    load = partial(_load, pixel_file, file, verify)
     return [
         Volume(
             name=path.name if n_volumes == 1 else f"{path.name}, volume {index}",
             shape=(n_slices, rows, columns),
-            load=partial(_load, path, file, index, verify),
+            load=partial(load, index, axes),
             geometry=geometry,
-            phase_axis="first" if header.get_dim_info()[1] == 0 else "last",
-            files=(path,),
+            phase_axis="first" if header.get_dim_info()[1] == axes[1] else "last",
+            files=paths,
             notes=("complex values: their magnitude is used",) if dtype.kind == "c" else (),
             nifti_header=header,
             provenance=record,
+            load_as_before=None if axes == _USUAL_AXES else partial(load, index, _USUAL_AXES),
         )
         for index in range(n_volumes)
     ]
+
+
+def _open(path: Path) -> AnalyzeImage:
+    """NIfTI descends from Analyze, whose pairs have the same suffixes."""
+    halves = halves_of(path)
+    if missing := next((half for half in halves or () if not half.exists()), None):
+        raise InputError(f"{path}: its other half, {missing.name}, is missing")
+    file = nibabel.load(halves[0] if halves else path, mmap=False)
+    if not isinstance(file, AnalyzeImage):
+        raise InputError(f"{path}: not a NIfTI image")
+    if not halves:
+        return file
+    file.file_map["image"].filename = str(halves[1])  # only one half may be gzipped
+    return type(file).from_file_map(file.file_map, mmap=False)
+
+
+def _nifti_header(header: AnalyzeHeader) -> Nifti1Header:
+    if isinstance(header, Nifti1Header):
+        return header
+    # Analyze does not say which side is left, so only its spacing is kept.
+    plain = Nifti1Header()
+    plain.set_data_dtype(header.get_data_dtype())
+    plain.set_data_shape(header.get_data_shape())
+    plain.set_zooms(np.abs(header.get_zooms()))
+    return plain
+
+
+def _axes(header: Nifti1Header) -> tuple[int, int, int]:
+    """The file's axes of slices, rows and columns."""
+    readout, phase, through = header.get_dim_info()
+    if through is None:
+        in_plane = {readout, phase} - {None}
+        through = 3 - sum(in_plane) if len(in_plane) == 2 else 2
+    if (*header.get_data_shape(), 1, 1)[2] == 1:
+        through = 2  # one slice cut from a volume keeps the volume's header
+    down, across = (axis for axis in range(3) if axis != through)
+    return through, down, across
 
 
 def _is_compressed(path: Path) -> bool:
@@ -86,20 +130,28 @@ def _verify_checksum(path: Path) -> None:
                 pass
 
 
-def _load(path: Path, file: Nifti1Image, index: int, verify: Callable[[], None]) -> NDArray:
+def _load(
+    path: Path, file: AnalyzeImage, verify: Callable[[], None], index: int, axes: tuple[int, ...]
+) -> NDArray:
     with reading(path, "a NIfTI file"):
         verify()
         data = np.asarray(file.dataobj[(..., *np.unravel_index(index, file.shape[3:], order="F"))])
-    data = data.reshape((*data.shape, 1, 1)[:3]).transpose(2, 0, 1)
-    return np.abs(data) if np.iscomplexobj(data) else data
+    data = data.reshape((*data.shape, 1, 1)[:3]).transpose(axes)
+    data = np.abs(data) if np.iscomplexobj(data) else data
+    if data.dtype.kind == "f" and (outside := np.isnan(data)).any():
+        if outside.all():
+            raise InputError(f"{path}: every pixel is NaN")
+        data[outside] = 0  # resampling and masking leave NaN where there is no image
+    return data
 
 
 def _geometry(header: Nifti1Header, n_slices: int) -> Geometry:
+    through, down, across = _axes(header)
     affine = header.get_best_affine()
     affine[:3] *= _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
     if not np.isfinite(affine).all() or np.linalg.det(affine) == 0:
         return Geometry()
-    geometry = Geometry.from_affine(affine, n_slices)
+    geometry = Geometry.from_affine(affine[:, [down, across, through, 3]], n_slices)
     codes = (int(header["sform_code"]), int(header["qform_code"]))
     # Libraries write a bare diagonal when they know only the spacing; it is not really RAS.
     spacing_only = 1 not in codes and np.array_equal(affine, np.diag(np.abs(np.diag(affine))))
@@ -108,15 +160,16 @@ def _geometry(header: Nifti1Header, n_slices: int) -> Geometry:
 
 def write_nifti(result: "Result", path: Path) -> None:
     volume = result.volume
-    data = result.image.transpose(1, 2, 0)
     header: Any = Nifti1Header()
     if source := volume.nifti_header:
         shape = source.get_data_shape()
+        data = result.image.transpose(np.argsort(_axes(source)))
         data = data.reshape(shape if math.prod(shape[3:]) == 1 else shape[:3])
         header.set_data_shape(data.shape)
         for name in _GEOMETRY_FIELDS:
             header[name] = source[name]
     else:
+        data = result.image.transpose(1, 2, 0)
         header.set_data_shape(data.shape)
         affine = volume.geometry.affine()
         known = volume.geometry.orientation is not None

@@ -2,21 +2,29 @@
 
 import os
 import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, cast
 
-from pydicom import Dataset
+import numpy as np
+from pydicom import Dataset, uid
 from pydicom.filereader import read_partial
-from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, UncompressedTransferSyntaxes
+from pydicom.tag import BaseTag
 
 from napari_scndb.data.volume import MAX_VOXELS
 from napari_scndb.errors import InputError
+from napari_scndb.io.archives import StoredFile
+from napari_scndb.io.dicom.decoder import DECODED_AS
+from napari_scndb.io.dicom.recognise import has_preamble, starts_like_dicom
 from napari_scndb.io.dicom.tags import number, tag_of, text, unsigned
 from napari_scndb.io.reading import reading
 
 _PIXEL_TAGS = {0x7FE00010, 0x7FE00008, 0x7FE00009}
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 
 
 class NotAnImage(InputError):
@@ -27,71 +35,109 @@ class NotAnImage(InputError):
 class ImageFile:
     """What is kept of a file once its header is dropped. ``damage`` says why it is unusable."""
 
-    path: Path
+    stored: StoredFile
     sop_class: str = ""
     sop_instance: str = ""
     n_frames: int = 1
     signed: bool = False
     lossy: bool = False
     compressed: bool = False
-    seekable: bool = True
+    padding: tuple[int, int] | None = None
+    """The range of stored values that stand for no pixel."""
     damage: str | None = None
 
+    @property
+    def path(self) -> Path:
+        return self.stored.path
 
-def read_image_file(path: Path) -> tuple[ImageFile, Dataset]:
-    """Read the header and check that all of the pixel data is there, without decoding it."""
-    pixel_length: int | None = None
+
+class PixelElement(NamedTuple):
+    """``stream`` stands at the first byte of the value."""
+
+    stream: BinaryIO
+    tag: int
+    vr: str | None
+    length: int
+
+
+@contextmanager
+def opened(
+    file: StoredFile, tags: list[BaseTag] | None = None
+) -> Iterator[tuple[Dataset, PixelElement | None]]:
+    """The header, or these tags of it, and the pixels. What follows them is never parsed."""
+    found: list[tuple[int, str | None, int]] = []
 
     def at_pixels(tag: int, vr: str | None, length: int) -> bool:
-        nonlocal pixel_length
         if tag in _PIXEL_TAGS:
-            pixel_length = length
-        return pixel_length is not None
+            found.append((tag, vr, length))
+        return bool(found)
 
-    with reading(path, "a DICOM file"), path.open("rb") as file:
-        start = file.read(132)
-        has_preamble = start[128:] == b"DICM"
-        # Old systems write no preamble: the file opens with an early tag of group 2 or 8.
-        if not has_preamble and not (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0"):
-            cut = len(start) < 132 and not start[:128].strip(b"\0")
-            if cut and path.suffix.lower() in (".dcm", ".ima"):
-                raise InputError(f"{path}: the DICOM file is empty or cut short")
-            raise NotAnImage("not DICOM" if start else "empty")
-        file.seek(0)
-        header = read_partial(file, at_pixels, force=True)
-        if pixel_length is None:
-            _require_image_class(header, has_preamble)
-            return ImageFile(path, damage=f"{path}: cut short; it has no pixel data"), header
+    with reading(file.path, "a DICOM file"), file.open() as stream, warnings.catch_warnings():
+        # Scanners break the standard's value rules in many harmless ways.
+        warnings.simplefilter("ignore", UserWarning)
+        header = read_partial(stream, at_pixels, force=True, specific_tags=tags)
+        if not found:
+            yield header, None
+            return
+        unpacked = cast(BinaryIO, header.buffer or stream)  # a deflated file has a buffer
+        unpacked.seek(12 if found[-1][1] else 8, os.SEEK_CUR)
+        yield header, PixelElement(unpacked, *found[-1])
+
+
+def syntax_of(header: Dataset) -> uid.UID:
+    stated = text(header.file_meta, "TransferSyntaxUID")
+    is_big_endian = header.original_encoding[1] is False
+    return uid.UID(
+        stated or (uid.ExplicitVRBigEndian if is_big_endian else uid.ImplicitVRLittleEndian)
+    )
+
+
+def read_image_file(file: StoredFile) -> tuple[ImageFile, Dataset]:
+    """Read the header and check that all of the pixel data is there, without decoding it."""
+    path, start = file.path, file.start()
+    if not starts_like_dicom(start):
+        cut = len(start) < 132 and not start[:128].strip(b"\0")
+        if cut and path.suffix.lower() in (".dcm", ".ima"):
+            raise InputError(f"{path}: the DICOM file is empty or cut short")
+        raise NotAnImage("not DICOM" if start else "empty")
+    with opened(file) as (header, pixels):
+        if pixels is None:
+            _require_image_class(header, has_preamble(start))
+            return ImageFile(file, damage=f"{path}: cut short; it has no pixel data"), header
         _require_greyscale_mr(header)
-        syntax = text(header.file_meta, "TransferSyntaxUID")
-        inflated = syntax == DeflatedExplicitVRLittleEndian
-        compressed = bool(syntax) and syntax not in UncompressedTransferSyntaxes
-        n_frames, bits = (
-            int(number(header, "NumberOfFrames") or 1),
-            unsigned(header, "BitsAllocated") or 16,
-        )
-        damage = _check_pixels(
-            header, n_frames, bits, None if inflated else file, pixel_length, compressed
-        )
+        syntax = syntax_of(header)
+        n_frames = int(number(header, "NumberOfFrames") or 1)
+        bits = unsigned(header, "BitsAllocated") or 16
+        shape = (n_frames, unsigned(header, "Rows") or 0, unsigned(header, "Columns") or 0)
+        damage = _check_pixels(pixels, syntax, shape, bits)
     facts = ImageFile(
-        path,
+        file,
         sop_class=text(header, "SOPClassUID"),
         sop_instance=text(header, "SOPInstanceUID"),
         n_frames=n_frames,
         signed=bits > 16 or bool(unsigned(header, "PixelRepresentation")),
-        lossy=text(header, "LossyImageCompression") == "01",
-        compressed=compressed,
-        seekable=has_preamble and bool(syntax) and not inflated,
+        lossy=text(header, "LossyImageCompression") == "01" or syntax in _ALWAYS_LOSSY,
+        compressed=syntax in DECODED_AS,
+        padding=_padding_range(header),
         damage=damage and f"{path}: {damage}",
     )
     return facts, header
 
 
+def _padding_range(header: Dataset) -> tuple[int, int] | None:
+    """By the pixels' own sign: writers confuse these tags' signed and unsigned types."""
+    keywords = ("PixelPaddingValue", "PixelPaddingRangeLimit")
+    stated = [value % 2**16 for key in keywords if (value := unsigned(header, key)) is not None]
+    if unsigned(header, "PixelRepresentation"):
+        stated = [value - 2**16 * (value >= 2**15) for value in stated]
+    return (min(stated), max(stated)) if stated else None
+
+
 def _require_image_class(header: Dataset, has_preamble: bool) -> None:
     """Pass only a file that should have had pixels, or is cut before it says what it is."""
-    uid = text(header, "SOPClassUID") or text(header.file_meta, "MediaStorageSOPClassUID")
-    name = UID(uid).name
-    if "Image Storage" in name or (has_preamble and len(header) == 0 and name == uid):
+    stated = text(header, "SOPClassUID") or text(header.file_meta, "MediaStorageSOPClassUID")
+    name = uid.UID(stated).name
+    if "Image Storage" in name or (has_preamble and len(header) == 0 and name == stated):
         return
     if "Directory" in name:
         raise NotAnImage("a DICOMDIR index")
@@ -113,30 +159,55 @@ def _require_greyscale_mr(header: Dataset) -> None:
 
 
 def _check_pixels(
-    header: Dataset, n_frames: int, bits: int, file: BinaryIO | None, length: int, compressed: bool
+    pixels: PixelElement, syntax: uid.UID, shape: tuple[int, int, int], bits: int
 ) -> str | None:
-    """What is wrong with the pixel data element at which ``file`` stands, if anything."""
-    rows, columns = unsigned(header, "Rows") or 0, unsigned(header, "Columns") or 0
+    """What is wrong with the pixel data, if anything."""
+    n_frames, rows, columns = shape
     if not 0 < n_frames * rows * columns <= MAX_VOXELS:
         return (
             f"the header claims {n_frames} × {rows} × {columns} pixels, which is empty or too "
             f"large; the limit is {MAX_VOXELS:,}"
         )
+    stream = pixels.stream
+    if syntax in DECODED_AS:
+        whole = _count_fragments(stream) >= n_frames
+        return None if whole else "the compressed pixel data is cut short"
+    if syntax not in uid.UncompressedTransferSyntaxes:
+        return f"its compression ({syntax.name}) is not supported"
+    if pixels.length == _UNDEFINED_LENGTH:
+        return "the pixel data is compressed, but the header says that it is not"
+    start = stream.tell()
+    length = min(pixels.length, stream.seek(0, os.SEEK_END) - start)
     needed = n_frames * rows * columns * bits // 8
-    if file:
-        file.seek(8 if header.original_encoding[0] else 12, os.SEEK_CUR)
-        if compressed or length == _UNDEFINED_LENGTH:
-            return (
-                None
-                if _count_fragments(file) >= n_frames
-                else "the compressed pixel data is cut short"
-            )
-        length = min(length, os.fstat(file.fileno()).st_size - file.tell())
     if length < needed:
         return "the pixel data is cut short: it is shorter than the header says"
-    if length >= needed + 2 * min(rows, columns) * n_frames + 256:
-        return "the pixel data is longer than the header says"
+    if length >= needed + 2 * min(rows, columns) * n_frames and bits in (8, 16, 32):
+        stream.seek(start)
+        dtype = np.dtype(f"{'<' if syntax.is_little_endian else '>'}u{bits // 8}")
+        values = np.frombuffer(stream.read(length), dtype, length // dtype.itemsize)
+        if _fits_a_larger_matrix(values, shape):
+            return "the pixel data is longer than the header says"
     return None
+
+
+def _fits_a_larger_matrix(values: np.ndarray, shape: tuple[int, int, int]) -> bool:
+    """Spare bytes are harmless, unless they show that the header's matrix is wrong."""
+    n_frames, rows, columns = shape
+    spare = values[n_frames * rows * columns :]
+
+    def roughness(start: int, stop: int, width: int) -> float:
+        """How much each row of this width differs from the one before."""
+        part = values[start : min(stop, start + 2**20)].astype(np.float32)
+        return float(np.abs(part[width:] - part[:-width]).mean()) if len(part) > width else 0.0
+
+    stated = roughness(0, len(values) - len(spare), columns)
+    wider, rest = divmod(len(values), n_frames * rows)
+    if not rest and roughness(0, len(values) - len(spare), wider) < stated:
+        return True
+    # Further rows or frames go on like the image. Filler is constant, and leftovers are rough.
+    if len(values) % (n_frames * columns) or spare.min() == spare.max():
+        return False
+    return roughness(len(values) - len(spare) - columns, len(values), columns) < 4 * stated
 
 
 def _count_fragments(file: BinaryIO) -> int:

@@ -1,8 +1,8 @@
 """Every image file as frames: single slices, each with its own place, kind and scaling."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,10 @@ from pydicom import Dataset
 
 from napari_scndb.errors import InputError
 from napari_scndb.io.dicom.files import ImageFile
-from napari_scndb.io.dicom.tags import number, numbers, tag_of, text, unsigned
+from napari_scndb.io.dicom.mosaics import siemens_tiles, uih_tiles
+from napari_scndb.io.dicom.sampling import stated_sampling
+from napari_scndb.io.dicom.tags import functional_group, number, numbers, tag_of, text, unsigned
+from napari_scndb.physics.stated_sampling import StatedSampling
 
 _KINDS = {
     **dict.fromkeys(("P", "PHASE", "PHASE MAP", "VELOCITY MAP"), "phase"),
@@ -18,6 +21,7 @@ _KINDS = {
     **dict.fromkeys(("I", "IMAGINARY"), "imaginary"),
 }
 _GE_KINDS = {1: "phase", 2: "real", 3: "imaginary"}
+_PROJECTIONS = {"PROJECTION IMAGE", "MIP", "MAX_IP", "MIN_IP", "COLLAPSE"}
 
 
 @dataclass(slots=True)
@@ -33,15 +37,19 @@ class Frame:
     slice_gap: float | None
     echo_time: float | None
     kind: str
+    derivation: str
+    """Empty for an acquired slice; otherwise what was made of the slices."""
     slope: float
     intercept: float
-    phase_along_rows: bool
+    sampling: StatedSampling
     time: tuple[float, float]
     """Temporal index and acquisition number."""
     order: tuple[float, ...]
     """Ranks frames of one position and time."""
     corner: tuple[int, int] = (0, 0)
     """Where this tile starts within a mosaic."""
+    has_direction: bool = True
+    """False if position and orientation are nominal, and only keep a mosaic's tiles in order."""
 
     @property
     def path(self) -> Path:
@@ -54,10 +62,7 @@ def frames_of(file: ImageFile, header: Dataset) -> list[Frame]:
         groups = header.PerFrameFunctionalGroupsSequence
         if len(groups) != n_frames:
             raise InputError(f"{file.path}: it describes {len(groups)} of its {n_frames} frames")
-        shared = (header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0]
-        return [
-            _enhanced_frame(file, header, index, own, shared) for index, own in enumerate(groups)
-        ]
+        return [_enhanced_frame(file, header, index, own) for index, own in enumerate(groups)]
     frame = _frame(file, header, 0, lambda _: header)
     if n_frames > 1:
         # Without functional groups only the first frame's place is known.
@@ -65,14 +70,13 @@ def frames_of(file: ImageFile, header: Dataset) -> list[Frame]:
         return [replace(unplaced, index=i, order=(*frame.order, i)) for i in range(n_frames)]
     image_type = _image_type(header)
     if "MOSAIC" in image_type:
-        return _siemens_tiles(frame, header)
-    return _uih_tiles(frame, header) if "VFRAME" in image_type else [frame]
+        return siemens_tiles(frame, header)
+    return uih_tiles(frame, header) if "VFRAME" in image_type else [frame]
 
 
 def _frame(file: ImageFile, header: Dataset, index: int, group: Callable[[str], Dataset]) -> Frame:
     """``group`` gives a functional group's dataset; in a classic file, always the header."""
     measures, rescale = group("PixelMeasuresSequence"), group("PixelValueTransformationSequence")
-    encoding = group("MRFOVGeometrySequence")
     slope = number(rescale, "RescaleSlope")
     return Frame(
         file=file,
@@ -85,9 +89,12 @@ def _frame(file: ImageFile, header: Dataset, index: int, group: Callable[[str], 
         slice_gap=number(measures, "SpacingBetweenSlices"),
         echo_time=number(header, "EchoTime"),
         kind=_kind(header),
+        derivation=_derivation(
+            text(group("MRImageFrameTypeSequence"), "FrameType") or text(header, "ImageType")
+        ),
         slope=1.0 if slope is None else slope,
         intercept=number(rescale, "RescaleIntercept") or 0.0,
-        phase_along_rows=text(encoding, "InPlanePhaseEncodingDirection").startswith("COL"),
+        sampling=stated_sampling(header, group),
         time=(
             number(header, "TemporalPositionIdentifier") or 0,
             number(header, "AcquisitionNumber") or 0,
@@ -96,12 +103,8 @@ def _frame(file: ImageFile, header: Dataset, index: int, group: Callable[[str], 
     )
 
 
-def _enhanced_frame(
-    file: ImageFile, header: Dataset, index: int, own: Dataset, shared: Dataset
-) -> Frame:
-    def group(keyword: str) -> Dataset:
-        return (own.get(keyword) or shared.get(keyword) or [header])[0]
-
+def _enhanced_frame(file: ImageFile, header: Dataset, index: int, own: Dataset) -> Frame:
+    group = cache(functional_group(header, own))
     frame = _frame(file, header, index, group)
     content = group("FrameContentSequence")
     frame.echo_time = group("MREchoSequence").get("EffectiveEchoTime", frame.echo_time)
@@ -118,6 +121,13 @@ def _image_type(header: Dataset) -> list[str]:
     return [part.strip().upper() for part in text(header, "ImageType").split("\\")[2:]]
 
 
+def _derivation(image_type: str) -> str:
+    origin, *others = (part.strip().upper() for part in image_type.split("\\"))
+    if _PROJECTIONS.intersection(others):
+        return "projection"
+    return f"derived {' '.join(others[1:2]).lower()}".strip() if origin == "DERIVED" else ""
+
+
 def _kind(header: Dataset) -> str:
     for label in (text(header, "ComplexImageComponent"), *_image_type(header)):
         if label in _KINDS:
@@ -129,55 +139,3 @@ def _kind(header: Dataset) -> str:
             return kind
     inverted = text(header, "PhotometricInterpretation") == "MONOCHROME1"
     return "inverted (MONOCHROME1)" if inverted else "magnitude"
-
-
-def _siemens_tiles(mosaic: Frame, header: Dataset) -> list[Frame]:
-    from nibabel.nicom import csareader
-
-    csa = csareader.get_csa_header(header, "image")
-    count = csareader.get_n_mosaic(csa) if csa else None
-    if not count and 0x0019100A in header:
-        stored = header[0x0019100A].value
-        count = int.from_bytes(stored, "little") if isinstance(stored, bytes) else stored
-    step = mosaic.slice_gap or mosaic.thickness
-    if not (count and step and mosaic.position and mosaic.orientation and mosaic.pixel_spacing):
-        raise InputError(f"{mosaic.path}: a mosaic whose slice count or geometry was removed")
-    n_across = math.ceil(math.sqrt(count))
-    shape = _tile_shape(mosaic, n_across, n_across)
-    across, down = np.reshape(mosaic.orientation, (2, 3))
-    # The stored position is that of the whole mosaic, centred on the first tile.
-    shift_down, shift_across = np.subtract(mosaic.shape, shape) * mosaic.pixel_spacing / 2
-    first = mosaic.position + down * shift_down + across * shift_across
-    normal = csareader.get_slice_normal(csa) if csa else None
-    if normal is None:
-        # The tiles may run either way, and a guess could mirror the patient.
-        raise InputError(f"{mosaic.path}: a mosaic whose slice direction (CSA header) was removed")
-    positions = [tuple(first + normal * step * tile) for tile in range(count)]
-    return _tiles(mosaic, shape, n_across, positions)
-
-
-def _uih_tiles(grid: Frame, header: Dataset) -> list[Frame]:
-    if 0x00651051 not in header or header[0x00651051].VR != "SQ":
-        raise InputError(f"{grid.path}: a UIH grid whose tile positions were removed")
-    items = header[0x00651051].value
-    n_across = math.ceil(math.sqrt(len(items)))
-    shape = _tile_shape(grid, math.ceil(len(items) / n_across), n_across)
-    grid.orientation = grid.orientation or numbers(items[0], "ImageOrientationPatient")
-    return _tiles(grid, shape, n_across, [numbers(item, "ImagePositionPatient") for item in items])
-
-
-def _tile_shape(grid: Frame, n_down: int, n_across: int) -> tuple[int, int]:
-    rows, columns = grid.shape
-    if rows % n_down or columns % n_across:
-        raise InputError(f"{grid.path}: {n_down} × {n_across} tiles do not fit {rows} × {columns}")
-    return rows // n_down, columns // n_across
-
-
-def _tiles(
-    grid: Frame, shape: tuple[int, int], n_across: int, positions: list[tuple[float, ...]]
-) -> list[Frame]:
-    corners = ((i // n_across * shape[0], i % n_across * shape[1]) for i in range(len(positions)))
-    return [
-        replace(grid, shape=shape, position=position, corner=corner)
-        for position, corner in zip(positions, corners, strict=True)
-    ]

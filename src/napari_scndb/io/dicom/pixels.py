@@ -7,24 +7,52 @@ import os
 import subprocess
 import sys
 import threading
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom.datadict import keyword_for_tag
+from pydicom.encaps import get_frame
+from pydicom.pixels import as_pixel_options, get_decoder
 
 from napari_scndb.errors import InputError
 from napari_scndb.io.dicom import decoder
-from napari_scndb.io.dicom.files import ImageFile
-from napari_scndb.io.reading import reading
+from napari_scndb.io.dicom.files import ImageFile, opened, syntax_of
+from napari_scndb.io.dicom.tags import tag_of
 
 _DECODE_TIMEOUT_SECONDS = 120
+_PIXEL_MODULE = [
+    tag_of(keyword)
+    for keyword in (
+        *("SamplesPerPixel", "PhotometricInterpretation", "NumberOfFrames", "Rows", "Columns"),
+        *("BitsAllocated", "BitsStored", "PixelRepresentation"),
+    )
+]
 
 
 def read_pixels(file: ImageFile, indices: list[int]) -> NDArray:
-    """``[frame, row, column]`` before any rescaling."""
-    if file.compressed:
-        return _child.decode(file, indices)
-    with reading(file.path, "a readable DICOM image"):
-        return decoder.read_frames(str(file.path), indices, file.seekable)
+    """``[frame, row, column]`` before any rescaling. Padding is NaN."""
+    with opened(file.stored, _PIXEL_MODULE) as (header, pixels):
+        if pixels is None:
+            raise InputError(f"{file.path}: it has lost its pixel data since it was opened")
+        syntax, options = syntax_of(header), as_pixel_options(header)
+        options |= {"pixel_keyword": keyword_for_tag(pixels.tag), "pixel_vr": pixels.vr}
+        if padding := file.padding:
+            # Clearing the unused bits would turn a value that uses them into a real one.
+            most = 2 ** (options["bits_stored"] - options["pixel_representation"])
+            options["correct_unused_bits"] = -most <= padding[0] <= padding[1] < most
+        if file.compressed:
+            n_frames = options["number_of_frames"]
+            streams = (get_frame(pixels.stream, i, number_of_frames=n_frames) for i in indices)
+            options["number_of_frames"] = 1
+            frames = [_child.decode(file, stream, syntax, options) for stream in streams]
+        else:
+            decoded = get_decoder(syntax).iter_array(pixels.stream, indices=indices, **options)
+            frames = [frame for frame, _ in decoded]
+    stored = np.stack(frames)
+    if not padding:
+        return stored
+    return np.where((stored >= padding[0]) & (stored <= padding[1]), np.float32("nan"), stored)
 
 
 class _DecoderProcess:
@@ -38,10 +66,13 @@ class _DecoderProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._owner = os.getpid()
 
-    def decode(self, file: ImageFile, indices: list[int]) -> NDArray:
+    def decode(
+        self, file: ImageFile, stream: bytes, syntax: str, options: dict[str, Any]
+    ) -> NDArray:
+        request = json.dumps([len(stream), syntax, options]).encode() + b"\n" + stream
         with self._lock:
             try:
-                reply = self._ask([str(file.path.absolute()), indices, file.seekable])
+                reply = self._ask(request)
             except BaseException:
                 self.stop()  # or its late answer would be taken for the next file's
                 raise
@@ -52,7 +83,7 @@ class _DecoderProcess:
             raise InputError(f"{file.path}: the compressed pixel data is damaged ({cause})")
         return np.load(io.BytesIO(reply))
 
-    def _ask(self, request: list[object]) -> bytes:
+    def _ask(self, request: bytes) -> bytes:
         """The child's answer; empty if it died or hung."""
         if self._process is None or self._owner != os.getpid() or self._process.poll() is not None:
             command = [sys.executable, "-P", decoder.__file__]
@@ -63,7 +94,7 @@ class _DecoderProcess:
         watchdog = threading.Timer(_DECODE_TIMEOUT_SECONDS, process.kill)
         watchdog.start()
         try:
-            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.write(request)
             process.stdin.flush()
             size = int.from_bytes(process.stdout.read(8))
             reply = process.stdout.read(size)

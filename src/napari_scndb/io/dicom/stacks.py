@@ -9,6 +9,10 @@ from napari_scndb.data.geometry import POSITION_TOLERANCE_MM, Geometry
 from napari_scndb.io.dicom.frames import Frame
 
 _ORIENTATION_TOLERANCE = 1e-4
+_NO_DIRECTION = (
+    "the mosaic no longer says which way its slices run, so they are in stored order and have no "
+    "orientation"
+)
 
 
 @dataclass(frozen=True)
@@ -23,13 +27,14 @@ class Stack:
 
 
 def stacks_of(frames: list[Frame]) -> list[Stack]:
-    """In an order that depends on the headers alone: magnitudes first, then echo and plane."""
+    """In an order that depends on the headers alone: acquired magnitudes first."""
     groups: dict[tuple, list[list[Frame]]] = defaultdict(list)
     # Sorted, so that the frame which stands for each plane does not depend on file names.
     for frame in sorted(frames, key=lambda frame: frame.orientation):
         spacing = tuple(round(step, 3) for step in frame.pixel_spacing)
         echo = round(frame.echo_time or 0, 3)
-        key = (frame.kind != "magnitude", frame.kind, echo, frame.shape, spacing, _is_placed(frame))
+        kind = (frame.derivation, frame.kind != "magnitude", frame.kind)
+        key = (*kind, echo, frame.shape, spacing, _is_placed(frame), frame.has_direction)
         planes = groups[key]
         plane = next((p for p in reversed(planes) if _is_parallel(p[0], frame)), None)
         if plane is None:
@@ -92,14 +97,15 @@ def _incomplete(found: int, expected: int) -> tuple[str, ...]:
 
 
 def geometry_of(frames: list[Frame]) -> tuple[Geometry, tuple[str, ...]]:
-    """A stack's geometry, and a note if its slices are unevenly spaced."""
+    """A stack's geometry, and a note if its slices are unevenly spaced or have no direction."""
     first = frames[0]
     in_plane = first.pixel_spacing
+    notes = () if first.has_direction else (_NO_DIRECTION,)
     if len(in_plane) != 2 or not min(in_plane) > 0:
-        return Geometry(), ()
+        return Geometry(), notes
     nominal = abs(first.slice_gap or first.thickness or 1.0)
-    if not _is_placed(first):
-        return Geometry((nominal, in_plane[0], in_plane[1]), thickness=first.thickness), ()
+    if not (_is_placed(first) and first.has_direction):
+        return Geometry((nominal, in_plane[0], in_plane[1]), thickness=first.thickness), notes
     positions = np.array([frame.position for frame in frames])
     gaps = np.diff(_depths(frames))
     regular = Geometry(positions=positions).is_regular

@@ -1,18 +1,17 @@
 """A result as a derived series of classic MR images."""
 
+import io
 import math
-import warnings
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.dataset import FileMetaDataset
-from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from pydicom.valuerep import DSfloat
 
 from napari_scndb import __version__
@@ -20,21 +19,36 @@ from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.record import RESEARCH_NOTICE, decode_record
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
+from napari_scndb.io.archives import StoredFile
 from napari_scndb.io.dicom.files import read_image_file
-from napari_scndb.io.dicom.patient import copy_patient_and_study
-from napari_scndb.io.dicom.tags import number, text
+from napari_scndb.io.dicom.patient import Tags, add_copied_tags, dataset_of
+from napari_scndb.io.dicom.tags import text
 from napari_scndb.io.folders import is_clutter
-from napari_scndb.io.reading import reading
 
 if TYPE_CHECKING:
     from napari_scndb.data.result import Result
 
 # Someone who types one of these expects a file, not a folder.
 _FILE_SUFFIXES = (
-    *(".csv", ".dcm", ".gz", ".hdf", ".img", ".jpg", ".json", ".mat", ".mha", ".npy", ".npz"),
-    *(".nrrd", ".png", ".tif", ".tiff", ".txt", ".xyz", ".zip"),
+    *(
+        ".csv",
+        ".dcm",
+        ".gz",
+        ".hdf",
+        ".hdr",
+        ".img",
+        ".jpg",
+        ".json",
+        ".mat",
+        ".mha",
+        ".npy",
+        ".npz",
+    ),
+    *(".nrrd", ".png", ".tar", ".tgz", ".tif", ".tiff", ".txt", ".xyz", ".zip"),
 )
 _LARGEST_STORED = 2**16 - 1
+# Below this peak, rounding to whole numbers would show.
+_SMALLEST_ROUNDED = 100
 
 
 def check_series_destination(folder: Path, volume: Volume) -> None:
@@ -54,7 +68,9 @@ def check_series_destination(folder: Path, volume: Volume) -> None:
 
 def _is_ours(path: Path) -> bool:
     try:
-        return bool(decode_record(text(read_image_file(path)[1], "ImageComments"), path))
+        return bool(
+            decode_record(text(read_image_file(StoredFile(path))[1], "ImageComments"), path)
+        )
     except InputError:
         return False
 
@@ -62,20 +78,12 @@ def _is_ours(path: Path) -> bool:
 def write_series(result: "Result", path: Path) -> None:
     """Build every tag afresh: most source headers have errors of their own."""
     volume = result.volume
-    source = Dataset()
-    if volume.dicom:
-        with reading(volume.dicom.header_file, "a DICOM file"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)
-            source = pydicom.dcmread(volume.dicom.header_file, stop_before_pixels=True, force=True)
+    source = volume.dicom.read_tags() if volume.dicom else {}
     peak = float(result.image.max())
     # DICOM's window cannot be narrower than 1, and fastMRI's values lie around 1e-4.
     gain = 10.0 ** (3 - math.floor(math.log10(peak))) if 0 < peak < 10 else 1.0
-    slope = _decimal(peak * gain / _LARGEST_STORED if peak else 1.0)
-    window = max(float(np.percentile(result.image, 99.8)) * gain, 1.0)
-
     dataset = _series_tags(result, source, gain)
-    dataset.RescaleSlope, dataset.RescaleIntercept = slope, 0
-    dataset.WindowCenter, dataset.WindowWidth = _decimals([window / 2, window])
+    slope = _add_scale(dataset, peak * gain, float(np.percentile(result.image, 99.8)) * gain)
     positions = _add_geometry(dataset, volume.geometry, len(result.image))
     path.mkdir()
     for index, plane in enumerate(result.image):
@@ -86,13 +94,28 @@ def write_series(result: "Result", path: Path) -> None:
             _name_source(dataset, *volume.dicom.images[index])
         stored = np.rint(plane.astype(np.float64) * gain / slope).clip(0, _LARGEST_STORED)
         dataset.set_pixel_data(stored.astype("<u2"), "MONOCHROME2", 16, generate_instance_uid=False)
-        dataset.save_as(path / f"{index + 1:04}.part", enforce_file_format=True)
+        # pydicom would put a whole traceback into the message of a full disk.
+        encoded = io.BytesIO()
+        dataset.save_as(encoded, enforce_file_format=True)
+        (path / f"{index + 1:04}.part").write_bytes(encoded.getvalue())
     # Named last, so that what a killed export leaves in its hidden draft looks unfinished.
     for part in sorted(path.iterdir()):
         part.rename(part.with_suffix(".dcm"))
 
 
-def _series_tags(result: "Result", source: Dataset, gain: float) -> Dataset:
+def _add_scale(dataset: Dataset, peak: float, bright: float) -> float:
+    """Set and return the slope. Rescaling is no part of an MR image, so viewers may ignore it."""
+    dataset.RescaleSlope, dataset.RescaleIntercept = 1, 0
+    if peak > 0 and not _SMALLEST_ROUNDED <= peak <= _LARGEST_STORED:
+        # No window suits both kinds of viewer. Without one, each fits its own to the pixels.
+        dataset.RescaleSlope = _decimal(peak / _LARGEST_STORED)
+    else:
+        window = max(bright, 1.0)
+        dataset.WindowCenter, dataset.WindowWidth = _decimals([window / 2, window])
+    return float(dataset.RescaleSlope)
+
+
+def _series_tags(result: "Result", source: Tags, gain: float) -> Dataset:
     geometry = result.volume.geometry
     placed = geometry.orientation is not None
     dataset = Dataset()
@@ -101,11 +124,11 @@ def _series_tags(result: "Result", source: Dataset, gain: float) -> Dataset:
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.SOPClassUID, dataset.Modality = MRImageStorage, "MR"
     dataset.ImageType = ["DERIVED", "SECONDARY", "OTHER"]
-    copy_patient_and_study(source, dataset)
+    number = 9000 + int(float(source.get("SeriesNumber", 0))) % 1_000_000
+    add_copied_tags(dataset, source | {"SeriesNumber": str(number)})
     if not placed:
         dataset.FrameOfReferenceUID = generate_uid(prefix=None)  # so that no viewer aligns it
     dataset.SeriesInstanceUID = generate_uid(prefix=None)
-    dataset.SeriesNumber = 9000 + int(number(source, "SeriesNumber") or 0) % 1_000_000
     simulated = " simulated" if result.settings.simulation else ""
     rate = f" {result.true_acceleration:.1f}x" if result.true_acceleration else ""
     dataset.SeriesDescription = f"RESEARCH {result.method}{simulated}{rate}" + (
@@ -122,14 +145,8 @@ def _series_tags(result: "Result", source: Dataset, gain: float) -> Dataset:
     dataset.SoftwareVersions = f"napari-scndb {__version__}"
     dataset.ScanningSequence, dataset.SequenceVariant = "RM", "NONE"
     dataset.InPlanePhaseEncodingDirection = "ROW" if result.settings.phase_axis == "last" else "COL"
-    if text(source, "LossyImageCompression") == "01":
-        dataset.LossyImageCompression = "01"
     for keyword in ("Manufacturer", "ScanOptions", "MRAcquisitionType", "EchoTrainLength"):
         setattr(dataset, keyword, None)
-    dataset.Laterality = None
-    for keyword in ("RepetitionTime", "EchoTime"):
-        value = number(source, keyword)
-        setattr(dataset, keyword, None if value is None else _decimal(value))
     return dataset
 
 
@@ -147,12 +164,11 @@ def _add_geometry(dataset: Dataset, geometry: Geometry, n_slices: int) -> NDArra
 
 def _name_source(dataset: Dataset, sop_class: str, instance: str, frame: int | None) -> None:
     dataset.pop("SourceImageSequence", None)
-    if all(UID(uid, pydicom.config.IGNORE).is_valid for uid in (sop_class, instance)):
-        item = Dataset()
-        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class, instance
+    if sop_class and instance:
+        item = {"ReferencedSOPClassUID": sop_class, "ReferencedSOPInstanceUID": instance}
         if frame:
-            item.ReferencedFrameNumber = frame
-        dataset.SourceImageSequence = [item]
+            item["ReferencedFrameNumber"] = str(frame)
+        dataset.SourceImageSequence = [dataset_of(item)]
 
 
 def _decimal(value: float) -> DSfloat:

@@ -164,7 +164,7 @@ def test_exports_are_valid_and_lie_on_their_source(shared, tiny, tmp_path, case)
     volume = next(v for v in open_volumes(shared / "dicom" / case) if v.kind == "magnitude")
     result = reconstruct(volume, model=tiny, guide="none", simulation="plain")
     series = save(result, tmp_path / "series")
-    step = result.image.max() / 65535
+    step = pydicom.dcmread(series / "0001.dcm").RescaleSlope
     (back,) = open_volumes(series)
     assert np.abs(back.image - result.image).max() <= 0.505 * step
     np.testing.assert_allclose(

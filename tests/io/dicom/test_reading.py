@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import astuple
 
 import numpy as np
 import pydicom
@@ -101,7 +102,6 @@ def test_a_phase_image_is_opened_but_not_reconstructed(tmp_path, tiny):
         ({"Rows": 65535, "Columns": 65535}, "too large"),
         ({"NumberOfFrames": 10**9}, "too large"),
         ({"ImageOrientationPatient": [1, 0, 0, 1, 0, 0]}, "impossible"),
-        ({"Rows": 12}, "longer than the header says"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "MOSAIC"]}, "mosaic"),
     ],
 )
@@ -120,3 +120,33 @@ def test_decoding_works_from_a_script_without_a_main_guard(tmp_path):
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert (float(done.stdout), done.stderr) == (IMAGE.sum(), "")
+
+
+def test_decimal_commas(tmp_path):
+    tags = {"RescaleSlope": 1.5, "RescaleIntercept": 0.5, "EchoTime": 2.5, "SliceThickness": 3.5}
+
+    def edit(dataset, index):
+        dataset.ImagePositionPatient = [-40.5, -30.5, 4.5 * index]
+
+    (clean,) = open_volumes(write_series(tmp_path / "clean", IMAGE, edit=edit, **tags))
+    for path in shutil.copytree(tmp_path / "clean", tmp_path / "commas").iterdir():
+        dataset = pydicom.dcmread(path)
+        for raw in [raw for raw in dataset.elements() if raw.VR == "DS"]:
+            dataset[raw.tag] = raw._replace(value=raw.value.replace(b".", b","))
+        dataset.save_as(path)
+        assert b"-40,5\\-30,5" in path.read_bytes()
+    assert open_volumes(tmp_path / "commas")[0].identity == clean.identity
+
+
+@pytest.mark.parametrize(
+    ("case", "stated"),
+    [
+        ("classic_sagittal_nonsquare", ("last", 42, 64, 100, 65.625, True)),
+        ("philips_scaled_time_series", ("first", 39, 64, 62.5, 100, False)),
+        ("enhanced_siemens_time_series", ("first", 64, 64, 100, 100, True)),
+        ("classic_time_series", ("first", 64, 64, 100, 100, False)),
+        ("single_slice", (None,) * 6),
+    ],
+)
+def test_what_the_header_says_of_the_sampling(shared, case, stated):
+    assert astuple(open_volumes(shared / "dicom" / case)[0].stated_sampling) == stated
