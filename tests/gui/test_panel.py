@@ -34,7 +34,7 @@ def test_reconstructs_with_the_apis_numbers(viewer, panel, tiny, scan_file, clic
     np.testing.assert_allclose(viewer.layers[PANES[3]].data, error, atol=1e-4)
     panel.tabs.setCurrentIndex(1)
     psnr = panel.compare.table.cells["volume", "reconstruction"][0].text()
-    assert psnr == f"{wanted.metrics.reconstruction.psnr:.2f}"
+    assert psnr == f"{wanted.metrics.reconstruction.tissue_psnr:.2f}"
     assert f"{wanted.true_acceleration:.2f}×" in panel.mask_form.rate.text()
     viewer.layers["Reference"].contrast_limits = (1, 50)
     assert viewer.layers["SC-NDB (simulated)"].contrast_limits == [1, 50]

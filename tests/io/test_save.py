@@ -11,7 +11,8 @@ import pydicom
 import pytest
 from builders import coil_kspace, phantom, write_h5, write_series
 
-from napari_scndb import InputError, Mask, acquire, open_volumes, reconstruct, save
+from napari_scndb import InputError, Mask, open_volumes, reconstruct, save
+from napari_scndb.data.options import Options
 from napari_scndb.pipeline.run import Run
 
 OUTPUTS = ["out.h5", "out.nii.gz", "out"]
@@ -28,7 +29,7 @@ def test_each_format_records_how_it_was_made(result, tmp_path, name):
     (back,) = open_volumes(save(result, tmp_path / name))
     np.testing.assert_allclose(back.image, result.image, atol=0.5 * (name == "out"))
     assert back.geometry.spacing == (4, 2, 1.5)
-    assert back.provenance["scndb_format"] == 1
+    assert back.provenance["scndb_format"] == 2
     assert "Research reconstruction" in back.provenance["notice"]
     wanted = {"model": "tiny", "mask": "random", "simulation": "coils", "seed": 7}
     assert wanted.items() <= back.provenance["settings"].items()
@@ -100,7 +101,7 @@ def test_inputs_and_other_files_are_never_replaced(tiny, result, scan_file, tmp_
 
 def test_an_unfinished_result_is_not_saved(tiny, volume, tmp_path):
     with pytest.raises(InputError, match="0 of 3 slices"):
-        save(Run(acquire(volume), tiny).result, tmp_path / "out.h5")
+        save(Run(volume, Options(model=tiny)).result, tmp_path / "out.h5")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")

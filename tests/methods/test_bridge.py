@@ -2,8 +2,9 @@ import pytest
 import torch
 from builders import TINY
 
+from napari_scndb.data.options import GUIDES
 from napari_scndb.methods.scndb.bridge import bridge_state, reverse_step
-from napari_scndb.methods.scndb.config import GUIDES, PRESETS
+from napari_scndb.methods.scndb.config import PRESETS
 from napari_scndb.methods.scndb.guides import Evidence
 from napari_scndb.methods.scndb.network import BridgeNetworks
 from napari_scndb.methods.scndb.processes import PROCESSES

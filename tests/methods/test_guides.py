@@ -5,7 +5,7 @@ from builders import phantom
 
 from napari_scndb import Mask
 from napari_scndb.methods.scndb.guides import Evidence, reacquire, start_guide
-from napari_scndb.physics.fourier import keep_columns, root_sum_of_squares
+from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares
 from napari_scndb.physics.simulate import sensitivities, unit_axis
 
 
@@ -13,7 +13,7 @@ def acquisition(guide, n_coils):
     truth = phantom((1, 96, 128))[0] / 100
     lines = Mask().lines(128)
     maps = sensitivities(unit_axis(96), unit_axis(128), np.random.default_rng(0), n_coils)
-    measured = keep_columns(truth * maps, lines)
+    measured = keep_lines(truth * maps, lines)
     images = (torch.from_numpy(a)[None, None] for a in (truth, root_sum_of_squares(measured)))
     return *images, Evidence(guide, torch.from_numpy(lines)[None], torch.from_numpy(measured)[None])
 
@@ -23,7 +23,7 @@ def test_the_mask_guide_learns_phase_that_a_plain_model_cannot_explain(n_coils):
     truth, zero_filled, evidence = acquisition("mask", n_coils)
     guide = start_guide(evidence, zero_filled)
     residuals = [guide(truth)[0, 1].norm() for _ in range(5)]
-    plain = np.abs(keep_columns(truth.numpy(), evidence.mask[0].numpy()))
+    plain = np.abs(keep_lines(truth.numpy(), evidence.mask[0].numpy()))
     assert residuals[-1] < residuals[0]
     assert residuals[-1] < 0.75 * np.linalg.norm(plain - zero_filled.numpy())
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from napari_scndb.physics.fourier import keep_columns, to_image, to_kspace
+from napari_scndb.physics.fourier import keep_lines, to_image, to_kspace
 from napari_scndb.physics.simulate import sensitivities, unit_axis
 
 
@@ -24,7 +24,7 @@ def test_keeping_columns_equals_masking_kspace(shape):
     mask = np.arange(shape[-1]) % 3 == 1
     np.testing.assert_allclose(to_image(to_kspace(image)), image, atol=1e-12)
     np.testing.assert_allclose(
-        keep_columns(image, mask), to_image(to_kspace(image) * mask), atol=1e-12
+        keep_lines(image, mask), to_image(to_kspace(image) * mask), atol=1e-12
     )
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_scndb import InputError, Mask
-from napari_scndb.physics.masks import MASK_KINDS, calibration_lines, true_acceleration
+from napari_scndb.physics.masks import BENCHMARK_KINDS, calibration_lines, true_acceleration
 
 # fastMRI's own output for seed 42 at (320, 4), (320, 8), (368, 4) and (368, 8):
 # the count, the first four columns and the sum of all.
@@ -26,7 +26,7 @@ def test_matches_fastmri(kind):
         assert [len(columns), *columns[:4], columns.sum()] == [*map(int, expected.split())]
 
 
-@pytest.mark.parametrize("kind", MASK_KINDS)
+@pytest.mark.parametrize("kind", BENCHMARK_KINDS)
 def test_every_width_and_rate_samples_the_centre(kind):
     for width in [*range(1, 40), 255, 320]:
         for rate in range(2, 13):

@@ -7,7 +7,8 @@ from builders import coil_kspace, phantom, write_h5
 
 from napari_scndb import InputError, Mask, Volume, acquire, open_volumes, reconstruct
 from napari_scndb.data.geometry import Geometry
-from napari_scndb.physics.fourier import keep_columns
+from napari_scndb.data.options import Options
+from napari_scndb.physics.fourier import keep_lines
 from napari_scndb.pipeline.run import Run
 
 
@@ -52,7 +53,7 @@ def test_empty_slices_stay_empty(packaged):
 
 def test_slice_order_changes_nothing_and_the_seed_does(tiny, volume):
     forwards = reconstruct(volume, Mask(seed=3), model=tiny, steps=3, samples=2)
-    run = Run(acquire(volume, seed=3), tiny, steps=3, samples=2)
+    run = Run(volume, Options(model=tiny, seed=3, steps=3, samples=2))
     for index in (2, 0, 1):
         assert len(list(run.restore(index))) == 6
     np.testing.assert_array_equal(run.result.image, forwards.image)
@@ -66,7 +67,7 @@ def test_slice_order_changes_nothing_and_the_seed_does(tiny, volume):
 
 
 def test_stopping_within_a_slice_leaves_it_unfinished(tiny, volume):
-    run = Run(acquire(volume), tiny, steps=3)
+    run = Run(volume, Options(model=tiny, steps=3))
     next(run.restore(0))
     assert np.isnan(run.result.image).all()
     assert run.result.metrics is None
@@ -85,11 +86,11 @@ def test_the_reference_reaches_only_the_metrics(tiny, tmp_path):
 def test_a_simulation_hands_the_model_no_raw_data(volume):
     acquisition = acquire(volume)[0]
     given = [f.name for f in fields(acquisition) if getattr(acquisition, f.name) is not None]
-    assert given == ["zero_filled", "mask"]
+    assert given == ["zero_filled", "mask", "full_mask"]
 
 
 def test_the_two_simulations(volume):
-    plain = np.abs(keep_columns(volume.image[0], Mask().lines(64)))
+    plain = np.abs(keep_lines(volume.image[0], Mask().lines(64)))
     assert_same_image(acquire(volume, simulation="plain").zero_filled(0), plain)
     assert np.abs(acquire(volume).zero_filled(0) - plain).max() > 5
     assert_same_image(acquire(volume, np.ones(64)).zero_filled(0), volume.image[0])
@@ -174,7 +175,7 @@ def test_cuda_agrees_with_the_cpu(packaged, tmp_path, guide):
 def test_a_mirrored_acquisition_still_fits_its_mask(tmp_path, axes):
     volume = open_volumes(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))[0]
     mirrored = acquire(volume, Mask("random"))[0].mirrored(axes)
-    assert_same_image(keep_columns(mirrored.coil_images, mirrored.mask), mirrored.coil_images)
+    assert_same_image(keep_lines(mirrored.coil_images, mirrored.mask), mirrored.coil_images)
     assert_same_image(np.linalg.norm(mirrored.coil_images, axis=0), mirrored.zero_filled)
 
 

@@ -6,7 +6,7 @@ import pytest
 from napari_scndb import Mask, Volume, acquire, open_sample, open_volumes, reconstruct
 from napari_scndb.methods.checkpoints import DEFAULT_WEIGHTS
 from napari_scndb.physics.aliasing import THRESHOLD, aliasing_score
-from napari_scndb.physics.masks import MASK_KINDS
+from napari_scndb.physics.masks import BENCHMARK_KINDS
 from scndb_training.data.corpus import read_corpus, thinned
 from scndb_training.evaluation.safety import intact_psnr
 from scndb_training.evaluation.spread import spread_correlations
@@ -48,7 +48,7 @@ def test_aliasing_along_the_other_axis_is_named(packaged):
     assert not np.allclose(right.image, volume.image)
 
 
-@pytest.mark.parametrize("kind", MASK_KINDS)
+@pytest.mark.parametrize("kind", BENCHMARK_KINDS)
 @pytest.mark.parametrize("rate", [3, 8])
 def test_every_mask_leaves_a_sign(kind, rate):
     scan = acquire(open_sample(), Mask(kind, rate))

@@ -90,7 +90,7 @@ def test_a_list_from_a_spreadsheet_reads_like_a_clean_one(tmp_path):
     ("options", "cause"),
     [
         ("-c reference", "2 to 12 conditions"),
-        ("-c reference -c bart", "must start with"),
+        ("-c reference -c sense", "must start with"),
         ("-c reference -c scndb:speed=4", "scndb takes"),
         ("-c reference -c scndb:steps=x", "must be a number"),
         ("-c scndb -c scndb", "one name"),

@@ -12,7 +12,7 @@ from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output
 from napari_scndb.io.tables import write_table
 from scndb_training.federated import cli as federation
-from scndb_training.options import Data, Device, Folder, Split, numbers
+from scndb_training.options import Data, Device, Folder, Split, listed, numbers
 
 app = make_app("Train and evaluate SC-NDB checkpoints, at one site or across several.")
 
@@ -77,6 +77,7 @@ def evaluate(
         Option(help="A checkpoint, or 'default'. Repeat it to compare the first with the others."),
     ] = None,
     bart: Annotated[str, Option(help="Also score BART, with these wavelet weights.")] = "",
+    method: Annotated[str, Option(help="Also score these methods, at their defaults.")] = "",
     split: Split = "test",
     anatomy: Annotated[str, Option(help="Only these anatomies.")] = "",
     source: Annotated[
@@ -84,6 +85,9 @@ def evaluate(
     ] = "magnitude,kspace",
     mask: Annotated[str, Option(help="Mask kinds.")] = "equispaced_fraction",
     acceleration: Annotated[str, Option(help="Rates.")] = "4,8",
+    center_lines: Annotated[int | None, Option(help="The centre as a count.")] = None,
+    partial_fourier: Annotated[str | None, Option(help="One share, such as 6/8.")] = None,
+    phase_resolution: Annotated[str | None, Option(help="One share, such as 0.5.")] = None,
     guide: Annotated[str, Option(help="Guides; raw simulates k-space if none is there.")] = "mask",
     simulation: Annotated[str, Option(help="coils, plain, or both with a comma.")] = "coils",
     steps: Annotated[str, Option(help="Step counts. Default: each model's own.")] = "",
@@ -104,21 +108,32 @@ def evaluate(
     overwrite: Annotated[bool, Option("--overwrite")] = False,
 ) -> None:
     """Score models on every combination of the listed settings, and print tables."""
-    from napari_scndb.methods.checkpoints import load_model
-    from scndb_training.evaluation.bart import Bart
+    from napari_scndb.data.options import Options
     from scndb_training.evaluation.evaluate import (
         conditions_from,
         evaluate,
-        label_models,
+        label_methods,
         select_entries,
     )
     from scndb_training.evaluation.figures import Comparison, save_time_figure
     from scndb_training.evaluation.summary import margin_table, summary_table
 
-    conditions = conditions_from(mask, acceleration, guide, simulation, steps, samples, noise)
+    conditions = conditions_from(
+        mask,
+        acceleration,
+        guide,
+        simulation,
+        steps,
+        samples=samples,
+        center_lines=center_lines,
+        partial_fourier=partial_fourier,
+        phase_resolution=phase_resolution,
+    )
     files = [None if str(file) == "default" else file for file in model or [Path("default")]]
-    models = [load_model(file) for file in files]
-    models += [Bart(weight) for weight in numbers(bart, "--bart")] if bart else []
+    choices = [Options(model=file, device=device) for file in files]
+    for weight in numbers(bart, "--bart") if bart else ():
+        choices.append(Options.of(method="bart", wavelet_weight=weight))
+    models = label_methods(choices + [Options(method=name) for name in listed(method) if name])
     entries = select_entries(data, split, source, slices, anatomy, volumes)
     inputs = [data, *filter(None, files), *(file for e in entries for file in e.volume.files)]
     pictures = [path for path in (figure, time_figure) if path]
@@ -130,7 +145,7 @@ def evaluate(
         check_output(path, inputs, overwrite)
 
     comparison = Comparison()
-    rows = evaluate(label_models(models), entries, conditions, repeats, device, comparison.add)
+    rows = evaluate(models, entries, conditions, repeats, noise, comparison.add)
     write_table(output, list(dict.fromkeys(name for row in rows for name in row)), rows)
     if figure:
         comparison.save(figure, sorted({entry.credit for entry in entries} - {""}))
@@ -181,12 +196,12 @@ def benchmark(
 
     from napari_scndb.methods.checkpoints import load_model
     from napari_scndb.methods.devices import pick_device
-    from scndb_training.evaluation.benchmark import benchmark, plan_trials
+    from scndb_training.evaluation.benchmark import benchmark, plan_runs
 
     device = pick_device(device)
-    if load_model(model).method != "SC-NDB":
+    if load_model(model).title != "SC-NDB":
         raise InputError(f"{model} is no SC-NDB checkpoint")
-    table = benchmark(plan_trials(slices, device, variants), size, model, device)
+    table = benchmark(plan_runs(slices, device, variants), size, model, device)
     hardware = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
     print(
         f"The sample's middle slice at {size} × {size}; coils, equispaced_fraction at 4×; "

@@ -4,19 +4,22 @@ import json
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from napari_scndb import __version__
 from napari_scndb.cli import study
 from napari_scndb.cli.terminal import make_app, progress, require_extra, run_app, tell, warn
+from napari_scndb.data.options import Options, read_assignments
 from napari_scndb.data.volume import Volume
 from napari_scndb.display.listing import facts, one_line
 from napari_scndb.errors import InputError
 from napari_scndb.io import SAMPLE_PATH, check_destination, open_volumes, save
-from napari_scndb.physics.masks import MASK_KINDS, Mask, check_seed
-from napari_scndb.pipeline.cases import Request, SeveralVolumes
+from napari_scndb.methods import METHODS
+from napari_scndb.physics.masks import MASK_KINDS
+from napari_scndb.pipeline.cases import Case, SeveralVolumes
+from napari_scndb.pipeline.run import preloaded
 
 app = make_app("Reconstruct accelerated MRI with SC-NDB. Research software, not a medical device.")
 app.add_typer(study.app, name="study")
@@ -100,17 +103,33 @@ def reconstruct(
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier result.")] = False,
     as_json: Json = False,
+    method: Annotated[str | None, Option(help=f"{', '.join(METHODS)}. Default: the first.")] = None,
+    parameter: Annotated[
+        list[str] | None,
+        Option("--parameter", "-p", help="One of the method's, as name=value. Repeat it."),
+    ] = None,
     mask: Annotated[
         str | None, Option(help=f"{', '.join(MASK_KINDS)}. Default: the first.")
     ] = None,
     mask_file: Annotated[Path | None, Option(help="Your own mask: .npy, .h5 or text.")] = None,
-    acceleration: Annotated[float | None, Option(help="2 to 12. Default: 4.")] = None,
+    acceleration: Annotated[
+        float | None, Option(help="2 to 12, or from 1 for regular. Default: 4.")
+    ] = None,
     center_fraction: Annotated[float | None, Option(help="Default: 0.32/acceleration.")] = None,
+    center_lines: Annotated[
+        int | None, Option(help="The centre as a count. Default: 24 for regular.")
+    ] = None,
+    partial_fourier: Annotated[
+        str | None, Option(help="The share of k-space kept from one side, such as 6/8.")
+    ] = None,
+    phase_resolution: Annotated[
+        str | None, Option(help="The share of k-space kept about the centre, such as 0.5.")
+    ] = None,
     phase_axis: Annotated[
         str | None, Option(help="last or first. Default: what the file says, else last.")
     ] = None,
     simulation: Annotated[
-        str | None, Option(help="For magnitude images: coils (default) or plain.")
+        str | None, Option(help="For magnitude images: coils (default), coils+noise or plain.")
     ] = None,
     undersampled: Annotated[
         bool, Option("--undersampled", help="The image was accelerated on the scanner.")
@@ -118,60 +137,55 @@ def reconstruct(
     reference: Annotated[
         Path | None, Option(help="A full scan to score an undersampled one against.")
     ] = None,
-    guide: Annotated[str, Option(help="auto, none, mask or raw.")] = "auto",
+    guide: Annotated[str | None, Option(help="auto (default), none, mask or raw.")] = None,
     steps: Annotated[int | None, Option(help="Bridge steps. Default: the model's.")] = None,
-    samples: Annotated[int, Option(help="Average this many; needs 2 or more steps.")] = 1,
-    seed: Annotated[int, Option(help="Sets the mask, the simulation and the noise.")] = 0,
+    samples: Annotated[int | None, Option(help="Average this many; needs 2 or more steps.")] = None,
+    seed: Annotated[int | None, Option(help="Sets the mask, the simulation and the noise.")] = None,
     model: Annotated[Path | None, Option(help="A checkpoint. Default: the packaged one.")] = None,
-    device: Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")] = "auto",
+    device: Annotated[str | None, Option(help="cuda, mps or cpu. Default: the best.")] = None,
 ) -> None:
     """Undersample a scan, unless it already is, and restore it."""
-    given = {"kind": mask, "acceleration": acceleration, "center_fraction": center_fraction}
-    rule: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if rule and mask_file:
-        raise InputError("--mask-file takes no --mask, --acceleration or --center-fraction")
-    if undersampled and (rule or mask_file or simulation):
-        raise InputError("--undersampled takes the image as it is: no mask and no simulation")
+    if mask_file and mask:
+        raise InputError("--mask-file takes no --mask")
     if file_format and not batch:
         raise InputError("--format goes with --batch; otherwise the output's name picks it")
-    check_seed(seed)
-    chosen_mask = Mask(**rule) if rule else None
 
     from napari_scndb.io.mask_file import read_mask
 
-    request = Request(
-        model_file=model,
-        volume_index=volume,
-        undersampled=undersampled,
-        mask=read_mask(mask_file) if mask_file else chosen_mask,
+    options = Options.of(
+        read_mask(mask_file) if mask_file else mask,
         mask_file=mask_file,
-        simulation=simulation or "coils",
-        seed=seed,
+        acceleration=acceleration,
+        center_fraction=center_fraction,
+        center_lines=center_lines,
+        partial_fourier=partial_fourier,
+        phase_resolution=phase_resolution,
         phase_axis=phase_axis,
+        simulation=simulation,
+        seed=seed,
+        method=method,
+        parameters=read_assignments(parameter or []),
+        model=model,
         guide=guide,
         steps=steps,
         samples=samples,
         device=device,
     )
+    if undersampled and (options.mask is not None or simulation):
+        raise InputError("--undersampled takes the image as it is: no mask and no simulation")
+    case = Case(path if batch else _resolved(path), volume, undersampled, reference)
     if batch:
-        _reconstruct_batch(
-            request, path, output, file_format or "h5", reference, overwrite, as_json
-        )
+        _reconstruct_batch(case, options, output, file_format or "h5", overwrite, as_json)
     else:
-        _reconstruct_one(request, _resolved(path), output, reference, overwrite, as_json)
+        _reconstruct_one(case, options, output, overwrite, as_json)
 
 
 def _reconstruct_one(
-    request: Request,
-    path: Path,
-    output: Path,
-    reference: Path | None,
-    overwrite: bool,
-    as_json: bool,
+    case: Case, options: Options, output: Path, overwrite: bool, as_json: bool
 ) -> None:
     notes: list[str] = []
     try:
-        run = request.prepare(path, reference, notes.append)
+        run = case.start(options, notes.append)
     except SeveralVolumes as error:
         tell(_listing(error.volumes)[0])
         raise
@@ -193,25 +207,18 @@ def _reconstruct_one(
 
 
 def _reconstruct_batch(
-    request: Request,
-    folder: Path,
-    output: Path,
-    file_format: str,
-    references: Path | None,
-    overwrite: bool,
-    as_json: bool,
+    cases: Case, options: Options, output: Path, file_format: str, overwrite: bool, as_json: bool
 ) -> None:
-    from napari_scndb.pipeline.batch import Batch
+    from napari_scndb.pipeline.batch import BatchRun
 
-    batch = Batch(folder, output, file_format, overwrite, warn)
-    request.check_model_and_device()
-    entries = []
-    with progress("cases", len(batch.cases)) as advance:
-        for outcome in batch.run(request, references):
-            name, status, message = outcome.case.path.name, outcome.status, outcome.message
+    batch = BatchRun(cases.path, output, file_format, overwrite, warn)
+    options, entries = preloaded(options), []
+    with progress("cases", len(batch.outputs)) as advance:
+        for outcome in batch.run(cases, options):
+            name, status, message = outcome.path.name, outcome.status, outcome.message
             entries.append({**(outcome.record or {}), "case": name, "status": status})
             tell(
-                f"[{len(entries)}/{len(batch.cases)}] {name}: {status}"
+                f"[{len(entries)}/{len(batch.outputs)}] {name}: {status}"
                 + f": {message}" * bool(message)
             )
             advance()

@@ -25,8 +25,8 @@ def create(
         Option(
             "--condition",
             "-c",
-            help="reference, zero-filled or scndb, with settings as in "
-            "scndb:acceleration=8,steps=2. Repeat it. Default: those three at 4×.",
+            help="reference or a method, with settings as in scndb:acceleration=8,steps=2. "
+            "Repeat it. Default: reference, zero-filled and scndb at 4×.",
         ),
     ] = None,
     task: Annotated[str, Option(help="score (1 to 5) or ab (choose one of two).")] = "score",
@@ -38,12 +38,12 @@ def create(
     device: Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")] = "auto",
 ) -> None:
     """Reconstruct every case under every condition, and store the images under random names."""
-    from napari_scndb.study.conditions import KINDS, parse_condition
+    from napari_scndb.study.conditions import DEFAULT_CONDITIONS, parse_condition
     from napari_scndb.study.create import create_study, read_cases
 
     check_seed(seed)
     listed = read_cases(cases, warn)
-    conditions = [parse_condition(text, device) for text in condition or KINDS]
+    conditions = [parse_condition(text, device) for text in condition or DEFAULT_CONDITIONS]
     with progress("cases", len(listed)) as advance:
         create_study(
             listed,

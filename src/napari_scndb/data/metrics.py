@@ -1,32 +1,48 @@
-"""PSNR, SSIM and NMSE by fastMRI's conventions: the data range is the reference volume's peak."""
+"""Scores within the body, and over the whole image by fastMRI's conventions.
+
+The data range is the reference volume's peak.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 from skimage.metrics import structural_similarity
 
 from napari_scndb.errors import InputError
 
 SSIM_WINDOW = 7
+_BODY_BLUR, _BODY_SHARE = 2.0, 0.15
 
 
 @dataclass(frozen=True)
 class Scores:
-    """PSNR in dB, SSIM from 0 to 1 and NMSE; None where one is undefined or infinite."""
+    """PSNR in dB, SSIM from 0 to 1 and NMSE; None where one is undefined or infinite.
 
+    The ``tissue`` scores leave out the air, whose noise can decide the others.
+    """
+
+    tissue_psnr: float | None
+    tissue_ssim: float | None
     psnr: float | None
     ssim: float | None
     nmse: float | None
 
     def __str__(self) -> str:
-        psnr, ssim, nmse = self.formatted()
-        return f"PSNR {psnr} dB, SSIM {ssim}, NMSE {nmse}"
+        *_, psnr, ssim, nmse = self.formatted()
+        return f"{self.in_brief()}; whole image {psnr} dB, SSIM {ssim}, NMSE {nmse}"
+
+    def in_brief(self) -> str:
+        return "tissue PSNR {} dB, SSIM {}".format(*self.formatted())
 
     def formatted(self) -> list[str]:
-        pairs = ((self.psnr, ".2f"), (self.ssim, ".3f"), (self.nmse, ".4f"))
+        pairs = zip(vars(self).values(), (".2f", ".3f", ".2f", ".3f", ".4f"), strict=True)
         return ["n/a" if value is None else format(value, spec) for value, spec in pairs]
+
+
+SCORE_NAMES = tuple(item.name for item in fields(Scores))
 
 
 @dataclass(frozen=True)
@@ -36,23 +52,49 @@ class SliceError:
     squared_error: float
     squared_reference: float
     ssim: float | None
+    n_tissue: int
+    tissue_squared_error: float
+    tissue_ssim: float
 
 
-def slice_error(reference: NDArray, image: NDArray, data_range: float) -> SliceError:
+def body_threshold(reference: NDArray) -> float:
+    """From the whole volume, so that a slice of air has no body."""
+    return _BODY_SHARE * float(np.percentile(reference, 99))
+
+
+def body_of(plane: NDArray, threshold: float) -> NDArray[np.bool_]:
+    """Where a blurred reference slice exceeds :func:`body_threshold`, with holes filled."""
+    outside, _ = ndimage.label(
+        np.pad(ndimage.gaussian_filter(plane, _BODY_BLUR) > threshold, 1) == 0
+    )
+    return (outside != outside[0, 0])[1:-1, 1:-1]
+
+
+def slice_error(
+    reference: NDArray, image: NDArray, data_range: float, body: NDArray[np.bool_]
+) -> SliceError:
     truth, estimate = (np.asarray(plane, np.float64) / data_range for plane in (reference, image))
-    ssim = None
+    squares, ssim, similarity = (truth - estimate) ** 2, None, np.zeros(truth.shape)
     if min(truth.shape) >= SSIM_WINDOW:
-        ssim = float(structural_similarity(truth, estimate, data_range=1.0))
-    return SliceError(float(np.mean((truth - estimate) ** 2)), float(np.mean(truth**2)), ssim)
+        mean, similarity = structural_similarity(truth, estimate, data_range=1.0, full=True)
+        ssim = float(mean)
+    n_tissue = int(body.sum())
+    in_tissue = (float(values[body].sum()) / max(n_tissue, 1) for values in (squares, similarity))
+    return SliceError(float(squares.mean()), float(np.mean(truth**2)), ssim, n_tissue, *in_tissue)
 
 
 def combine(errors: Sequence[SliceError]) -> Scores:
-    """The scores of these slices taken as one volume."""
+    """The scores of these slices taken as one volume. Each pixel of the body counts alike."""
     squared_error = float(np.mean([error.squared_error for error in errors]))
     squared_reference = float(np.mean([error.squared_reference for error in errors]))
     ssims = [error.ssim for error in errors if error.ssim is not None]
+    sizes = np.array([error.n_tissue for error in errors])
+    in_tissue = [(error.tissue_squared_error, error.tissue_ssim) for error in errors]
+    tissue_error, tissue_ssim = (sizes / max(sizes.sum(), 1) @ np.array(in_tissue)).tolist()
     return Scores(
-        psnr=float(-10 * np.log10(squared_error)) if squared_error else None,
+        tissue_psnr=_decibels(tissue_error),
+        tissue_ssim=tissue_ssim if ssims and sizes.any() else None,
+        psnr=_decibels(squared_error),
         ssim=float(np.mean(ssims)) if ssims else None,
         nmse=squared_error / squared_reference if squared_reference else None,
     )
@@ -62,10 +104,16 @@ def score(reference: NDArray, image: NDArray) -> Scores | None:
     """Score a slice or a ``[slice, row, column]`` volume; None if the reference is all zero."""
     if reference.shape != image.shape:
         raise InputError(f"cannot compare shapes {reference.shape} and {image.shape}")
-    peak = float(reference.max())
+    peak, threshold = float(reference.max()), body_threshold(reference)
     if peak <= 0:
         return None
     pairs = zip(
         *(array.reshape(-1, *array.shape[-2:]) for array in (reference, image)), strict=True
     )
-    return combine([slice_error(truth, estimate, peak) for truth, estimate in pairs])
+    return combine(
+        [slice_error(truth, estimate, peak, body_of(truth, threshold)) for truth, estimate in pairs]
+    )
+
+
+def _decibels(squared_error: float) -> float | None:
+    return float(-10 * np.log10(squared_error)) if squared_error else None

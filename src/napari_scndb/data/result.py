@@ -9,8 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb import __version__
-from napari_scndb.data.metrics import Scores, SliceError, combine, slice_error
-from napari_scndb.data.record import encode_record
+from napari_scndb.data.metrics import (
+    Scores,
+    SliceError,
+    body_of,
+    body_threshold,
+    combine,
+    slice_error,
+)
+from napari_scndb.data.record import Record, Settings, encode_record
 from napari_scndb.data.volume import Volume
 from napari_scndb.physics.fourier import center_crop
 
@@ -22,32 +29,6 @@ _SOURCES = {
     "kspace": "raw k-space, masked",
     "undersampled": "undersampled as acquired",
 }
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Everything that decided a result. It names no file and no patient."""
-
-    source: str
-    mask: str | None
-    """A mask kind, ``custom`` (the user's), ``file`` (the scan's own), or None if unknown."""
-    acceleration: float | None
-    center_fraction: float | None
-    sampled_lines: tuple[int, ...] | None
-    phase_axis: str
-    simulation: str | None
-    seed: int
-    guide: str
-    steps: int
-    samples: int
-    model: str
-    model_sha256: str
-    device: str
-
-    def identity(self) -> dict[str, Any]:
-        """Equal for runs that give the same image; the device changes it by round-off only."""
-        lines = self.sampled_lines
-        return {**asdict(self), "device": None, "sampled_lines": lines and list(lines)}
 
 
 @dataclass(frozen=True)
@@ -65,12 +46,15 @@ class Result:
     spread
         How far several samples disagree, as a standard deviation; None for one sample, and for
         a scan that was left as it is.
+    error_bound
+        The absolute error should lie below it for 90% of the body. It needs no reference. None
+        for a method that has none, and until the first slice is finished.
     reference
         What the metrics compare with, or None.
     warnings
-        Ways in which this run lies outside what the model was trained for.
+        What to know before trusting it, such as a mask that the model was not trained for.
     method
-        ``SC-NDB``, ``Federated`` or a baseline's name.
+        The method's title, such as ``SC-NDB`` or ``BART``.
     """
 
     volume: Volume = field(repr=False)
@@ -87,6 +71,7 @@ class Result:
         self.image = np.full(self.volume.shape, np.nan, np.float32)
         self.zero_filled = np.full(self.volume.shape, np.nan, np.float32)
         self.spread = self.image.copy() if self.settings.samples > 1 else None
+        self.error_bound: NDArray[np.float32] | None = None
         self.finished = np.zeros(self.volume.shape[0], bool)
         self._errors: dict[int, tuple[SliceError, SliceError]] = {}
 
@@ -98,12 +83,26 @@ class Result:
         self.zero_filled[index], self.image[index] = zero_filled, image
         if self.reference and self.data_range:
             truth = self._scored_region(self.reference.image[index])
+            body = body_of(truth, self._body_threshold)
             before, after = (
-                slice_error(truth, self._scored_region(plane), self.data_range)
+                slice_error(truth, self._scored_region(plane), self.data_range, body)
                 for plane in (zero_filled, image)
             )
             self._errors[index] = before, after
         self.finished[index] = True
+
+    def add_error_bound(self, index: int, bound: NDArray) -> None:
+        if self.error_bound is None:
+            self.error_bound = np.full(self.volume.shape, np.nan, np.float32)
+        self.error_bound[index] = bound
+
+    def body(self, index: int) -> NDArray[np.bool_]:
+        """The pixels that tissue scores cover. Without a reference, the input's own body."""
+        return body_of((self.reference or self.volume).image[index], self._body_threshold)
+
+    @cached_property
+    def _body_threshold(self) -> float:
+        return body_threshold(self._scored_region((self.reference or self.volume).image))
 
     @cached_property
     def data_range(self) -> float | None:
@@ -124,9 +123,9 @@ class Result:
         """The scores within a rectangle of one slice, relative to the whole volume's peak."""
         if not (self.finished[index] and self.reference and self.data_range):
             return None
-        truth = self.reference.image[index][region]
+        truth, body = self.reference.image[index][region], self.body(index)[region]
         planes = (self.zero_filled[index][region], self.image[index][region])
-        return Metrics(*(combine([slice_error(truth, p, self.data_range)]) for p in planes))
+        return Metrics(*(combine([slice_error(truth, p, self.data_range, body)]) for p in planes))
 
     @cached_property
     def nearly_empty(self) -> NDArray[np.bool_]:
@@ -136,8 +135,9 @@ class Result:
         return energy <= 0.1 * energy.max()
 
     def worst_slice(self) -> int | None:
-        """The finished slice with the lowest PSNR."""
-        errors = {index: after.squared_error for index, (_, after) in self._errors.copy().items()}
+        """The finished slice with the lowest tissue PSNR."""
+        scored = self._errors.copy().items()
+        errors = {index: after.tissue_squared_error for index, (_, after) in scored}
         return max(errors, key=errors.__getitem__, default=None)
 
     @property
@@ -164,35 +164,56 @@ class Result:
 
     def record_text(self, **more: object) -> str:
         """The summary as it is stored inside a saved result."""
-        origin = {"version": __version__, "input_sha256": self.input_digests()}
-        return encode_record({**origin, "shape": self.volume.shape, **self.summary(), **more})
+        record = Record.of(self.settings, self.inputs)
+        origin = {"version": __version__, "shape": self.volume.shape}
+        return encode_record(record, **{**origin, **self.summary(), **more})
 
-    def input_digests(self) -> list[str]:
-        """Checksums of the scan and of a separate reference."""
-        return list(dict.fromkeys(v.digest for v in (self.volume, self.reference) if v))
+    @property
+    def inputs(self) -> list[Volume]:
+        """The scan, and a separate reference."""
+        return list(dict.fromkeys(filter(None, (self.volume, self.reference))))
 
     def short_name(self) -> str:
         """Enough to tell this run from the others of a scan."""
         settings = self.settings
         parts = [
-            f"{self.true_acceleration:.1f}× {settings.mask}" if settings.mask else "as acquired"
+            f"{self.true_acceleration:.1f}× {settings.mask}" if settings.mask else "as acquired",
+            *self._mask_details(),
         ]
-        parts += [settings.model, f"guide {settings.guide}"]
+        parts += [settings.model, f"guide {settings.guide}"] if settings.model else [self._recipe()]
         parts += [f"{settings.steps} steps"] * (settings.steps > 1)
         parts += [f"{settings.samples} samples"] * (settings.samples > 1)
         parts += [f"seed {settings.seed}"] * bool(settings.seed)
-        return ", ".join(parts + ["plain"] * (settings.simulation == "plain"))
+        if settings.simulation and settings.simulation != "coils":
+            parts.append(settings.simulation)
+        return ", ".join(parts)
 
     def caption(self) -> str:
         """The settings in one line."""
         settings = self.settings
         parts = [_SOURCES[settings.source].format(settings.simulation)]
         if self.true_acceleration:
-            parts.append(f"{settings.mask} mask, true acceleration {self.true_acceleration:.2f}x")
-        parts.append(f"seed {settings.seed}, guide {settings.guide}, steps {settings.steps}")
+            parts += [f"{settings.mask} mask", *self._mask_details()]
+            parts.append(f"true acceleration {self.true_acceleration:.2f}x")
+        parts.append(f"seed {settings.seed}")
+        if settings.model_sha256 is None:
+            return ", ".join([*parts, self._recipe()])
+        parts.append(f"guide {settings.guide}, steps {settings.steps}")
         if settings.samples > 1:
             parts.append(f"mean of {settings.samples} samples")
         return ", ".join([*parts, f"model {settings.model} ({settings.model_sha256[:8]})"])
+
+    def _recipe(self) -> str:
+        return f"{self.method} {self.settings.parameter_text()}".strip()
+
+    def _mask_details(self) -> list[str]:
+        settings = self.settings
+        details = [f"{settings.center_lines} centre lines"] * (settings.center_lines is not None)
+        if settings.partial_fourier < 1:
+            details.append(f"partial Fourier {8 * settings.partial_fourier:g}/8")
+        if settings.phase_resolution < 1:
+            details.append(f"phase resolution {settings.phase_resolution:.0%}")
+        return details
 
     def _metrics(self, indices: list[int]) -> Metrics | None:
         if not indices or not self.data_range:

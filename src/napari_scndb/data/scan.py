@@ -1,28 +1,26 @@
-"""From a volume and a mask to what a model may see, one slice at a time."""
+"""From a volume and a mask to what a method may see, one slice at a time."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_scndb.data.options import Options
+from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
-from napari_scndb.physics.fourier import (
-    center_crop,
-    keep_columns,
-    root_sum_of_squares,
-    to_image,
+from napari_scndb.physics.fourier import center_crop, keep_lines, root_sum_of_squares, to_image
+from napari_scndb.physics.masks import Lines, Mask, PhaseAxis, to_lines
+from napari_scndb.physics.scaling import intensity_scale
+from napari_scndb.physics.simulate import (
+    NOISE_SHARE,
+    NOISY_COILS,
+    sensitivities,
+    unit_axis,
+    with_noise,
 )
-from napari_scndb.physics.masks import (
-    Lines,
-    Mask,
-    PhaseAxis,
-    check_seed,
-    to_lines,
-    true_acceleration,
-)
-from napari_scndb.physics.simulate import SIMULATIONS, sensitivities, unit_axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +35,14 @@ class Acquisition:
         One entry per column of centred k-space, if it is known.
     coil_images
         The measured k-space after the inverse FFT, ``[coil, row, column]``, if there is any.
+    full_mask
+        With ``mask``: the columns that a full scan would have. The others must stay empty.
     """
 
     zero_filled: NDArray[np.float32]
     mask: Lines | None = None
     coil_images: NDArray[np.complex64] | None = None
+    full_mask: Lines | None = None
 
     def mirrored(self, axes: tuple[int, ...]) -> "Acquisition":
         """What the same mask would record of the mirrored anatomy; ``axes`` are -2 and -1."""
@@ -49,7 +50,7 @@ class Acquisition:
         if coil_images is not None:
             # Mirroring columns mirrors k-space too; the conjugate puts it back under the mask.
             coil_images = np.flip(coil_images.conj() if -1 in axes else coil_images, axes)
-        return Acquisition(np.flip(self.zero_filled, axes), self.mask, coil_images)
+        return replace(self, zero_filled=np.flip(self.zero_filled, axes), coil_images=coil_images)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +58,8 @@ class Scan:
     """A volume under one mask: ``scan[index]`` is that slice's :class:`Acquisition`."""
 
     volume: Volume
-    mask: Mask | None
-    """The rule that gave ``lines``; None if they came from the user or from the file."""
-    lines: Lines | None
+    sampling: Sampling | None
+    """None for an undersampled image whose mask is unknown."""
     simulation: str | None
     seed: int
     phase_axis: PhaseAxis
@@ -68,32 +68,34 @@ class Scan:
         return self.volume.shape[0]
 
     def __getitem__(self, index: int) -> Acquisition:
-        if self.lines is None:
+        if self.sampling is None:
             return Acquisition(self._magnitude(index))
-        if self.volume.raw:
-            images = self.turned(to_image(self.volume.raw.read(index)))
-            # Rows are independent, so readout oversampling can go now. Columns alias: they stay.
-            images = center_crop(images, (self._turned_shape[0], images.shape[-1]))
-            measured = keep_columns(images, self.lines)
-            return Acquisition(root_sum_of_squares(measured), self.lines, measured)
-        simulated = keep_columns(self._magnitude(index) * self._sensitivities, self.lines)
-        return Acquisition(root_sum_of_squares(simulated), self.lines)
+        lines = self.sampling.measured[index]
+        measured = keep_lines(self._coil_images(index), lines)
+        given = measured if "raw" in self.guides else None
+        return Acquisition(root_sum_of_squares(measured), lines, given, self.sampling.full[index])
 
     @property
     def guides(self) -> tuple[str, ...]:
         """The guides that this scan can feed, weakest first."""
-        if self.lines is None:
+        if self.sampling is None:
             return ("none",)
-        return ("none", "mask", "raw") if self.volume.raw else ("none", "mask")
+        has_coils = self.volume.raw or self.simulation == NOISY_COILS
+        return ("none", "mask", "raw") if has_coils else ("none", "mask")
+
+    @property
+    def lines(self) -> Lines | None:
+        """The measured lines: ``[line]``, or ``[slice, line]`` if slices differ."""
+        return self.sampling.lines if self.sampling else None
 
     @property
     def true_acceleration(self) -> float | None:
-        """A full scan's lines over the sampled ones. Padding counts as neither."""
-        if self.lines is None:
-            return None
-        raw = self.volume.raw
-        padded = raw and self.phase_axis == self.volume.phase_axis
-        return true_acceleration(self.lines[raw.acquired] if raw and padded else self.lines)
+        return self.sampling.true_acceleration if self.sampling else None
+
+    def is_same(self, other: "Scan") -> bool:
+        """Whether both give the same acquisitions."""
+        ours, theirs = ((s.volume, s.simulation, s.seed, s.phase_axis) for s in (self, other))
+        return ours == theirs and np.array_equal(np.array(self.lines), np.array(other.lines))
 
     def turned(self, images: NDArray) -> NDArray:
         """Swap rows and columns if the mask runs along the volume's rows."""
@@ -106,6 +108,20 @@ class Scan:
     def zero_filled(self, index: int) -> NDArray[np.float32]:
         """The zero-filled slice, lined up with ``volume.image[index]``."""
         return self.to_volume_frame(self[index].zero_filled)
+
+    def _coil_images(self, index: int) -> NDArray[np.complex64]:
+        if self.volume.raw:
+            images = self.turned(to_image(self.volume.raw.read(index)))
+            # Rows are independent, so readout oversampling can go now. Columns alias: they stay.
+            return center_crop(images, (self._turned_shape[0], images.shape[-1]))
+        images = self._magnitude(index) * self._sensitivities
+        if self.simulation != NOISY_COILS:
+            return images
+        return with_noise(images, self._noise, np.random.default_rng([self.seed, index, 0, 1]))
+
+    @cached_property
+    def _noise(self) -> float:
+        return NOISE_SHARE * intensity_scale(self.volume.image)
 
     def _magnitude(self, index: int) -> NDArray[np.float32]:
         return np.maximum(self.turned(self.volume.image[index]), 0)
@@ -123,35 +139,30 @@ class Scan:
         return sensitivities(rows, columns, np.random.default_rng(self.seed))
 
 
-def acquire(
-    volume: Volume,
-    mask: Mask | NDArray | None = None,
-    *,
-    simulation: str = "coils",
-    seed: int | None = None,
-    phase_axis: str | None = None,
-) -> Scan:
+def acquire(volume: Volume, mask: Mask | NDArray | None = None, **settings: Any) -> Scan:
     """Undersample ``volume``, or take it as it is if it already is undersampled.
 
     The arguments are those of :func:`napari_scndb.reconstruct`.
     """
+    options = Options.of(mask, **settings)
+    if options.parameters:
+        raise InputError(f"there is no setting '{next(iter(options.parameters))}'")
+    return scan_of(volume, options)
+
+
+def scan_of(volume: Volume, options: Options) -> Scan:
     volume.require_magnitude()
-    if simulation not in SIMULATIONS:
-        raise InputError(f"unknown simulation '{simulation}'; choose {' or '.join(SIMULATIONS)}")
-    if phase_axis not in (None, "last", "first"):
-        raise InputError(f"unknown phase axis '{phase_axis}'; choose last or first")
-    if seed is None:
-        seed = mask.seed if isinstance(mask, Mask) else 0
-    check_seed(seed)
-    raw = volume.raw
-    axis: PhaseAxis = "last" if (phase_axis or volume.phase_axis) == "last" else "first"
+    raw, mask, seed, n_slices = volume.raw, options.mask, options.seed, volume.shape[0]
+    axis: PhaseAxis = "last" if (options.phase_axis or volume.phase_axis) == "last" else "first"
 
     if volume.source == "undersampled":
         if mask is not None:
             raise InputError(f"{volume.label} is already undersampled, so it takes no mask")
         if raw and axis != volume.phase_axis:
             raise InputError(f"{volume.label}: its own mask runs along the other axis")
-        return Scan(volume, None, raw.mask if raw else None, None, seed, axis)
+        if raw is None or raw.mask is None:
+            return Scan(volume, None, None, seed, axis)
+        return Scan(volume, Sampling.of(raw.mask, raw.acquired, n_slices, axis), None, seed, axis)
 
     shape = raw.shape if raw else volume.shape[1:]
     if mask is None or isinstance(mask, Mask):
@@ -159,10 +170,10 @@ def acquire(
         lines = rule.lines(shape[-1 if axis == "last" else 0])
     else:
         rule = None
-        lines, axis = _own_lines(mask, shape, axis, phase_axis is not None)
-    if raw and axis == volume.phase_axis:
-        lines = lines & raw.acquired
-    return Scan(volume, rule, lines, None if raw else simulation, seed, axis)
+        lines, axis = _own_lines(mask, shape, axis, options.phase_axis is not None)
+    full = raw.acquired if raw and axis == volume.phase_axis else np.ones_like(lines)
+    sampling = Sampling.of(lines & full, full, n_slices, axis, rule)
+    return Scan(volume, sampling, None if raw else options.simulation, seed, axis)
 
 
 def _own_lines(

@@ -42,7 +42,7 @@ def draw_figure(
         ("Zero-filled", result.zero_filled, metrics and metrics.zero_filled),
         (result.method, result.image, metrics and metrics.reconstruction),
     ):
-        suffix = "\n{} dB, SSIM {}".format(*scores.formatted()) if scores else ""
+        suffix = f"\n{scores.in_brief()}" if scores else ""
         panes.append((name + suffix, images[index], *grey))
     error = ERROR_MAPS[error_map]
     if has_error := error.applies_to(result):

@@ -43,7 +43,7 @@ class CompareTab(QWidget):
             button("Flicker", self.flicker, "F: swap reference and result"),
             button("Grid", self.show_grid, "G: back to all panes"),
             button("ROI", self.toggle_region, "R: then drag in any pane; again to remove it"),
-            button("Worst", self.go_to_worst, "W: the slice with the lowest PSNR"),
+            button("Worst", self.go_to_worst, "W: the slice with the lowest tissue PSNR"),
         )
         fields = form({"Run (T)": row(self.runs, self.close_button), "Map (E)": self.error_maps})
         self.setLayout(column(fields, actions, self.table, self.plot, self.caption, None))

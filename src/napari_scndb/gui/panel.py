@@ -7,7 +7,10 @@ import numpy as np
 from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QProgressBar, QTabWidget, QWidget
 
-from napari_scndb.data.result import Result, Settings
+from napari_scndb.data.options import Options
+from napari_scndb.data.record import Settings
+from napari_scndb.data.result import Result
+from napari_scndb.data.scan import scan_of
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.compare_tab import CompareTab
 from napari_scndb.gui.forms import MaskForm, ModelForm
@@ -59,7 +62,7 @@ class Panel(QWidget):
             speaker.said.connect(self.status.say)
             speaker.failed.connect(self.status.fail)
         self.mask_form.changed.connect(self._settings_changed)
-        self.model_form.changed.connect(lambda: self._settings_changed(same_mask=True))
+        self.model_form.changed.connect(self._settings_changed)
         self.compare.run_picked.connect(self._switch_to)
         self.compare.run_closed.connect(self._close_run)
         self.review.resume_asked.connect(self._resume)
@@ -103,19 +106,19 @@ class Panel(QWidget):
             self.mask_form.adopt(volume)
         self._settings_changed()
 
-    def _settings_changed(self, same_mask: bool = False) -> None:
-        volume, scan, run = self.source.volume, self.workspace.scan if same_mask else None, None
+    def _settings_changed(self) -> None:
+        volume, scan, run = self.source.volume, None, None
         self.status.say("")
         try:
             if volume:
-                scan = scan or self.mask_form.acquire(volume)
-                model, options = self.model_form.model(), self.model_form.options()
-                run = Run(scan, model, reference=self.source.reference, **options)
-                run.result.mask_file = (
-                    self.mask_form.mask_file if run.result.settings.mask == "custom" else None
-                )
+                sampling = self.mask_form.settings(volume)
+                scan = scan_of(volume, Options.of(**sampling))  # shown even if the method fails
+                options = Options.of(**sampling, **self.model_form.settings())
+                run = Run(volume, options, self.source.reference)
+                scan = run.scan
         except InputError as error:
             self.status.fail(describe(error))
+        self.mask_form.show_scan(scan)
         self.workspace.use(scan, run)
 
     def _set_forms(
@@ -135,10 +138,10 @@ class Panel(QWidget):
         if self.workspace.runs:
             self._switch_to(self.workspace.runs[-1])
         else:
-            self._settings_changed(same_mask=True)
+            self._settings_changed()
 
     def _resume(self, review: Review) -> None:
-        settings = Settings(**review.run["settings"])
+        settings = review.made_with.settings
         self.source.undersampled.setChecked(
             settings.source == "undersampled" and settings.mask is None
         )

@@ -6,6 +6,7 @@ from napari_scndb.data.result import Metrics
 
 COLOURS = {"zero_filled": "#9aa0a6", "reconstruction": "#4fc3f7"}
 _PARTS = ("volume", "slice", "region")
+_COLUMNS = ("PSNR", "SSIM", "PSNR", "SSIM", "NMSE")
 
 
 class ScoreTable(QGridLayout):
@@ -15,20 +16,22 @@ class ScoreTable(QGridLayout):
         self.titles = {part: QLabel(styleSheet="font-weight: bold") for part in _PARTS}
         self.cells: dict[tuple[str, str], list[QLabel]] = {}
         self._names: dict[tuple[str, str], QLabel] = {}
-        for left, title in enumerate(("PSNR", "SSIM", "NMSE"), start=2):
-            self.addWidget(QLabel(title), 0, left)
-        for part in _PARTS:
-            self.addWidget(self.titles[part], self.rowCount(), 0)
-            top = self.rowCount() - 1
+        self.addWidget(QLabel("Tissue"), 0, 1, 1, 2)
+        self.addWidget(QLabel("Whole image"), 0, 3, 1, 3)
+        for left, title in enumerate(_COLUMNS, start=1):
+            self.addWidget(QLabel(title), 1, left)
+        for place, part in enumerate(_PARTS):
+            top = 2 + 3 * place
+            self.addWidget(self.titles[part], top - 1, 0)
             for offset, (name, label) in enumerate(
                 zip(COLOURS, ("Zero-filled", "SC-NDB"), strict=True)
             ):
-                self.cells[part, name] = [QLabel() for _ in range(3)]
+                self.cells[part, name] = [QLabel() for _ in _COLUMNS]
                 self._names[part, name] = label_cell = QLabel(label)
-                for left, cell in enumerate([label_cell, *self.cells[part, name]], start=1):
+                for left, cell in enumerate([label_cell, *self.cells[part, name]]):
                     cell.setStyleSheet(f"color: {COLOURS[name]}")
                     self.addWidget(cell, top + offset, left)
-        for left, width in enumerate((66, 70, 40, 40, 48)):
+        for left, width in enumerate((70, 40, 44, 40, 40, 48)):
             self.setColumnMinimumWidth(left, width)
 
     def name_method(self, method: str) -> None:
@@ -38,6 +41,6 @@ class ScoreTable(QGridLayout):
     def fill(self, part: str, title: str, metrics: Metrics | None) -> None:
         self.titles[part].setText(title)
         for name in COLOURS:
-            texts = getattr(metrics, name).formatted() if metrics else ["–"] * 3
+            texts = getattr(metrics, name).formatted() if metrics else ["–"] * len(_COLUMNS)
             for cell, text in zip(self.cells[part, name], texts, strict=True):
                 cell.setText(text)

@@ -1,4 +1,4 @@
-"""PSNR by slice. A click asks for that slice."""
+"""Tissue PSNR by slice. A click asks for that slice."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ class SlicePlot(QWidget):
 
     def __init__(self) -> None:
         super().__init__(toolTip="Click to go to a slice. Hollow points are nearly empty slices.")
-        self.plot = still_plot(130, left="PSNR, dB", bottom="slice")
+        self.plot = still_plot(120, left="tissue, dB", bottom="slice")
         self.curves = {
             name: self.plot.plot(pen=colour, symbol="o", symbolSize=5, symbolPen=colour)
             for name, colour in COLOURS.items()
@@ -39,7 +39,7 @@ class SlicePlot(QWidget):
         by_slice = [result.slice_metrics(i) for i in range(len(result.image))] if result else []
         for name, curve in self.curves.items():
             psnr = np.array(
-                [metrics and getattr(metrics, name).psnr for metrics in by_slice], float
+                [metrics and getattr(metrics, name).tissue_psnr for metrics in by_slice], float
             )
             if result is None or not np.isfinite(psnr).any():
                 curve.clear()

@@ -15,7 +15,7 @@ from napari_scndb.gui.score_table import COLOURS
 from napari_scndb.gui.slice_plot import still_plot
 from napari_scndb.gui.widgets import choice, column, form, pixmap, row, text_label
 from napari_scndb.gui.workspace import Workspace
-from napari_scndb.methods.scndb.restorer import Step
+from napari_scndb.methods.method import Step
 from napari_scndb.physics.fourier import center_crop
 from napari_scndb.physics.subbands import N_DIRECTIONS, N_LEVELS
 
@@ -187,8 +187,10 @@ class SubbandsTab(QWidget):
         assert scan
         self.tile = tile
         rows, columns = scan.turned(self.panes.arrays["result"][0]).shape
-        shape = (rows, columns if scan.lines is None else len(scan.lines))
-        colours, share = frequency_plane(shape, scan.lines, tile)
+        lines = scan.sampling.measured[self.panes.index] if scan.sampling else None
+        colours, share = frequency_plane(
+            (rows, columns if lines is None else len(lines)), lines, tile
+        )
         self.diagram.setPixmap(pixmap(self._turn(colours), _DIAGRAM_SIDE, _DIAGRAM_SIDE))
         sampled = (
             "The mask is unknown." if share is None else f"The mask samples {share:.0%} of it."

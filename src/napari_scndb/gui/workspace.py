@@ -97,7 +97,7 @@ class Workspace(QObject):
             run = next(
                 (kept for kept in self.runs if kept.result.settings == run.result.settings), run
             )
-        is_new_scan = scan is not self.scan or scan is None
+        is_new_scan = not (scan and self.scan and scan.is_same(self.scan))
         self.scan, self.run = scan, run
         if "result" in self.panes.layers:
             if is_new_scan:
@@ -106,7 +106,9 @@ class Workspace(QObject):
             self.panes.replace("result", result.image if result else self.panes.blank())
             layer.metadata = {RESULT_KEY: lambda: result} if result else {}
             if result:
-                layer.name = _layer_name(result.method, result.volume)
+                # napari would number a second layer of one name.
+                title = "Result" if result.method == "Zero-filled" else result.method
+                layer.name = _layer_name(title, result.volume)
             self.show_error(self.error_map)
         self.run_changed.emit()
 
@@ -242,5 +244,5 @@ class Workspace(QObject):
         text = f"{done} in {result.seconds:.1f} s on {result.settings.device}"
         if metrics := result.metrics:
             before, after = metrics.zero_filled.formatted(), metrics.reconstruction.formatted()
-            text += f"\nPSNR {before[0]} → {after[0]} dB, SSIM {before[1]} → {after[1]}"
+            text += f"\nTissue PSNR {before[0]} → {after[0]} dB, SSIM {before[1]} → {after[1]}"
         self.said.emit(text)

@@ -1,1 +1,19 @@
-"""The ways to restore a scan."""
+"""The ways to restore a scan. A new one takes a file and a row here."""
+
+from pkgutil import resolve_name
+
+from napari_scndb.errors import InputError
+from napari_scndb.methods.method import Method
+
+# Named as text, so that torch loads only for a method that needs it.
+METHODS = {
+    "scndb": "napari_scndb.methods.model:Model",
+    "bart": "napari_scndb.methods.bart:Bart",
+    "zero-filled": "napari_scndb.methods.zero_filled:ZeroFilled",
+}
+
+
+def method_class(name: str) -> type[Method]:
+    if name not in METHODS:
+        raise InputError(f"unknown method '{name}'; choose from {', '.join(METHODS)}")
+    return resolve_name(METHODS[name])

@@ -1,7 +1,5 @@
 """Which processors torch can use here."""
 
-import torch
-
 from napari_scndb.errors import InputError
 
 # 36 slices of 320 × 320.
@@ -10,6 +8,8 @@ _GPU_BATCH_PIXELS = 3_700_000
 
 def available_devices() -> list[str]:
     """Best first; the CPU is always last."""
+    import torch  # late, for the methods that do without it
+
     n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     cuda = ["cuda"] if n_gpus == 1 else [f"cuda:{index}" for index in range(n_gpus)]
     return [*cuda, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
@@ -33,7 +33,7 @@ def batch_size_for(device: str, shape: tuple[int, int]) -> int:
 
 def is_out_of_memory(error: Exception) -> bool:
     # Only CUDA's allocator has an exception of its own.
-    signs = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        sign in str(error) for sign in signs
+    signs = ("OutOfMemoryError", "out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(
+        sign in f"{type(error).__name__} {error}" for sign in (*signs, "ALLOC_FAILED")
     )

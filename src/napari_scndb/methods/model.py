@@ -1,6 +1,5 @@
-"""What every kind of model offers: acquisitions in, magnitude slices out."""
+"""What the learned methods share: a card, weights on a device, and scaled batches."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -12,8 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from napari_scndb.data.scan import Acquisition
-from napari_scndb.errors import InputError
+from napari_scndb.data.options import Options
+from napari_scndb.data.scan import Acquisition, Scan
+from napari_scndb.methods.cautions import outside_training, why_not_aliased
+from napari_scndb.methods.method import Checkpoint, Method
 from napari_scndb.physics.scaling import intensity_scale
 
 Networks = TypeVar("Networks", bound=nn.Module)
@@ -32,20 +33,12 @@ class ModelCard:
     training: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Step:
-    """What the network received at time ``t`` and what it made of it, in the input's units."""
-
-    t: int
-    state: NDArray[np.float32]
-    estimate: NDArray[np.float32]
-
-
 @dataclass(eq=False)
-class Model(ABC, Generic[Networks]):
+class Model(Method, Generic[Networks]):
     """Networks with their card. :func:`napari_scndb.load_model` makes one."""
 
     kind: ClassVar[str]
+    is_learned = True
 
     networks: Networks = field(repr=False)
     card: ModelCard
@@ -55,30 +48,31 @@ class Model(ABC, Generic[Networks]):
     """Whether the guide ``none`` leaves a scan without aliasing as it is."""
     _copies: dict[str, Networks] = field(default_factory=dict, repr=False)
 
-    @property
-    @abstractmethod
-    def method(self) -> str:
-        """What panes, figures and files call its results."""
+    @classmethod
+    def load(cls, options: Options) -> "Model":
+        from napari_scndb.methods.checkpoints import load_model
+
+        cls.check_parameter_names(options)
+        return options.model if isinstance(options.model, Model) else load_model(options.model)
 
     @property
-    def max_steps(self) -> int:
-        return 1
+    def label(self) -> str:
+        return f"the model '{self.card.name}'"
 
     @property
-    def default_steps(self) -> int:
-        return 1
+    def guides(self) -> tuple[str, ...]:
+        return tuple(self.card.guides)
 
-    @abstractmethod
-    def restore(
-        self,
-        acquisitions: Sequence[Acquisition],
-        *,
-        guide: str,
-        steps: int,
-        rngs: Sequence[np.random.Generator],
-        device: str,
-    ) -> Iterator[Step]:
-        """Yield each step of one sample, as ``[slice, row, column]``. The last is the sample."""
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.card.name, self.sha256, self.path)
+
+    def cautions(self, scan: Scan) -> Iterator[str]:
+        if scan.sampling:
+            yield from outside_training(scan.sampling, self.card)
+
+    def why_left_alone(self, scan: Scan, guide: str) -> str | None:
+        return why_not_aliased(scan) if guide == "none" and self.spares_intact else None
 
     def _on(self, device: str) -> Networks:
         if next(self.networks.parameters()).device == torch.device(device):
@@ -87,11 +81,6 @@ class Model(ABC, Generic[Networks]):
             with torch.inference_mode(False):
                 self._copies[device] = deepcopy(self.networks).to(device)
         return self._copies[device]
-
-    def _checked(self, images: NDArray[np.float32]) -> NDArray[np.float32]:
-        if not np.isfinite(images).all():
-            raise InputError(f"the model '{self.card.name}' gave NaN or infinite pixels")
-        return images
 
 
 class ScaledBatch:

@@ -12,10 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_scndb.data.scan import Acquisition
-from napari_scndb.methods.model import Model, ScaledBatch, Step
+from napari_scndb.methods.method import Step
+from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.methods.scndb.cdem import pad_to
 from napari_scndb.methods.scndb.config import UnrolledArchitecture
-from napari_scndb.methods.scndb.guides import Smoother, coil_maps, keep_lines, refined_maps, rss
+from napari_scndb.methods.scndb.guides import Smoother, coil_maps, refined_maps, rss
+from napari_scndb.physics.fourier import mismatch, with_measured_lines
 
 _DETAIL_GAIN = 4.0
 _MAP_KNOTS = 16
@@ -68,17 +70,16 @@ class Unrolled(nn.Module):
         for stage, sizes in zip(self.stages, self.step_sizes, strict=True):
             start = image
             for size in sizes:
-                mismatch = measured - keep_lines(maps * image, mask)
-                image = image + size * (maps.conj() * mismatch).sum(dim=1, keepdim=True)
+                lacking = mismatch(measured, maps * image, mask)
+                image = image + size * (maps.conj() * lacking).sum(dim=1, keepdim=True)
             change = _DETAIL_GAIN * (image - start + before)
             inputs = torch.cat([image.real, image.imag, change.real, change.imag], dim=1)
             correction, carried = stage(pad_to(inputs, padded), carried)
             before = torch.complex(*correction[..., :height, :width].chunk(2, dim=1)) / _DETAIL_GAIN
             image = image + before
             if measured.shape[1] > 1:
-                maps = refined_maps(maps, image, measured - keep_lines(maps * image, mask), smooth)
-        coils = maps * image
-        return coils + measured - keep_lines(coils, mask)
+                maps = refined_maps(maps, image, mismatch(measured, maps * image, mask), smooth)
+        return with_measured_lines(maps * image, measured, mask)
 
 
 class KspaceModel(Model[Unrolled]):
@@ -87,7 +88,7 @@ class KspaceModel(Model[Unrolled]):
     kind = "kspace"
 
     @property
-    def method(self) -> str:
+    def title(self) -> str:
         return "Federated"
 
     @torch.inference_mode()

@@ -1,10 +1,15 @@
 """The centred orthonormal Fourier transform, over the last two axes."""
 
+from typing import Any, TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
 _PLANE = (-2, -1)
+
+Images = TypeVar("Images", bound=Any)
+"""A NumPy array or a torch tensor."""
 
 
 def to_kspace(image: NDArray) -> NDArray:
@@ -17,12 +22,32 @@ def to_image(kspace: NDArray) -> NDArray:
     return fft.fftshift(fft.ifft2(fft.ifftshift(kspace, _PLANE), norm="ortho"), _PLANE)
 
 
-def keep_columns(images: NDArray, mask: NDArray[np.bool_]) -> NDArray:
-    """``to_image(mask * to_kspace(images))`` for a mask with one entry per column.
+def keep_lines(images: Images, lines: Any) -> Images:
+    """``to_image(lines * to_kspace(images))``, for one entry per column.
 
+    ``lines`` is ``[column]``, or ``[batch, column]`` for ``[batch, coil, row, column]`` images.
     This is a circular convolution along each row, so it needs one axis and no image shifts.
     """
-    return fft.ifft(fft.fft(images) * fft.ifftshift(mask))
+    if isinstance(images, np.ndarray):
+        library = fft
+    else:
+        import torch
+
+        library = torch.fft
+    uncentred = library.ifftshift(lines, -1)
+    if lines.ndim == 2:
+        uncentred = uncentred[:, None, None]
+    return library.ifft(library.fft(images) * uncentred)
+
+
+def mismatch(measured: Images, estimate: Images, lines: Any) -> Images:
+    """What the measured coil images hold and the estimate's ``lines`` lack."""
+    return measured - keep_lines(estimate, lines)
+
+
+def with_measured_lines(estimate: Images, measured: Images, lines: Any) -> Images:
+    """Data consistency: the estimate, with ``lines`` as they were measured."""
+    return estimate + measured - keep_lines(estimate, lines)
 
 
 def root_sum_of_squares(coil_images: NDArray) -> NDArray[np.float32]:

@@ -1,7 +1,8 @@
 """Sampling masks: one entry per column of centred k-space, true where it is sampled."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
 from typing import Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ PhaseAxis = Literal["last", "first"]
 
 MIN_ACCELERATION, MAX_ACCELERATION = 2, 12
 MAX_SEED = 2**32 - 1
+SCANNER_CENTER_LINES = 24
 
 
 def _random(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
@@ -55,6 +57,10 @@ def _variable_density(width: int, acceleration: float, n_center: int, rng: Rando
     return np.isin(np.arange(width), columns)
 
 
+def _regular(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
+    return (np.arange(width) - width // 2) % int(acceleration) == 0
+
+
 def _center(width: int, n_center: int) -> Lines:
     start = (width - n_center + 1) // 2
     return (np.arange(width) >= start) & (np.arange(width) < start + n_center)
@@ -67,10 +73,12 @@ _OUTER_COLUMNS: dict[str, Callable[[int, float, int, RandomState], Lines]] = {
     "magic": _magic,
     "magic_fraction": _magic_fraction,
     "variable_density": _variable_density,
+    "regular": _regular,
 }
 MASK_KINDS = tuple(_OUTER_COLUMNS)
+BENCHMARK_KINDS = tuple(kind for kind in MASK_KINDS if kind != "regular")
 # These take every R-th column and add the centre on top, so their true rate is below R.
-WHOLE_STEP_KINDS = ("equispaced", "magic")
+WHOLE_STEP_KINDS = ("equispaced", "magic", "regular")
 
 
 @dataclass(frozen=True)
@@ -80,58 +88,115 @@ class Mask:
     Parameters
     ----------
     kind
-        One of ``MASK_KINDS``: fastMRI's five, or ``variable_density``.
+        One of ``MASK_KINDS``: fastMRI's five, ``variable_density``, or a scanner's ``regular``,
+        which takes every R-th line through the centre line.
     acceleration
-        The nominal rate R, from 2 to 12. :func:`true_acceleration` gives the achieved one.
+        The nominal rate R, from 2 to 12, or from 1 for ``regular``.
+        :func:`true_acceleration` gives the achieved one.
     center_fraction
         The fully sampled share of lines around the centre; ``0.32 / R`` if None.
     seed
         Picks the offset or the random lines.
+    center_lines
+        The centre as a count. ``regular`` has 24 unless either is given.
+    partial_fourier
+        The share of the lines that is kept, from 4/8 to 1. The first lines are left out.
+    phase_resolution
+        The share of k-space that is kept about the centre. Partial Fourier cuts what that leaves.
 
     Examples
     --------
     >>> int(Mask("equispaced_fraction", 4, seed=42).lines(320).sum())
     80
+    >>> int(Mask("regular", 2, partial_fourier=6 / 8).lines(256).sum())
+    108
     """
 
     kind: str = "equispaced_fraction"
     acceleration: float = 4
     center_fraction: float | None = None
     seed: int = 0
+    _: KW_ONLY
+    center_lines: int | None = None
+    partial_fourier: float = 1.0
+    phase_resolution: float = 1.0
 
     def __post_init__(self) -> None:
-        rate = self.acceleration
+        rate, lowest = self.acceleration, 1 if self.kind == "regular" else MIN_ACCELERATION
         if self.kind not in MASK_KINDS:
             raise InputError(f"unknown mask '{self.kind}'; choose from {', '.join(MASK_KINDS)}")
-        if not MIN_ACCELERATION <= rate <= MAX_ACCELERATION:
+        if not lowest <= rate <= MAX_ACCELERATION:
             raise InputError(
-                f"the acceleration must be from {MIN_ACCELERATION} to {MAX_ACCELERATION}, "
-                f"not {rate:g}"
+                f"the acceleration must be from {lowest} to {MAX_ACCELERATION}, not {rate:g}"
+                + "; the regular mask can have 1" * int(rate == 1)
             )
         if self.kind in WHOLE_STEP_KINDS and rate != int(rate):
             raise InputError(f"the {self.kind} mask needs a whole acceleration, not {rate:g}")
-        if not 0 < self.center < 1:
-            raise InputError(f"the centre fraction must lie between 0 and 1, not {self.center:g}")
-        if self.kind not in WHOLE_STEP_KINDS and self.center * rate >= 1:
+        if isinstance(self.partial_fourier, str):  # "6/8", as scanners show it
+            object.__setattr__(self, "partial_fourier", float(Fraction(self.partial_fourier)))
+        if not 0.5 <= self.partial_fourier <= 1:
+            raise InputError(f"partial Fourier must be from 4/8 to 1, not {self.partial_fourier:g}")
+        if not 0 < self.phase_resolution <= 1:
             raise InputError(
-                f"impossible mask: a centre fraction of {self.center:g} leaves no other lines at "
-                f"{rate:g}×; keep it below {1 / rate:.3g}"
+                f"the phase resolution must be above 0 and at most 1, not {self.phase_resolution:g}"
             )
+        self._check_center()
         check_seed(self.seed)
 
     @property
-    def center(self) -> float:
-        """The centre fraction in use."""
+    def center(self) -> float | None:
+        """The centre fraction in use; None if the centre is a count."""
+        if self.center_count is not None:
+            return None
         return 0.32 / self.acceleration if self.center_fraction is None else self.center_fraction
+
+    @property
+    def center_count(self) -> int | None:
+        """The centre lines in use; None if the centre is a fraction."""
+        if self.kind == "regular" and self.center_lines is None and self.center_fraction is None:
+            return SCANNER_CENTER_LINES
+        return self.center_lines
 
     def lines(self, width: int) -> Lines:
         """The mask for k-space with ``width`` phase-encoding lines."""
-        n_center = max(1, round(width * self.center))
-        center = _center(width, n_center)
-        if self.kind not in WHOLE_STEP_KINDS and round(width / self.acceleration) <= n_center:
-            return center  # so narrow an image that the centre uses up every line allowed
-        draw = _OUTER_COLUMNS[self.kind]
-        return center | draw(width, self.acceleration, n_center, RandomState(self.seed))
+        n_center = min(max(1, int(self.center_count or round(width * (self.center or 0)))), width)
+        lines = _center(width, n_center)
+        if (self.center_lines or 0) > width:
+            raise InputError(f"{self.center_lines} centre lines are more than k-space's {width}")
+        if self.kind in WHOLE_STEP_KINDS or round(width / self.acceleration) > n_center:
+            draw = _OUTER_COLUMNS[self.kind]
+            lines |= draw(width, self.acceleration, n_center, RandomState(self.seed))
+        elif self.center_lines:  # a fraction gets here on a very narrow image only
+            raise InputError(
+                f"impossible mask: {n_center} centre lines of {width} leave no other lines at "
+                f"{self.acceleration:g}×"
+            )
+        return lines & self._extent(width)
+
+    def _extent(self, width: int) -> Lines:
+        """The lines that phase resolution and partial Fourier leave, always with the centre."""
+        n_resolved = max(1, round(width * self.phase_resolution))
+        start = width // 2 - n_resolved // 2
+        end = start + n_resolved
+        first = min(end - round(n_resolved * self.partial_fourier), width // 2)
+        return (np.arange(width) >= first) & (np.arange(width) < end)
+
+    def _check_center(self) -> None:
+        count, share, rate = self.center_lines, self.center, self.acceleration
+        fewest = 0 if self.kind == "regular" else 1
+        if count is not None and self.center_fraction is not None:
+            raise InputError("give the centre as a fraction or as a count of lines, not both")
+        if count is not None and not (count >= fewest and count % 1 == 0):
+            raise InputError(f"centre lines must be a whole number from {fewest}, not {count:g}")
+        if share is None:
+            return
+        if not 0 < share < 1:
+            raise InputError(f"the centre fraction must lie between 0 and 1, not {share:g}")
+        if self.kind not in WHOLE_STEP_KINDS and share * rate >= 1:
+            raise InputError(
+                f"impossible mask: a centre fraction of {share:g} leaves no other lines at "
+                f"{rate:g}×; keep it below {1 / rate:.3g}"
+            )
 
 
 def check_seed(seed: int) -> None:

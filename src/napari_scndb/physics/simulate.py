@@ -4,13 +4,23 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-SIMULATIONS = ("coils", "plain")
+NOISY_COILS = "coils+noise"
+"""The simulation that also gives a method the coils' data, as a scanner's raw file would."""
+SIMULATIONS = ("coils", NOISY_COILS, "plain")
 N_COILS = 8
+NOISE_SHARE = 0.01
+"""Of bright tissue."""
 
 
 def unit_axis(size: int) -> NDArray[np.float32]:
     """Pixel centres across a field of view that runs from -1 to 1."""
     return ((2 * np.arange(size) + 1) / size - 1).astype(np.float32)
+
+
+def with_noise(coil_images: NDArray, rms: float, rng: Generator) -> NDArray[np.complex64]:
+    """``[coil, row, column]`` plus white noise. ``rms`` is that of all coils' noise together."""
+    drawn = rng.standard_normal((*coil_images.shape, 2), np.float32).view(np.complex64)[..., 0]
+    return coil_images + rms / (2 * len(coil_images)) ** 0.5 * drawn
 
 
 def smooth_field(rows: NDArray, columns: NDArray, rng: Generator) -> NDArray[np.float32]:

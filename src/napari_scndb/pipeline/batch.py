@@ -3,44 +3,40 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from napari_scndb.data.result import Result, Settings
+from napari_scndb.data.metrics import SCORE_NAMES
+from napari_scndb.data.options import MASK_SETTINGS, Options
+from napari_scndb.data.record import Record, Settings
 from napari_scndb.errors import InputError, describe
 from napari_scndb.io import HDF5_SUFFIXES, NIFTI_SUFFIXES, check_destination, open_volumes, save
 from napari_scndb.io.folders import case_paths
 from napari_scndb.io.tables import as_text, read_table, write_table
-from napari_scndb.pipeline.cases import Request
+from napari_scndb.pipeline.cases import Case
 
 TABLE_NAME = "metrics.csv"
 SUFFIXES = {"h5": ".h5", "nifti": ".nii.gz", "dicom": ""}
-_SCORES = ("psnr", "ssim", "nmse")
-_SETTINGS = ("source", "mask", "acceleration", "simulation", "seed", "guide", "steps", "samples")
 _COLUMNS = (
-    *("case", "status", *_SCORES, *(f"zero_filled_{name}" for name in _SCORES)),
-    *("true_acceleration", *_SETTINGS, "model", "device", "seconds", "message"),
+    *("case", "status", *SCORE_NAMES, *(f"zero_filled_{name}" for name in SCORE_NAMES)),
+    *("true_acceleration", "source", "mask", *MASK_SETTINGS, "simulation", "seed", "method"),
+    *("parameters", "guide", "steps", "samples", "model", "device", "seconds", "message"),
 )
-
-
-@dataclass(frozen=True)
-class Case:
-    path: Path
-    output: Path
 
 
 @dataclass(frozen=True)
 class Outcome:
     """``status`` is ``done``, ``skipped`` or ``failed``. ``record`` describes the saved result."""
 
-    case: Case
+    path: Path
+    output: Path
     status: str
     record: dict[str, Any] | None = None
     message: str = ""
 
 
-class Batch:
+class BatchRun:
     """Each child of ``folder`` is a case, written to ``output/<case>``."""
 
     def __init__(
@@ -57,7 +53,7 @@ class Batch:
             raise InputError(f"{folder}: --batch needs a folder of cases")
         if output.is_file() or output.resolve() == folder.resolve():
             raise InputError(f"{output}: the output of a batch must be a folder of its own")
-        self.overwrite, self.on_note = overwrite, on_note
+        self.file_format, self.overwrite, self.on_note = file_format, overwrite, on_note
         self.table = output / TABLE_NAME
         self._earlier_rows = self._read_earlier_rows()
         inside = output.resolve().is_relative_to
@@ -67,17 +63,21 @@ class Batch:
         if not paths:
             raise InputError(f"{folder} holds no cases")
         names = _output_names(paths, SUFFIXES[file_format])
-        self.cases = [Case(path, output / name) for path, name in zip(paths, names, strict=True)]
+        self.outputs = {path: output / name for path, name in zip(paths, names, strict=True)}
 
-    def run(self, request: Request, references: Path | None = None) -> Iterator[Outcome]:
-        """Yield each case's outcome, then write the table. A reference is named like its case."""
+    def run(self, like: Case, options: Options) -> Iterator[Outcome]:
+        """Yield each case's outcome, then write the table.
+
+        Each is opened as ``like`` says, whose reference is a folder with the cases' names.
+        """
         rows = {row["case"]: dict[str, Any](row) for row in self._earlier_rows}
-        for case in self.cases:
+        for path, output in self.outputs.items():
+            case = replace(like, path=path, reference=like.reference and like.reference / path.name)
             try:
-                outcome = self._run_case(case, request, references and references / case.path.name)
+                outcome = self._run_case(case, output, options)
             except Exception as error:  # whatever one case does, the others go on
-                outcome = Outcome(case, "failed", _saved_record(case.output), describe(error))
-            rows[str(as_text(case.path.name))] = self._row(outcome)
+                outcome = Outcome(path, output, "failed", _saved_record(output), describe(error))
+            rows[str(as_text(path.name))] = self._row(outcome)
             yield outcome
         write_table(self.table, _COLUMNS, rows.values())
 
@@ -94,33 +94,37 @@ class Batch:
         # Numbers go back as numbers, or a negative one would be quoted as if it were a formula.
         return [{k: v if k == "case" else _number(v) for k, v in row.items()} for row in rows]
 
-    def _run_case(self, case: Case, request: Request, reference: Path | None) -> Outcome:
-        run = request.prepare(case.path, reference, self.on_note)
-        result = run.result
-        if record := _saved_record(case.output):
-            if _is_same_run(record, result):
-                return Outcome(case, "skipped", record)
-            if not self.overwrite:
+    def _run_case(self, case: Case, output: Path, options: Options) -> Outcome:
+        run = case.start(options, self.on_note)
+        result, overwrite = run.result, self.overwrite
+        if stored := _saved_record(output):
+            record = Record.from_stored(stored, output)
+            if record.describes(result.settings, result.inputs):
+                # An early record does not tell whether the patient's tags have changed since.
+                if record.input_identity or self.file_format != "dicom":
+                    return Outcome(case.path, output, "skipped", stored)
+                overwrite = True
+            if not overwrite:
                 raise InputError(
-                    f"{case.output.name} exists from other settings or data, and is kept; "
+                    f"{output.name} exists from other settings or data, and is kept; "
                     "--overwrite replaces it"
                 )
-        check_destination(case.output, result.volume, result.input_files, self.overwrite)
-        save(run.complete(), case.output, overwrite=self.overwrite)
-        return Outcome(case, "done", result.summary())
+        check_destination(output, result.volume, result.input_files, overwrite)
+        save(run.complete(), output, overwrite=overwrite)
+        return Outcome(case.path, output, "done", result.summary())
 
     def _row(self, outcome: Outcome) -> dict[str, Any]:
         record = outcome.record or {}
         metrics = record.get("metrics") or {}
         message = outcome.message
-        for path in (outcome.case.path, outcome.case.output):
+        for path in (outcome.path, outcome.output):
             message = message.replace(str(path), path.name)  # folders may be named after people
         return {
             **record,
-            **record.get("settings", {}),
+            **(Settings(**record["settings"]).columns() if record else {}),
             **metrics.get("reconstruction", {}),
             **{f"zero_filled_{k}": v for k, v in metrics.get("zero_filled", {}).items()},
-            "case": outcome.case.path.name,
+            "case": outcome.path.name,
             "status": outcome.status,
             "message": message,
         }
@@ -158,8 +162,3 @@ def _saved_record(path: Path) -> dict[str, Any] | None:
         return record if record and list(volume.image.shape) == record["shape"] else None
     except InputError:
         return None
-
-
-def _is_same_run(record: dict[str, Any], result: Result) -> bool:
-    same_settings = Settings(**record["settings"]).identity() == result.settings.identity()
-    return same_settings and record["input_sha256"] == result.input_digests()

@@ -3,45 +3,37 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from napari_scndb.data.options import Options
 from napari_scndb.data.reference import pick_reference
-from napari_scndb.data.result import Result, Settings
-from napari_scndb.data.scan import Acquisition, Scan, acquire
-from napari_scndb.data.volume import Volume, spread_indices
+from napari_scndb.data.result import Result
+from napari_scndb.data.scan import Acquisition
+from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
-from napari_scndb.methods.checkpoints import load_model
-from napari_scndb.methods.devices import batch_size_for, is_out_of_memory, pick_device
-from napari_scndb.methods.model import Model, Step
-from napari_scndb.methods.scndb.config import GUIDES, MAX_SAMPLES
-from napari_scndb.physics import aliasing
+from napari_scndb.methods import method_class
+from napari_scndb.methods.devices import batch_size_for, is_out_of_memory
+from napari_scndb.methods.method import Step
 from napari_scndb.physics.masks import Mask
-from napari_scndb.pipeline.cautions import outside_training
+from napari_scndb.pipeline.settle import device_for, input_cautions, scan_for, settings_for
 
 # Samples see the slice mirrored in turn. Where they then disagree, the network is guessing.
 _MIRRORS = ((), (-2, -1), (-2,), (-1,))
 _SPREAD_BLUR = 2.5
-_JUDGED_SLICES = 5
 
 
 def reconstruct(
     volume: Volume,
     mask: Mask | NDArray | None = None,
     *,
-    model: Model | None = None,
-    on_slice: Callable[[int, NDArray[np.float32]], object] | None = None,
-    simulation: str = "coils",
-    guide: str = "auto",
-    steps: int | None = None,
-    samples: int = 1,
-    seed: int | None = None,
-    phase_axis: str | None = None,
     reference: Volume | None = None,
-    device: str | None = None,
-    batch_size: int | None = None,
+    on_slice: Callable[[int, NDArray[np.float32]], object] | None = None,
+    **settings: Any,
 ) -> Result:
     """Undersample ``volume``, unless it already is, and restore every slice.
 
@@ -50,100 +42,44 @@ def reconstruct(
     mask
         A :class:`Mask`, or 0s and 1s with one entry per line of centred k-space. None means
         ``equispaced_fraction`` at 4×. An undersampled volume takes none.
-    model
-        From :func:`load_model`; the packaged weights if None.
-    on_slice
-        Called with each finished slice's index and image.
-    simulation
-        ``coils`` or ``plain``: how a magnitude volume is undersampled.
-    guide
-        ``none``, ``mask``, ``raw``, or ``auto`` for all that is known.
-    steps
-        Bridge steps; the model's default if None.
-    samples
-        The result is the mean of this many samples. More than one needs two or more steps.
-    seed
-        Sets the mask, the simulation and the noise; the mask's own seed if None.
-    phase_axis
-        ``last`` or ``first``; what the file says if None.
     reference
         A fully sampled scan with the same geometry, to score an undersampled volume against.
-    device
-        ``cuda``, ``mps`` or ``cpu``; the best if None.
-    batch_size
-        Slices restored together; what suits the device if None. It is halved if memory runs out.
+    on_slice
+        Called with each finished slice's index and image.
+    **settings
+        The fields of :class:`~napari_scndb.data.options.Options` (``method``, ``model``,
+        ``simulation``, ``guide``, ``steps``, ``samples``, ``seed``, ``phase_axis``, ``device``,
+        ``batch_size``), those of the mask, and the method's parameters.
     """
-    scan = acquire(volume, mask, simulation=simulation, seed=seed, phase_axis=phase_axis)
-    run = Run(
-        scan,
-        model or load_model(),
-        guide=guide,
-        steps=steps,
-        samples=samples,
-        reference=reference,
-        device=device,
-        batch_size=batch_size,
-    )
-    return run.complete(on_slice)
+    return Run(volume, Options.of(mask, **settings), reference).complete(on_slice)
+
+
+def preloaded(options: Options) -> Options:
+    """For many scans: load the checkpoint once, and fail once and not for each."""
+    method = method_class(options.method).load(options)
+    device_for(method, options)
+    return replace(options, model=method) if method.is_learned else options
 
 
 class Run:
     """Checked settings and their growing :attr:`result`. Slices may be restored in any order."""
 
-    def __init__(
-        self,
-        scan: Scan,
-        model: Model,
-        *,
-        guide: str = "auto",
-        steps: int | None = None,
-        samples: int = 1,
-        reference: Volume | None = None,
-        device: str | None = None,
-        batch_size: int | None = None,
-    ) -> None:
-        guide = _pick_guide(guide, scan, model)
-        steps = model.default_steps if steps is None else steps
-        if model.max_steps == 1 and (steps, samples) != (1, 1):
-            raise InputError(f"the model '{model.card.name}' has one step and one sample only")
-        if not 1 <= steps <= model.max_steps:
-            raise InputError(f"steps must be from 1 to {model.max_steps}, not {steps}")
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"the batch size must be at least 1, not {batch_size}")
-        if not 1 <= samples <= MAX_SAMPLES:
-            raise InputError(f"samples must be from 1 to {MAX_SAMPLES}, not {samples}")
-        if samples > 1 and steps == 1:
-            raise InputError("several samples need at least 2 steps; one step is deterministic")
-        volume, rule, lines = scan.volume, scan.mask, scan.lines
-        own_mask = "file" if volume.source == "undersampled" else "custom"
-        settings = Settings(
-            source=volume.source,
-            mask=rule.kind if rule else None if lines is None else own_mask,
-            acceleration=float(rule.acceleration) if rule else None,
-            center_fraction=float(rule.center) if rule else None,
-            sampled_lines=None if lines is None else tuple(np.flatnonzero(lines).tolist()),
-            phase_axis=scan.phase_axis,
-            simulation=scan.simulation,
-            seed=int(scan.seed),
-            guide=guide,
-            steps=int(steps),
-            samples=int(samples),
-            model=model.card.name,
-            model_sha256=model.sha256,
-            device=pick_device(device),
-        )
-        self.scan, self.model = scan, model
-        self.batch_size = batch_size or batch_size_for(settings.device, volume.shape[1:])
-        reason = _why_left_alone(scan) if guide == "none" and model.spares_intact else None
+    def __init__(self, volume: Volume, options: Options, reference: Volume | None = None) -> None:
+        self.method = method = method_class(options.method).load(options)
+        self.scan = scan = scan_for(volume, method, options)
+        settings = settings_for(scan, method, options)
+        self.batch_size = options.batch_size or batch_size_for(settings.device, volume.shape[1:])
+        reason = method.why_left_alone(scan, settings.guide)
         self._is_left_alone = reason is not None
         self.result = Result(
             volume,
             pick_reference(volume, reference),
             settings,
             scan.true_acceleration,
-            warnings=(*outside_training(scan, model.card), *filter(None, [reason])),
-            model_file=model.path,
-            method=model.method,
+            warnings=(*input_cautions(volume), *method.cautions(scan), *filter(None, [reason])),
+            model_file=method.checkpoint.path if method.checkpoint else None,
+            mask_file=options.mask_file,
+            method=method.title,
         )
         if self._is_left_alone:
             self.result.spread = None  # its zeros would read as certainty
@@ -167,7 +103,7 @@ class Run:
     def trace(self, index: int) -> Iterator[Step]:
         """The first sample's steps for one slice, as the network sees them: turned, not cropped."""
         for step in self._walk([self.scan[index]], [index], 0):
-            yield Step(step.t, step.state[0], step.estimate[0])
+            yield _mapped(step, lambda images: images[0])
 
     def complete(
         self,
@@ -194,13 +130,17 @@ class Run:
             samples = []
             for sample in range(self.result.settings.samples):
                 for step in self._walk(acquisitions, indices, sample):
-                    estimates = step.estimate
+                    last = step
                     yield
-                samples.append(estimates)
+                samples.append(last)
             self.result.seconds += time.perf_counter() - started
 
+            if bounds := [step.error_bound for step in samples if step.error_bound is not None]:
+                for index, bound in zip(indices, np.mean(bounds, axis=0), strict=True):
+                    self.result.add_error_bound(index, to_frame(bound))
+
             def add(place: int) -> None:
-                own = [estimates[place] for estimates in samples]
+                own = [step.estimate[place] for step in samples]
                 self.result.add_slice(
                     indices[place],
                     to_frame(acquisitions[place].zero_filled),
@@ -216,51 +156,25 @@ class Run:
         settings = self.result.settings
         if self._is_left_alone:
             images = np.stack([item.zero_filled for item in acquisitions])
-            yield from [Step(self.model.max_steps, images, images)] * settings.steps
+            yield from [Step(self.method.max_steps, images, images)] * settings.steps
             return
         axes = _MIRRORS[sample % len(_MIRRORS)]
-        for step in self.model.restore(
+        for step in self.method.restore(
             [item.mirrored(axes) for item in acquisitions],
             guide=settings.guide,
             steps=settings.steps,
             rngs=[np.random.default_rng([settings.seed, index, sample]) for index in indices],
             device=settings.device,
         ):
-            yield Step(step.t, np.flip(step.state, axes), np.flip(step.estimate, axes))
+            yield _mapped(step, lambda images: np.flip(images, axes))
 
 
-def _why_left_alone(scan: Scan) -> str | None:
-    """A network that is told nothing would remove ghosts that are really anatomy."""
-    judged = spread_indices(len(scan), _JUDGED_SLICES)
-    score = aliasing.aliasing_score(scan[index].zero_filled for index in judged)
-    if score is None or score > aliasing.THRESHOLD:
-        return None
-    if score < -aliasing.THRESHOLD:
-        return "any skipped lines lie along the other phase axis, so the image is left as it is"
-    return "the image shows no sign of skipped lines, so it is left as it is"
+def _mapped(step: Step, change: Callable[[NDArray], NDArray]) -> Step:
+    bound = None if step.error_bound is None else change(step.error_bound)
+    return Step(step.t, change(step.state), change(step.estimate), bound)
 
 
 def _spread(samples: list[NDArray]) -> NDArray[np.float32]:
     """The samples' standard deviation, pooled with the neighbours' because there are so few."""
     variance = np.var(samples, axis=0, ddof=1, dtype=np.float64)
     return np.sqrt(ndimage.gaussian_filter(variance, _SPREAD_BLUR)).astype(np.float32)
-
-
-def _pick_guide(guide: str, scan: Scan, model: Model) -> str:
-    card = model.card
-    if card.guides == ["raw"] and "raw" not in scan.guides:
-        raise InputError(
-            f"the model '{card.name}' works on raw k-space, and {scan.volume.label} holds only "
-            "magnitude images; open a fastMRI file with k-space, or use the packaged model"
-        )
-    if guide not in ("auto", *GUIDES):
-        raise InputError(f"unknown guide '{guide}'; choose from auto, {', '.join(GUIDES)}")
-    usable = [name for name in scan.guides if name in card.guides]
-    if guide == "auto":
-        guide = usable[-1] if usable else card.guides[0]
-    if guide not in scan.guides:
-        needs = "raw k-space" if guide == "raw" else "a known mask"
-        raise InputError(f"{scan.volume.label}: the guide '{guide}' needs {needs}")
-    if guide not in card.guides:
-        raise InputError(f"the model '{card.name}' was not trained with the guide '{guide}'")
-    return guide

@@ -23,7 +23,7 @@ def export_findings(result: Result, path: Path, *, overwrite: bool = False) -> N
     check_output(path, result.input_files, overwrite)
     rows = []
     for review in Review.all_of(result):
-        settings = {k: v for k, v in review.run["settings"].items() if k != "sampled_lines"}
+        settings = review.made_with.settings.columns()
         run = {"true_acceleration": review.run["true_acceleration"], **settings}
         rows += [{"scan": result.volume.digest[:12], **row, **run} for row in review.rows()]
     if not rows:

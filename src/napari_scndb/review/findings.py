@@ -3,12 +3,13 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_data_path
 
+from napari_scndb.data.record import Record
 from napari_scndb.data.result import Result
 from napari_scndb.errors import InputError
 from napari_scndb.review import journal
@@ -51,20 +52,28 @@ def reviews_folder() -> Path:
 class Review:
     """The findings on one scan under one set of settings, by reader and slice.
 
-    A scan is known by its pixels, so it may be renamed or moved.
+    A scan is known by what it holds, so it may be renamed or moved. A review is known by its
+    record, whatever its folder is called.
     """
 
     def __init__(self, folder: Path, run: dict[str, Any]) -> None:
         self.folder, self.run = folder, run
+        # Up to release 0.2.0 only the parent folder's name told the scan.
+        stored = {"input_sha256": [folder.parent.name], **run}
+        self.made_with = Record.from_stored(stored, folder / _RUN_FILE)
         self.reload()
 
     @classmethod
     def of(cls, result: Result) -> "Review":
-        settings = asdict(result.settings)
-        identity = json.dumps(result.settings.identity(), sort_keys=True).encode()
-        folder = _scan_folder(result) / hashlib.sha256(identity).hexdigest()[:16]
+        """The saved review of this result, or a new one that its first entry will save."""
+        for review in cls.all_of(result):
+            if review.made_with.describes(result.settings, [result.volume]):
+                return review
+        identity = json.dumps([result.volume.identity, result.settings.identity()], sort_keys=True)
+        name = hashlib.sha256(identity.encode()).hexdigest()[:16]
+        folder = _scan_folder(result.volume.digest) / name
         run = {
-            "settings": settings,
+            **Record.of(result.settings, [result.volume]).stored(),
             "true_acceleration": result.true_acceleration,
             "name": result.short_name(),
             # These help to set the run up again, and stay out of every export.
@@ -76,8 +85,11 @@ class Review:
     @classmethod
     def all_of(cls, result: Result) -> list["Review"]:
         """Every saved review of this result's scan, whatever its settings."""
-        paths = sorted(_scan_folder(result).glob(f"[!.]*/{_RUN_FILE}"))
-        return [cls(path.parent, journal.read_json(path)) for path in paths]
+        volume = result.volume
+        folders = {_scan_folder(volume.digest), _scan_folder(volume.earlier_digest)}
+        paths = sorted(path for folder in folders for path in folder.glob(f"[!.]*/{_RUN_FILE}"))
+        reviews = (cls(path.parent, journal.read_json(path)) for path in paths)
+        return [review for review in reviews if review.made_with.is_of([volume])]
 
     def reload(self) -> None:
         self.findings: dict[tuple[str, int], Finding] = {}
@@ -123,5 +135,5 @@ class Review:
         ]
 
 
-def _scan_folder(result: Result) -> Path:
-    return reviews_folder() / result.volume.digest[:24]
+def _scan_folder(digest: str) -> Path:
+    return reviews_folder() / digest[:24]

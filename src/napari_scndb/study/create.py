@@ -3,13 +3,14 @@
 import os
 import secrets
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_scndb.data.options import YES_NO
 from napari_scndb.data.volume import spread_indices
 from napari_scndb.display.view import window_of
 from napari_scndb.errors import InputError
@@ -17,6 +18,7 @@ from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.folders import case_paths
 from napari_scndb.io.tables import read_table
 from napari_scndb.physics.masks import MAX_SEED
+from napari_scndb.pipeline.cases import Case
 from napari_scndb.pipeline.run import Run
 from napari_scndb.review import journal
 from napari_scndb.study.blinded import IMAGES, KEY_FILE, STUDY_FILE, TASKS, WHITE
@@ -24,18 +26,6 @@ from napari_scndb.study.conditions import Condition
 
 MAX_CASES, MAX_CONDITIONS = 5000, 12
 _QUESTIONS = {"score": "How good is this image?", "ab": "Which image is better?"}
-_YES_NO = {
-    **dict.fromkeys(("yes", "true", "1"), True),
-    **dict.fromkeys(("no", "false", "0", ""), False),
-}
-
-
-@dataclass(frozen=True)
-class Case:
-    path: Path
-    volume: int | None = None
-    undersampled: bool = False
-    reference: Path | None = None
 
 
 def read_cases(source: Path, on_note: Callable[[str], object]) -> list[Case]:
@@ -60,7 +50,7 @@ def read_cases(source: Path, on_note: Callable[[str], object]) -> list[Case]:
 
 def _listed_case(source: Path, row: dict[str, str]) -> Case:
     name, volume, reference = (row.get(column, "") for column in ("file", "volume", "reference"))
-    undersampled = _YES_NO.get(row.get("undersampled", "").lower())
+    undersampled = YES_NO.get(row.get("undersampled", "").lower() or "no")
     # A column with blanks comes out of pandas as 1.0, and out of some spreadsheets as 1,00.
     whole, _, decimals = volume.replace(",", ".").partition(".")
     if not name:
@@ -101,7 +91,8 @@ def create_study(
     with write_atomically(folder) as draft:
         (draft / IMAGES).mkdir(parents=True)
         for number, case in enumerate(cases):
-            runs = _runs(case, conditions, (seed + number) % (MAX_SEED + 1), on_note)
+            own_seed = (seed + number) % (MAX_SEED + 1)
+            runs = case.start_each([replace(c.options, seed=own_seed) for c in conditions], on_note)
             volume = runs[0].result.volume
             indices = spread_indices(volume.shape[0], most_slices or volume.shape[0])
             names = [secrets.token_hex(8) for _ in conditions]
@@ -136,28 +127,9 @@ def create_study(
         )
 
 
-def _runs(
-    case: Case, conditions: list[Condition], seed: int, on_note: Callable[[str], object]
-) -> list[Run]:
-    options: dict[str, Any] = {
-        "volume_index": case.volume,
-        "undersampled": case.undersampled,
-        "seed": seed,
-    }
-    requests = [replace(condition.request, **options) for condition in conditions]
-    notes: list[str] = []
-    volume, reference = requests[0].open(case.path, case.reference, notes.append)
-    runs = [request.start(volume, reference, notes.append) for request in requests]
-    for note in dict.fromkeys(notes):
-        on_note(note)
-    return runs
-
-
 def _image(condition: Condition, run: Run, indices: list[int]) -> NDArray:
     result = run.result
-    if condition.kind == "zero-filled":
-        return np.stack([run.scan.zero_filled(index) for index in indices])
-    if condition.kind == "scndb":
+    if not condition.shows_reference:
         return run.complete(indices=indices).image[indices]
     if result.reference is None:
         raise InputError(f"{result.volume.label} is undersampled and has no reference to show")
@@ -166,10 +138,4 @@ def _image(condition: Condition, run: Run, indices: list[int]) -> NDArray:
 
 def _described(condition: Condition, run: Run) -> dict[str, Any]:
     settings = asdict(run.result.settings) | {"true_acceleration": run.result.true_acceleration}
-    if condition.kind == "zero-filled":
-        kept = ("source", "mask", "acceleration", "true_acceleration", "simulation", "seed")
-        settings = {name: settings[name] for name in kept}
-    return {
-        "condition": condition.name,
-        "settings": {} if condition.kind == "reference" else settings,
-    }
+    return {"condition": condition.name, "settings": {} if condition.shows_reference else settings}

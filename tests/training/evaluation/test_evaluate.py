@@ -3,13 +3,11 @@ import shutil
 
 import numpy as np
 import pytest
-from builders import coil_kspace, phantom, write_h5, write_nifti
+from builders import phantom, write_nifti
 from PIL import Image
 
-from napari_scndb import Mask, open_volumes, reconstruct
 from scndb_training.cli import main
-from scndb_training.evaluation.bart import Bart
-from scndb_training.evaluation.benchmark import Trial, measure
+from scndb_training.evaluation.benchmark import TimedRun, measure
 from scndb_training.evaluation.summary import margin_table
 
 needs_bart = pytest.mark.skipif(not shutil.which("bart"), reason="needs the program bart")
@@ -35,7 +33,7 @@ def test_models_share_masks_and_skip_guides_they_lack(
     runs = [(row["model"], row["guide"]) for row in rows]
     assert (code, runs) == (0, [("tiny", "mask"), ("tiny", "raw"), ("north", "raw")])
     assert len({row["zero_filled_psnr"] for row in rows}) == 1
-    margin = float(rows[1]["psnr"]) - float(rows[2]["psnr"])
+    margin = float(rows[1]["tissue_psnr"]) - float(rows[2]["tissue_psnr"])
     assert f"| north, raw | raw | 1 of 1 | {margin:+.2f} |" in tables
     assert all(np.asarray(Image.open(tmp_path / name)).std() > 5 for name in ("a.png", "b.png"))
 
@@ -59,20 +57,13 @@ def test_wilcoxon_counts_subjects_and_not_volumes():
         return [
             same
             | {"model": model, "guide": "none", "steps": 1, "seed": seed}
-            | {"subject": subject, "psnr": 30 + ahead * (1 + seed)}
+            | {"subject": subject, "tissue_psnr": 30 + ahead * (1 + seed)}
             for model, ahead in (("ours", 1), ("theirs", 0))
             for seed, subject in enumerate(subjects)
         ]
 
     assert margin_table(rows("abcdef")).endswith("| 6 of 6 | +3.50 | 6 | 0.03 |")
     assert margin_table(rows("aabbcc")).endswith("| 6 | – |")
-
-
-@needs_bart
-def test_bart_restores_an_odd_sized_scan_in_its_own_units(tmp_path):
-    path = write_h5(tmp_path / "raw.h5", kspace=1e-5 * coil_kspace((1, 6, 45, 63)))
-    scores = reconstruct(open_volumes(path)[0], Mask(acceleration=2), model=Bart(0.003)).metrics
-    assert scores.reconstruction.psnr > scores.zero_filled.psnr + 5
 
 
 @needs_bart
@@ -87,8 +78,8 @@ def test_a_file_that_espirit_cannot_calibrate_is_reported_and_no_win(evaluate, t
 
 
 def test_the_benchmark_prints_every_run(command, tiny_path, monkeypatch):
-    trials = [Trial("default", 2), Trial("paper preset", 1, "paper", steps=2)]
-    monkeypatch.setattr("scndb_training.evaluation.benchmark.plan_trials", lambda *_: trials)
+    runs = [TimedRun("default", 2), TimedRun("paper preset", 1, "paper", steps=2)]
+    monkeypatch.setattr("scndb_training.evaluation.benchmark.plan_runs", lambda *_: runs)
     code, table, _ = command(main, "benchmark", "--model", tiny_path, "--size", 64)
     assert code == 0
     assert [line.split(" | ")[:2] for line in table.splitlines()[-2:]] == [
@@ -99,5 +90,7 @@ def test_the_benchmark_prints_every_run(command, tiny_path, monkeypatch):
 
 @pytest.mark.parametrize("variant", ["channels first", "half precision"])
 def test_a_variant_computes_the_same_image(tiny_path, variant):
-    plain, other = (measure(Trial("", 1, variant=v), 64, tiny_path, "cpu") for v in ("", variant))
+    plain, other = (
+        measure(TimedRun("", 1, variant=v), 64, tiny_path, "cpu") for v in ("", variant)
+    )
     assert other[2] == pytest.approx(plain[2], abs=0.05)

@@ -10,7 +10,7 @@ from builders import coil_kspace, write_h5
 from napari_scndb import InputError, Mask, load_model, open_volumes
 from napari_scndb.methods.scndb.config import UnrolledArchitecture
 from napari_scndb.methods.unrolled import Unrolled
-from napari_scndb.physics.fourier import keep_columns
+from napari_scndb.physics.fourier import keep_lines
 from scndb_training.federated import local
 from scndb_training.federated.demonstration import write_demonstration
 from scndb_training.federated.in_process import run_in_process
@@ -46,8 +46,8 @@ def test_each_stage_refines_the_measurement_itself_and_keeps_it(make_sites, plan
     answer_up_to(site, replace(plan, stages=3, exchanges=1), 2)
     scan = site.scans.training[0]
     refined = read_examples(site.folder / "training-data", [scan])[0].images[0]
-    np.testing.assert_allclose(keep_columns(refined, scan.lines), scaled(scan[0]), atol=1e-5)
-    assert np.abs(keep_columns(refined, ~scan.lines)).max() > 0.01
+    np.testing.assert_allclose(keep_lines(refined, scan.lines), scaled(scan[0]), atol=1e-5)
+    assert np.abs(keep_lines(refined, ~scan.lines)).max() > 0.01
     network = load_model(stage_file(site.folder, 2)).networks
     np.testing.assert_allclose(refined, local.refine(network, scan, 0, "cpu"), atol=1e-5)
 
@@ -59,7 +59,7 @@ def test_refined_data_outside_the_acquired_lines_change_the_loss(make_sites, pla
     assert site.answer(request).losses["training"] == before
     for number, scan in enumerate(site.scans.training):
         path = site.folder / f"training-data/{number}.npy"
-        np.save(path, np.load(path) + keep_columns(np.load(path), ~scan.lines))
+        np.save(path, np.load(path) + keep_lines(np.load(path), ~scan.lines))
     assert site.answer(request).losses["training"] > 1.1 * before
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from napari_scndb.methods.scndb.config import SMALLEST_TRAINED_WIDTH
-from napari_scndb.physics.fourier import keep_columns, root_sum_of_squares
+from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares
 from napari_scndb.physics.masks import MAX_SEED, Lines, Mask
 from napari_scndb.physics.scaling import intensity_scale
 from napari_scndb.physics.simulate import sensitivities, unit_axis
@@ -78,7 +78,7 @@ class Batches(Dataset[Batch]):
         most = max(len(images) for images, _ in examples)
         full = np.stack([_pad(images, most, axis=0) for images, _ in examples])
         masks = np.stack([lines for _, lines in examples])
-        measured = np.stack([keep_columns(*pair) for pair in zip(full, masks, strict=True)])
+        measured = np.stack([keep_lines(*pair) for pair in zip(full, masks, strict=True)])
         return Batch(
             target=torch.from_numpy(root_sum_of_squares(full)[:, None]),
             zero_filled=torch.from_numpy(root_sum_of_squares(measured)[:, None]),
@@ -99,7 +99,7 @@ class Batches(Dataset[Batch]):
             source = self._vary(source, width, rng)
         lines = self._draw_mask(width, guide, rng)
         # Close to the scale of the whole zero-filled slice, at a fraction of the cost.
-        source = source / (intensity_scale(np.abs(keep_columns(_magnitude(source), lines))) or 1)
+        source = source / (intensity_scale(np.abs(keep_lines(_magnitude(source), lines))) or 1)
         if recipe.augment:
             source = source * rng.uniform(0.85, 1.2)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.volume import RawData, Volume
 from napari_scndb.physics.fourier import root_sum_of_squares, to_kspace
 from napari_scndb.physics.scaling import intensity_scale
-from napari_scndb.physics.simulate import N_COILS, sensitivities, unit_axis
+from napari_scndb.physics.simulate import N_COILS, sensitivities, unit_axis, with_noise
 
 
 def with_simulated_kspace(
@@ -23,14 +23,11 @@ def with_simulated_kspace(
         return volume
     n_slices, rows, columns = volume.shape
     maps = sensitivities(unit_axis(rows), unit_axis(columns), np.random.default_rng(seed), n_coils)
-    deviation = noise and noise * intensity_scale(volume.image) / (2 * n_coils) ** 0.5
+    rms = noise and noise * intensity_scale(volume.image)
 
     def coil_images(index: int) -> NDArray[np.complex64]:
         images = volume.image[index] * maps
-        if noise:
-            drawn = np.random.default_rng([seed, index]).standard_normal((*maps.shape, 2), "f")
-            images += deviation * drawn.view(np.complex64)[..., 0]
-        return images
+        return with_noise(images, rms, np.random.default_rng([seed, index])) if noise else images
 
     def load() -> NDArray:
         if not noise:

@@ -27,15 +27,21 @@ from napari_scndb.methods.scndb.network import BridgeNetworks
 from napari_scndb.methods.scndb.restorer import BridgeModel
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.simulated_raw import with_simulated_kspace
-from scndb_training.evaluation.bart import Bart
 from scndb_training.evaluation.summary import markdown_table
 
-_BART_WEIGHT = 0.003
-_TITLES = ["run", "slices", "seconds", "a slice", "× default", "working memory, MB", "PSNR, dB"]
+_TITLES = [
+    "run",
+    "slices",
+    "seconds",
+    "a slice",
+    "× default",
+    "working memory, MB",
+    "tissue PSNR, dB",
+]
 
 
 @dataclass(frozen=True)
-class Trial:
+class TimedRun:
     title: str
     n_slices: int
     model: str = "checkpoint"
@@ -47,96 +53,95 @@ class Trial:
     """The benchmark's own if empty."""
 
 
-def plan_trials(n_slices: int, device: str, with_variants: bool) -> list[Trial]:
+def plan_runs(n_slices: int, device: str, with_variants: bool) -> list[TimedRun]:
     # On a CPU the slow runs get one slice; their time is linear too.
     few = 1 if device == "cpu" else n_slices
     some = max(n_slices // 3, 1)
-    trials = [
-        Trial("default", n_slices),
-        Trial("default", some),
-        Trial("default, guide raw", max(n_slices // 9, few), guide="raw"),
-        Trial("default, 20 steps", few, steps=20),
-        Trial("paper preset, 20 steps", few, "paper"),
+    runs = [
+        TimedRun("default", n_slices),
+        TimedRun("default", some),
+        TimedRun("default, guide raw", max(n_slices // 9, few), guide="raw"),
+        TimedRun("default, 20 steps", few, steps=20),
+        TimedRun("paper preset, 20 steps", few, "paper"),
     ]
     if shutil.which("bart"):
-        trials.append(Trial("BART", min(n_slices, 2), "bart", "raw", device="cpu"))
+        runs.append(TimedRun("BART", min(n_slices, 2), "bart", "raw", device="cpu"))
     else:
         warn("bart is not installed, so it is not measured")
     if device != "cpu":
-        trials.append(Trial("default on the CPU", n_slices, device="cpu"))
+        runs.append(TimedRun("default on the CPU", n_slices, device="cpu"))
     if with_variants:
         size = 4 if device == "cpu" else 1
-        trials.append(Trial(f"default, batches of {size}", max(some, few), batch_size=size))
+        runs.append(TimedRun(f"default, batches of {size}", max(some, few), batch_size=size))
         for variant in ("channels first", "half precision", "compiled"):
-            trials.append(Trial(f"default, {variant}", max(some, few), variant=variant))
-    return trials
+            runs.append(TimedRun(f"default, {variant}", max(some, few), variant=variant))
+    return runs
 
 
-def benchmark(trials: list[Trial], side: int, model_file: Path | None, device: str) -> str:
+def benchmark(runs: list[TimedRun], side: int, model_file: Path | None, device: str) -> str:
     lines, pace = [], 0.0
     spawn = multiprocessing.get_context("spawn")
-    with progress("runs", len(trials)) as advance:
-        for trial in trials:
+    with progress("runs", len(runs)) as advance:
+        for timed in runs:
             with ProcessPoolExecutor(1, spawn) as pool:
-                run = pool.submit(measure, trial, side, model_file, trial.device or device)
+                run = pool.submit(measure, timed, side, model_file, timed.device or device)
             advance()
-            if trial.variant and (error := run.exception()):
-                warn(f"{trial.title} does not run here: {describe(error)[:200]}")
+            if timed.variant and (error := run.exception()):
+                warn(f"{timed.title} does not run here: {describe(error)[:200]}")
                 continue
             seconds, memory, psnr = run.result()
-            each = seconds / trial.n_slices
+            each = seconds / timed.n_slices
             pace = pace or each
             figures = [f"{seconds:.2f}", f"{each:.3f}", f"{each / pace:.2f}", f"{memory / 1e6:.0f}"]
-            score = "untrained" if trial.model == "paper" else f"{psnr:.2f}"
-            lines.append([trial.title, str(trial.n_slices), *figures, score])
+            score = "untrained" if timed.model == "paper" else f"{psnr:.2f}"
+            lines.append([timed.title, str(timed.n_slices), *figures, score])
     return markdown_table(_TITLES, lines)
 
 
 def measure(
-    trial: Trial, side: int, model_file: Path | None, device: str
+    timed: TimedRun, side: int, model_file: Path | None, device: str
 ) -> tuple[float, float, float | None]:
-    """Seconds with simulation and metrics, peak bytes beyond the result's own arrays, and PSNR."""
-    model = _model(trial, model_file, device)
+    """Seconds with simulation and metrics, peak bytes beyond the result's own arrays, and score."""
+    is_bart = timed.model == "bart"
+    chosen = {"method": "bart"} if is_bart else {"model": _model(timed, model_file, device)}
     middle = resize(open_sample().image[12], (side, side), order=3, preserve_range=True).clip(0)
 
     def run(volume: Volume, steps: int | None) -> Any:
-        if trial.guide == "raw":
+        if timed.guide == "raw":
             volume = with_simulated_kspace(volume, 0)
-        options: dict[str, Any] = {"guide": trial.guide, "batch_size": trial.batch_size}
-        return reconstruct(volume, model=model, steps=steps, device=device, **options)
+        options: dict[str, Any] = {"guide": timed.guide, "batch_size": timed.batch_size}
+        return reconstruct(volume, steps=steps, device=device, **options, **chosen)
 
-    volume = Volume.from_array(np.stack([middle] * trial.n_slices))
+    volume = Volume.from_array(np.stack([middle] * timed.n_slices))
     _ = volume.image
     with _peak_memory(device) as peak:
-        if trial.model != "bart":
+        if not is_bart:
             # A first run builds filter banks and kernels. A GPU needs that for the batch's shape.
             run(Volume.from_array(middle) if device == "cpu" else volume, 1)
         started = time.perf_counter()
-        result = run(volume, trial.steps)
+        result = run(volume, timed.steps)
         seconds = time.perf_counter() - started
     held = 0 if device.startswith("cuda") else result.image.nbytes + result.zero_filled.nbytes
-    return seconds, peak() - held, result.metrics.reconstruction.psnr
+    return seconds, peak() - held, result.metrics.reconstruction.tissue_psnr
 
 
-def _model(trial: Trial, model_file: Path | None, device: str) -> Model:
-    if trial.model == "bart":
-        return Bart(_BART_WEIGHT)
+def _model(timed: TimedRun, model_file: Path | None, device: str) -> Model:
     model = load_model(model_file)
-    if trial.model == "paper":
+    if timed.model == "paper":
         networks = _paper_networks(_count(model.networks.theta1))
         return BridgeModel(networks, replace(model.card, guides=["none"]), spares_intact=False)
     stages = model.networks.to(device).theta1.stages
     kind = torch.device(device).type
-    if trial.variant == "channels first":
+    if timed.variant == "channels first":
         model.networks.to(memory_format=torch.contiguous_format)
         for layer in model.networks.modules():
             if isinstance(layer, torch.nn.Conv2d):
                 layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     for stage in stages:
         # The U-Nets alone: the guides' complex arithmetic has neither form.
-        if trial.variant == "half precision":
+        if timed.variant == "half precision":
             stage.forward = torch.autocast(kind)(stage.forward)
-        elif trial.variant == "compiled":
+        elif timed.variant == "compiled":
             stage.compile()
     return model
 

@@ -1,21 +1,22 @@
 """Scores by volume, through the pipeline that users run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from napari_scndb.cli.terminal import progress, warn
+from napari_scndb.data.options import Options
 from napari_scndb.data.result import Result
 from napari_scndb.data.volume import spread_indices
 from napari_scndb.errors import InputError
-from napari_scndb.methods.model import Model
+from napari_scndb.methods import method_class
+from napari_scndb.methods.method import CannotCalibrate, Method
 from napari_scndb.physics.masks import Mask
-from napari_scndb.pipeline.run import reconstruct
+from napari_scndb.pipeline.run import Run, preloaded
 from scndb_training.data.corpus import SPLITS, Entry, read_corpus, thinned
 from scndb_training.data.simulated_raw import with_simulated_kspace
-from scndb_training.evaluation.bart import CannotCalibrate
 from scndb_training.evaluation.spread import spread_correlations
 from scndb_training.evaluation.summary import score_columns
 from scndb_training.options import listed, numbers
@@ -23,21 +24,9 @@ from scndb_training.options import listed, numbers
 Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Condition:
-    mask: Mask
-    guide: str
-    simulation: str
-    steps: int | None
-    """None for each model's own."""
-    samples: int
-    noise: float
-    """Above 0, magnitude volumes become noisy raw data under every guide."""
-
-
 def conditions_from(
-    masks: str, rates: str, guides: str, simulations: str, steps: str, samples: int, noise: float
-) -> list[Condition]:
+    masks: str, rates: str, guides: str, simulations: str, steps: str, **common: Any
+) -> list[Options]:
     """Every combination of these comma-separated lists."""
     counts: list[int | None] = [None]
     if steps:
@@ -48,7 +37,9 @@ def conditions_from(
         listed(masks), numbers(rates, "--acceleration"), listed(guides), listed(simulations), counts
     )
     return [
-        Condition(Mask(kind, rate), guide, simulation, count, samples, noise)
+        Options.of(
+            kind, acceleration=rate, guide=guide, simulation=simulation, steps=count, **common
+        )
         for kind, rate, guide, simulation, count in settings
     ]
 
@@ -80,47 +71,50 @@ def select_entries(
     return entries
 
 
-def label_models(models: list[Model]) -> dict[str, Model]:
-    """By name, with a number where two have the same."""
-    names = [model.card.name for model in models]
+def label_methods(choices: list[Options]) -> dict[str, Options]:
+    """Loaded and by name, with a number where two have the same."""
+    choices = [preloaded(choice) for choice in choices]
+    names = [_name(_method(choice)) for choice in choices]
     return {
-        name if names.count(name) == 1 else f"{name} ({place + 1})": model
-        for place, (name, model) in enumerate(zip(names, models, strict=True))
+        name if names.count(name) == 1 else f"{name} ({place + 1})": choice
+        for place, (name, choice) in enumerate(zip(names, choices, strict=True))
     }
 
 
 def evaluate(
-    models: dict[str, Model],
+    methods: dict[str, Options],
     entries: list[Entry],
-    conditions: list[Condition],
+    conditions: list[Options],
     repeats: int,
-    device: str,
+    noise: float,
     on_result: Callable[[Row, Result], object] = lambda *_: None,
 ) -> list[Row]:
-    """A row for each model, condition, volume and repeat. A model skips guides that it lacks.
+    """A row for each method, condition, volume and repeat. A method skips guides that it lacks.
 
-    Every volume and repeat has its own seed, which all models and conditions share.
+    Every volume and repeat has its own seed, which all methods and conditions share. With
+    ``noise`` above 0, magnitude volumes become noisy raw data under every guide.
     """
-    runs = [
-        (name, condition)
-        for name, condition in product(models, conditions)
-        if len(models) == 1 or condition.guide in ("auto", *models[name].card.guides)
-    ]
-    if idle := [name for name in models if name not in dict(runs)]:
-        raise InputError(f"{idle[0]} needs the guide {' or '.join(models[idle[0]].card.guides)}")
+    runs = []
+    for name, choice in methods.items():
+        method = _method(choice)
+        own = [c for c in conditions if len(methods) == 1 or c.guide in ("auto", *method.guides)]
+        if not own:
+            raise InputError(f"{name} needs the guide {' or '.join(method.guides)}")
+        chosen = {key: getattr(choice, key) for key in ("method", "parameters", "model", "device")}
+        chosen |= {"steps": 1, "samples": 1} if method.max_steps == 1 else {}
+        runs += [(name, replace(condition, **chosen)) for condition in own]
     rows = []
     cases = list(enumerate(entry for entry in entries for _ in range(repeats)))
     with progress("volumes", len(runs) * len(cases)) as advance:
-        for (name, condition), (seed, entry) in product(runs, cases):
+        for (name, options), (seed, entry) in product(runs, cases):
             try:
-                result = _reconstruct(models[name], entry, condition, seed, device)
+                result = _reconstruct(entry, replace(options, seed=seed), noise)
             except CannotCalibrate as error:
-                rate = condition.mask.acceleration
-                warn(
-                    f"{name} has no score for {entry.volume.label}, {rate:g}×, seed {seed}: {error}"
-                )
+                assert isinstance(options.mask, Mask)
+                case = f"{entry.volume.label}, {options.mask.acceleration:g}×, seed {seed}"
+                warn(f"{name} has no score for {case}: {error}")
             else:
-                if row := _row(name, entry, condition, result):
+                if row := _row(name, entry, noise, result):
                     rows.append(row)
                     on_result(row, result)
             advance()
@@ -129,33 +123,37 @@ def evaluate(
     return rows
 
 
-def _reconstruct(
-    model: Model, entry: Entry, condition: Condition, seed: int, device: str
-) -> Result:
+def _method(options: Options) -> Method:
+    return method_class(options.method).load(options)
+
+
+def _name(method: Method) -> str:
+    """A checkpoint's own, or the title with the parameters that are not at their defaults."""
+    if method.checkpoint:
+        return method.checkpoint.name
+    changed = [f"{v}" for name, v in method.parameters.items() if v != method.defaults()[name]]
+    return " ".join([method.title, *changed])
+
+
+def _reconstruct(entry: Entry, options: Options, noise: float) -> Result:
     volume = entry.volume
-    if (condition.guide == "raw" or condition.noise) and not volume.raw:
-        if condition.simulation != "coils":
+    if (options.guide == "raw" or noise) and not volume.raw:
+        if options.simulation == "coils":
+            volume = with_simulated_kspace(volume, options.seed, noise)
+        elif noise or options.simulation == "plain":
             raise InputError("the guide raw and --noise need the coils simulation")
-        volume = with_simulated_kspace(volume, seed, condition.noise)
-    return reconstruct(
-        volume,
-        condition.mask,
-        model=model,
-        simulation=condition.simulation,
-        guide=condition.guide,
-        steps=condition.steps if model.max_steps > 1 else 1,
-        samples=condition.samples if model.max_steps > 1 else 1,
-        seed=seed,
-        device=device,
-    )
+    return Run(volume, options).complete()
 
 
-def _row(name: str, entry: Entry, condition: Condition, result: Result) -> Row | None:
+def _row(name: str, entry: Entry, noise: float, result: Result) -> Row | None:
     metrics, settings, volume = result.metrics, result.settings, entry.volume
-    if metrics is None or None in (metrics.zero_filled.psnr, metrics.reconstruction.psnr):
+    if metrics is None or None in (
+        metrics.zero_filled.tissue_psnr,
+        metrics.reconstruction.tissue_psnr,
+    ):
         warn(f"skipped {volume.label}: its PSNR is undefined")
         return None
-    simulated = condition.simulation + f" with noise {condition.noise:g}" * bool(condition.noise)
+    simulated = (settings.simulation or "coils") + f" with noise {noise:g}" * bool(noise)
     return {
         "file": volume.files[0].name,
         "subject": Path(entry.subject).name,
@@ -164,6 +162,9 @@ def _row(name: str, entry: Entry, condition: Condition, result: Result) -> Row |
         "data": "real k-space" if volume.raw else simulated,
         "mask": settings.mask,
         "acceleration": settings.acceleration,
+        "center_lines": settings.center_lines,
+        "partial_fourier": settings.partial_fourier,
+        "phase_resolution": settings.phase_resolution,
         "true_acceleration": result.true_acceleration,
         "guide": settings.guide,
         "steps": settings.steps,
@@ -175,5 +176,7 @@ def _row(name: str, entry: Entry, condition: Condition, result: Result) -> Row |
         "seconds": result.seconds,
         "device": settings.device,
         "model_sha256": settings.model_sha256,
+        "method": settings.method,
+        "parameters": settings.parameter_text(),
         "model": name,
     }

@@ -32,7 +32,7 @@ class Comparison:
         assert result.reference and metrics
 
         def pane(images: NDArray, scores: Any) -> tuple[NDArray, str]:
-            note = "{} dB, SSIM {}".format(*scores.formatted()) if scores else row["anatomy"]
+            note = "tissue {} dB, SSIM {}".format(*scores.formatted()) if scores else row["anatomy"]
             return np.array(view(images[index])), note
 
         if row["anatomy"] not in self._cases:
@@ -84,7 +84,10 @@ def save_time_figure(rows: Rows, path: Path) -> None:
     for members in grouped(rows, ("model", "guide", "data", "mask", "acceleration")).values():
         by_steps = sorted(grouped(members, ["steps"]).items())
         points = [
-            (seconds_per_slice(own), mean(own, "psnr") - mean(own, "zero_filled_psnr"))
+            (
+                seconds_per_slice(own),
+                mean(own, "tissue_psnr") - mean(own, "zero_filled_tissue_psnr"),
+            )
             for _, own in by_steps
         ]
         label = "{model}, guide {guide}; {data}, {mask}, {acceleration:g}×".format(**members[0])
@@ -94,7 +97,7 @@ def save_time_figure(rows: Rows, path: Path) -> None:
     axes.set(xscale="log", xlabel=f"seconds a slice on {rows[0]['device']}")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
-    axes.set(ylabel="mean PSNR over zero-filled, dB")
+    axes.set(ylabel="mean tissue PSNR over zero-filled, dB")
     axes.legend(fontsize=8)
     _save(figure, path)
 

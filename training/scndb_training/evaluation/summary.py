@@ -13,7 +13,10 @@ from napari_scndb.data.result import Metrics
 _SETTING = ("data", "mask", "acceleration", "anatomy")
 _METHOD = ("model", "guide", "steps")
 _GROUP = ("data", "mask", "guide", "acceleration", "steps", "anatomy")
-_FIGURES = ("true rate", "volumes", "PSNR, dB", "gain", "least gain", "SSIM", "p", "s/slice")
+_FIGURES = (
+    *("true rate", "volumes", "tissue PSNR, dB", "gain", "least gain", "tissue SSIM", "p"),
+    *("PSNR, dB", "SSIM", "s/slice"),
+)
 # With fewer subjects even a unanimous result cannot reach p < 0.05.
 _FEWEST_SUBJECTS = 6
 
@@ -66,7 +69,7 @@ def margin_table(rows: Rows) -> str:
             ours = next((mine for mine in own if mine[1] == key[1]), own[0])
             by_seed = {row["seed"]: row for row in methods[ours]}
             pairs = [(by_seed[row["seed"]], row) for row in theirs if row["seed"] in by_seed]
-            margins = [(a["subject"], a["psnr"] - b["psnr"]) for a, b in pairs]
+            margins = [(a["subject"], a["tissue_psnr"] - b["tissue_psnr"]) for a, b in pairs]
             figures = [
                 f"{len(pairs)} of {len(by_seed)}",
                 f"{np.mean([margin for _, margin in margins]):+.2f}",
@@ -74,7 +77,7 @@ def margin_table(rows: Rows) -> str:
                 _p_value(margins),
             ]
             lines.append([*_texts(setting), f"{key[0]}, {key[1]}", ours[1], *figures])
-    titles = ["against", f"{first}'s guide", "pairs", "margin, dB", "wins", "p"]
+    titles = ["against", f"{first}'s guide", "pairs", "tissue margin, dB", "wins", "p"]
     return markdown_table([*_SETTING, *titles], lines)
 
 
@@ -90,15 +93,21 @@ def _texts(key: tuple) -> list[str]:
 
 
 def _figures(rows: Rows) -> list[str]:
-    gains = [(row["subject"], row["psnr"] - row["zero_filled_psnr"]) for row in rows]
+    gains = [(row["subject"], row["tissue_psnr"] - row["zero_filled_tissue_psnr"]) for row in rows]
+
+    def change(name: str, spec: str) -> str:
+        return f"{mean(rows, f'zero_filled_{name}'):{spec}} → {mean(rows, name):{spec}}"
+
     return [
         f"{mean(rows, 'true_acceleration'):.2f}",
         str(len(rows)),
-        f"{mean(rows, 'zero_filled_psnr'):.1f} → {mean(rows, 'psnr'):.1f}",
-        f"{mean(rows, 'psnr') - mean(rows, 'zero_filled_psnr'):+.2f}",
+        change("tissue_psnr", ".1f"),
+        f"{np.mean([gain for _, gain in gains]):+.2f}",
         f"{min(gain for _, gain in gains):+.2f}",
-        f"{mean(rows, 'zero_filled_ssim'):.3f} → {mean(rows, 'ssim'):.3f}",
+        change("tissue_ssim", ".3f"),
         _p_value(gains),
+        change("psnr", ".1f"),
+        change("ssim", ".3f"),
         f"{seconds_per_slice(rows):.2f}",
     ]
 

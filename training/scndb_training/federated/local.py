@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_scndb.data.scan import Scan
-from napari_scndb.methods.scndb.guides import keep_lines
 from napari_scndb.methods.unrolled import Unrolled
+from napari_scndb.physics.fourier import keep_lines
 from napari_scndb.physics.masks import MAX_SEED, Lines, Mask, calibration_lines
 from scndb_training.federated.scans import Examples, lines_of, scaled
 

@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.data.scan import acquire
 from napari_scndb.methods.model import Model
 from napari_scndb.physics.masks import Mask
-from napari_scndb.pipeline.run import Run
+from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.corpus import Entry, thinned
 from scndb_training.data.simulated_raw import with_simulated_kspace
 
@@ -26,8 +25,8 @@ def validate(
         volume = thinned(entry.volume, 1)
         for guide in card.guides:
             source = with_simulated_kspace(volume, seed) if guide == "raw" else volume
-            scan = acquire(source, Mask(card.masks[0], rate, seed=seed))
-            result = Run(scan, model, guide=guide, steps=steps, device=device).complete()
+            mask = Mask(card.masks[0], rate, seed=seed)
+            result = reconstruct(source, mask, model=model, guide=guide, steps=steps, device=device)
             metrics = result.metrics
             if metrics and metrics.reconstruction.psnr and metrics.zero_filled.psnr:
                 gain = metrics.reconstruction.psnr - metrics.zero_filled.psnr

@@ -6,7 +6,7 @@ from pathlib import Path
 from napari_scndb.errors import InputError
 from napari_scndb.methods.scndb.config import PRESETS, Architecture
 from napari_scndb.methods.scndb.processes import PROCESSES
-from napari_scndb.physics.masks import MASK_KINDS, Mask
+from napari_scndb.physics.masks import BENCHMARK_KINDS, Mask
 from scndb_training.recipes.settings import changed, read_toml
 
 RECIPE_FOLDER = Path(__file__).parent
@@ -42,7 +42,7 @@ class Recipe:
     """A batch holds about this many pixels."""
     strip_heights: tuple[int, ...] = (32, 32, 48, 64)
     """Rows in a full-width training strip. Empty for whole slices."""
-    masks: tuple[str, ...] = ("equispaced_fraction",) * 3 + MASK_KINDS
+    masks: tuple[str, ...] = ("equispaced_fraction",) * 3 + BENCHMARK_KINDS
     """Drawn uniformly, so a repeated entry is more frequent. So are the next two."""
     accelerations: tuple[int, ...] = (2, 3, 4, 4, 4, 4, 4, 4, 5, 6, 8, 8, 8, 8, 10, 12)
     guides: tuple[str, ...] = ("none", "mask", "mask", "raw")

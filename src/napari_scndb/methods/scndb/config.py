@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-GUIDES = ("none", "mask", "raw")
-MAX_SAMPLES = 64
+from napari_scndb.data.options import GUIDES
+
 SMALLEST_TRAINED_WIDTH = 64
 
 

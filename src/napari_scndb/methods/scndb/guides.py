@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.fft import fft, fftfreq, ifft, ifftshift
 
+from napari_scndb.physics.fourier import keep_lines, mismatch
+
 N_HINTS = 4
 # Inputs are scaled to about one, so an absolute floor is safe here.
 _FLOOR = 1e-8
@@ -113,8 +115,8 @@ class MaskGuide:
 
         without_phase = ifft(spectrum * self.mask)
         magnitude = torch.sqrt(_power(without_phase) + _FLOOR)
-        mismatch = (self.zero_filled - magnitude) * (without_phase / magnitude).detach()
-        plain_step = ifft(fft(mismatch) * self.mask).real
+        lacking = (self.zero_filled - magnitude) * (without_phase / magnitude).detach()
+        plain_step = ifft(fft(lacking) * self.mask).real
         return torch.cat([step, residual, plain_step, self.zero_filled - direct.real], dim=1)
 
     def _incoherent_power(self, ghost_power: Tensor) -> Tensor:
@@ -150,8 +152,7 @@ class RawGuide:
     STEP_SIZES = (1.06, 1.85, 4.5)
 
     def __init__(self, coil_images: Tensor, mask: Tensor) -> None:
-        self.measured = coil_images
-        self.mask = _uncentred(mask)
+        self.measured, self.mask = coil_images, mask
         self.smooth = Smoother(coil_images, self.N_KNOTS)
         self.maps = coil_maps(coil_images, mask)
         self.phase = torch.ones_like(coil_images[:, :1])
@@ -159,20 +160,20 @@ class RawGuide:
     def __call__(self, estimate: Tensor) -> Tensor:
         maps = self.maps * self.phase
         coils = maps * estimate
-        mismatch = self._mismatch(coils)
-        first_step = (maps.conj() * mismatch).sum(dim=1, keepdim=True)
+        lacking = self._mismatch(coils)
+        first_step = (maps.conj() * lacking).sum(dim=1, keepdim=True)
         image = estimate + self.STEP_SIZES[0] * first_step
         for size in self.STEP_SIZES[1:]:
             step = (maps.conj() * self._mismatch(maps * image)).sum(dim=1, keepdim=True)
             image = image + size * step
         with torch.no_grad():
             self._refine(image * self.phase)
-        consistent = rss(coils + mismatch)
+        consistent = rss(coils + lacking)
         hints = [consistent - estimate, first_step.real, rss(image) - estimate, image.imag]
         return torch.cat(hints, dim=1)
 
     def _mismatch(self, coil_images: Tensor) -> Tensor:
-        return self.measured - ifft(fft(coil_images) * self.mask)
+        return mismatch(self.measured, coil_images, self.mask)
 
     def _refine(self, image: Tensor) -> None:
         self.maps = refined_maps(self.maps, image, self._mismatch(self.maps * image), self.smooth)
@@ -191,9 +192,9 @@ def coil_maps(coil_images: Tensor, mask: Tensor) -> Tensor:
     return _unit(smooth.along_columns(ifft(fft(coil_images) * taper)))
 
 
-def refined_maps(maps: Tensor, image: Tensor, mismatch: Tensor, smooth: "Smoother") -> Tensor:
+def refined_maps(maps: Tensor, image: Tensor, lacking: Tensor, smooth: "Smoother") -> Tensor:
     """Maps that explain all measured lines a little better; calibration lines alone blur them."""
-    slope = smooth.to_knots(mismatch * image.conj())
+    slope = smooth.to_knots(lacking * image.conj())
     curvature = smooth.to_knots(_power(image)) + 0.002
     return _unit(maps + 2 * smooth.from_knots(slope / curvature))
 
@@ -203,11 +204,6 @@ def reacquire(image: Tensor, evidence: Evidence) -> Tensor:
     assert evidence.mask is not None and evidence.coil_images is not None
     maps = coil_maps(evidence.coil_images, evidence.mask)
     return rss(keep_lines(maps * image, evidence.mask))
-
-
-def keep_lines(coil_images: Tensor, mask: Tensor) -> Tensor:
-    """The images with only these lines of their k-space."""
-    return ifft(fft(coil_images) * _uncentred(mask))
 
 
 class Smoother:

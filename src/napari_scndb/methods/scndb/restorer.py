@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from napari_scndb.data.scan import Acquisition
-from napari_scndb.methods.model import Model, ScaledBatch, Step
+from napari_scndb.methods.method import Step
+from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.methods.scndb.guides import Evidence
 from napari_scndb.methods.scndb.network import BridgeNetworks
 from napari_scndb.methods.scndb.processes import PROCESSES
@@ -17,7 +18,7 @@ class BridgeModel(Model[BridgeNetworks]):
     kind = "bridge"
 
     @property
-    def method(self) -> str:
+    def title(self) -> str:
         architecture = self.networks.architecture
         if architecture.process != "bridge":
             return architecture.process.upper()

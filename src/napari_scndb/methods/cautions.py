@@ -1,0 +1,46 @@
+"""Where a scan lies outside what a model was trained for."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from napari_scndb.data.sampling import Sampling
+from napari_scndb.data.scan import Scan
+from napari_scndb.data.volume import spread_indices
+from napari_scndb.methods.scndb.config import SMALLEST_TRAINED_WIDTH
+from napari_scndb.physics import aliasing
+
+if TYPE_CHECKING:
+    from napari_scndb.methods.model import ModelCard
+
+_JUDGED_SLICES = 5
+_CUTS = {"partial_fourier": "partial Fourier", "phase_resolution": "reduced phase resolution"}
+
+
+def outside_training(sampling: Sampling, card: "ModelCard") -> Iterator[str]:
+    """A card lists the keys of ``_CUTS`` among its masks if it was trained on them."""
+    rule, width = sampling.rule, sampling.width
+    if rule and rule.kind not in card.masks:
+        yield f"the model was not trained on {rule.kind} masks"
+    for name, words in _CUTS.items():
+        if rule and getattr(rule, name) < 1 and name not in card.masks:
+            yield f"the model was not trained on {words}"
+    low, high = min(card.accelerations), max(card.accelerations)
+    # Without a rule only the true rate is known, which strays from the nominal one.
+    rate, slack = (rule.acceleration, 1.0) if rule else (sampling.true_acceleration, 1.3)
+    if not low / slack <= rate <= high * slack:
+        yield f"the model was trained for {low:g}× to {high:g}×, not {rate:.3g}×"
+    if width < SMALLEST_TRAINED_WIDTH:
+        yield f"{width} phase-encoding lines are fewer than the model was trained for"
+    elif (n_center := sampling.n_calibration_lines) < round(0.15 * width / rate):
+        yield f"a centre of {n_center} lines is narrower than the model was trained for"
+
+
+def why_not_aliased(scan: Scan) -> str | None:
+    """A network that is told nothing would remove ghosts that are really anatomy."""
+    judged = spread_indices(len(scan), _JUDGED_SLICES)
+    score = aliasing.aliasing_score(scan[index].zero_filled for index in judged)
+    if score is None or score > aliasing.THRESHOLD:
+        return None
+    if score < -aliasing.THRESHOLD:
+        return "any skipped lines lie along the other phase axis, so the image is left as it is"
+    return "the image shows no sign of skipped lines, so it is left as it is"
