@@ -70,6 +70,8 @@ def test_a_mask_file(scndb, scan_file, tiny_path, tmp_path):
         (".", "use --batch"),
         ("scan.nii.gz --center-fraction 0.5", "impossible mask"),
         ("scan.nii.gz --acceleration many", "--acceleration"),
+        ("scan.nii.gz --partial-fourier 6/0", "partial fourier must be a number"),
+        ("scan.nii.gz -p weight", "name=value"),
         ("scan.nii.gz --model cut.h5", "cut.h5: damaged"),
         ("scan.nii.gz --device cuda:99", "'cuda:99' is not available"),
         ("scan.nii.gz --volume 1", "no volume 1"),
@@ -85,7 +87,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(
 ):
     monkeypatch.chdir(tmp_path)
     damaged, kspace = phantom(), coil_kspace((3, 2, 48, 64))
-    damaged[2, 5, 5] = kspace[2, 0, 5, 5] = np.nan
+    damaged[2, 5, 5], kspace[2, 0, 5, 5] = np.inf, np.nan
     write_nifti("nan.nii", damaged)
     raw = write_h5(tmp_path / "nan.h5", kspace=kspace, reconstruction_rss=phantom())
     contents = {
@@ -105,20 +107,18 @@ def test_bad_input_gets_one_line_and_leaves_nothing(
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_imports_point_one_way(scan_file, tiny_path):
-    script = f"""
-import sys, napari_scndb, napari_scndb.cli.commands
-heavy = {{"torch", "napari", "qtpy", "lightning", "scndb_training"}}
-loaded = lambda: sorted(heavy & set(sys.modules))
-volume = napari_scndb.open_volumes({str(scan_file)!r})[0]
-print(loaded())
-napari_scndb.reconstruct(volume, model=napari_scndb.load_model({str(tiny_path)!r}))
-print(loaded())
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
-        "[]",
-        "['torch']",
-    ]
+def test_a_scanner_s_mask_gives_the_apis_numbers(scndb, scan_file, tmp_path):
+    flags = "--mask regular --acceleration 2 --center-lines 8 --partial-fourier 6/8"
+    flags += " --phase-resolution 0.5 --method zero-filled"
+    code, printed, _ = scndb("reconstruct", scan_file, "-o", tmp_path / "out.h5", *flags.split())
+    cuts = {"center_lines": 8, "partial_fourier": 0.75, "phase_resolution": 0.5}
+    result = reconstruct(
+        open_volumes(scan_file)[0], Mask("regular", 2), method="zero-filled", **cuts
+    )
+    assert (code, result.true_acceleration) == (0, 64 / 16)
+    np.testing.assert_array_equal(open_volumes(tmp_path / "out.h5")[0].image, result.image)
+    assert "8 centre lines, partial Fourier 6/8, phase resolution 50%" in printed
+    assert f"tissue PSNR {result.metrics.reconstruction.tissue_psnr:.2f} dB" in printed
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's address-space limit")

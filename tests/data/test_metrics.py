@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+from builders import phantom
+from scipy import ndimage
+from skimage.metrics import structural_similarity
 
 from napari_scndb.data.metrics import score
 
@@ -26,3 +29,22 @@ def test_undefined_scores_are_none(pair):
     assert score(np.zeros((8, 8)), np.ones((8, 8))) is None
     assert score(pair[0], pair[0]).psnr is None
     assert score(pair[0][:, :6], pair[1][:, :6]).ssim is None
+
+
+def test_tissue_scores_follow_their_definition_and_ignore_the_air():
+    truth = phantom()
+    truth[0], truth[1, 20:32, 26:38] = truth[0] / 100, 0
+    blurred = ndimage.gaussian_filter(truth, (0, 2, 2)) > 0.15 * np.percentile(truth, 99)
+    body = np.array([ndimage.binary_fill_holes(plane) for plane in blurred])
+    assert (body[0].any(), blurred[1, 26, 32], body[1, 26, 32]) == (False, False, True)
+    image = truth + np.random.default_rng(0).normal(size=truth.shape) * [[[9]], [[1]], [[3]]]
+    peak, scores = float(truth.max()), score(truth, image)
+    psnr = 10 * np.log10(peak**2 / np.mean((image - truth)[body] ** 2))
+    maps = [
+        structural_similarity(*planes, data_range=peak, full=True)[1]
+        for planes in zip(truth.astype(float), image, strict=True)
+    ]
+    assert (scores.tissue_psnr, scores.tissue_ssim) == pytest.approx(
+        (psnr, np.array(maps)[body].mean())
+    )
+    assert score(truth, image + 50 * ~body).tissue_psnr == scores.tissue_psnr

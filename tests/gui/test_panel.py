@@ -1,3 +1,4 @@
+import shutil
 import threading
 
 import numpy as np
@@ -261,3 +262,27 @@ def test_a_batched_run_fills_every_slice(panel, click, settle, tiny, scan_file):
     expected = reconstruct(open_volumes(scan_file)[0], model=tiny).image
     np.testing.assert_allclose(panel.panes.arrays["result"], expected, atol=1e-2)
     assert not np.isnan(panel.panes.arrays["error"]).any()
+
+
+@pytest.mark.skipif(not shutil.which("bart"), reason="needs the program bart")
+def test_another_method_under_a_scanner_s_mask(viewer, panel, scan_file, click, settle, qtbot):
+    masks, methods = panel.mask_form, panel.model_form
+    masks.kind.value, masks.center_lines.value, masks.partial_fourier.value = "regular", 16, 0.75
+    methods.method.value = "bart"
+    weight = methods.parameters.fields["wavelet_weight"]
+    weight.clear()
+    qtbot.keyClicks(weight, "0.01\r")
+    click(panel.all_button)
+    settle()
+    mask = Mask("regular", center_lines=16, partial_fourier=0.75)
+    wanted = reconstruct(open_volumes(scan_file)[0], mask, method="bart", wavelet_weight=0.01)
+    assert panel.result.settings == wanted.settings
+    np.testing.assert_allclose(viewer.layers["BART (simulated)"].data, wanted.image, atol=0.05)
+    np.testing.assert_array_equal(viewer.layers[PANES[1]].data, wanted.zero_filled)
+    assert "coils+noise" in panel.panes.annotations.source
+
+    methods.method.value, masks.partial_fourier.value = "zero-filled", 1
+    assert (shown(viewer)[2], panel.result.settings.simulation) == ("Result (simulated)", "coils")
+    panel.compare.next_run()
+    masks.changed.emit()
+    assert panel.result.settings == wanted.settings

@@ -43,10 +43,15 @@ def test_sampling_starts_at_the_end_image_and_walks_down():
 @pytest.mark.parametrize(("preset", "sees_end"), [("paper", False), ("default", True)])
 def test_only_the_default_preset_is_conditioned(preset, sees_end):
     networks = BridgeNetworks(PRESETS[preset])
+    # Untrained output layers are zero, and would hide whatever reaches them.
+    for name, weight in networks.named_parameters():
+        if ".output." in name:
+            torch.nn.init.normal_(weight, std=0.02)
     state, end, other_end = torch.rand(3, 1, 1, 13, 18)
     m = torch.tensor([0.5])
     one, two = (networks.restore(state, m, y, Evidence()) for y in (end, other_end))
     assert one.shape == state.shape
+    assert not torch.allclose(one, state, atol=1e-4)
     assert torch.equal(one, two) != sees_end
 
 

@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 
 from napari_scndb import InputError, Mask
-from napari_scndb.physics.masks import BENCHMARK_KINDS, calibration_lines, true_acceleration
+from napari_scndb.physics.masks import (
+    BENCHMARK_KINDS,
+    MASK_KINDS,
+    calibration_lines,
+    true_acceleration,
+)
 
 # fastMRI's own output for seed 42 at (320, 4), (320, 8), (368, 4) and (368, 8):
 # the count, the first four columns and the sum of all.
@@ -62,3 +67,52 @@ def test_impossible_masks_are_refused(arguments, cause):
 
 def test_a_wide_centre_shows_in_the_true_rate():
     assert true_acceleration(Mask("equispaced", 4, 0.25).lines(320)) == 320 / 140
+
+
+@pytest.mark.parametrize("width", [96, 97, 320])
+@pytest.mark.parametrize("rate", [1, 2, 3, 5])
+def test_regular_takes_every_rth_line_through_the_centre_and_24_more(width, rate):
+    offsets = np.arange(width) - width // 2
+    lines = Mask("regular", rate, seed=width).lines(width)
+    assert lines[np.abs(offsets) <= 11].all()
+    outer = np.abs(offsets) > 12
+    np.testing.assert_array_equal(lines[outer], offsets[outer] % rate == 0)
+    bare = Mask("regular", rate, center_lines=0).lines(width)
+    np.testing.assert_array_equal(bare, offsets % rate == 0)
+
+
+@pytest.mark.parametrize("kind", MASK_KINDS)
+def test_any_kind_takes_a_count_and_both_cuts(kind):
+    whole = Mask(kind, 4, 0.1).lines(320)
+    np.testing.assert_array_equal(Mask(kind, 4, center_lines=32).lines(320), whole)
+    for cuts, (first, end) in [
+        ({"partial_fourier": "6/8"}, (80, 320)),
+        ({"phase_resolution": 0.5}, (80, 240)),
+        ({"partial_fourier": 6 / 8, "phase_resolution": 0.5}, (120, 240)),
+    ]:
+        kept = np.flatnonzero(Mask(kind, 4, 0.1, **cuts).lines(320)).tolist()
+        assert kept == [line for line in range(first, end) if whole[line]]
+
+
+def test_no_cut_takes_the_centre_line():
+    for width in range(1, 70):
+        for share in (0.01, 0.5, 1):
+            mask = Mask("regular", 2, partial_fourier=0.5, phase_resolution=share)
+            assert mask.lines(width)[width // 2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"kind": "regular", "acceleration": 2.5}, "whole acceleration"),
+        ({"center_lines": 0}, "whole number from 1"),
+        ({"center_lines": 8, "center_fraction": 0.1}, "not both"),
+        ({"center_lines": 16}, "leave no other lines"),
+        ({"kind": "regular", "center_lines": 65}, "more than k-space's 64"),
+        ({"partial_fourier": 0.4}, "from 4/8 to 1"),
+        ({"phase_resolution": 50}, "at most 1"),
+    ],
+)
+def test_impossible_scanner_settings_are_refused(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        Mask(**settings).lines(64)

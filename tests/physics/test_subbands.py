@@ -32,6 +32,20 @@ def test_the_first_four_directions_hold_vertical_detail():
     assert power[:4].sum() > 1e6 * power[4:].sum()
 
 
+@pytest.mark.parametrize("shape", [(16, 24), (13, 19)])
+def test_backpropagation_is_the_adjoint(shape):
+    torch.manual_seed(0)
+    x, elsewhere = torch.randn(2, *shape, dtype=torch.float64)
+
+    def forward(image):
+        subbands = contourlet(image)
+        return torch.cat([part.flatten() for part in (*subbands.bands, subbands.lowpass)])
+
+    y = torch.randn_like(forward(x))
+    _, adjoint = torch.autograd.functional.vjp(forward, elsewhere, y)
+    assert (forward(x) @ y).item() == pytest.approx((x * adjoint).sum().item(), rel=1e-10)
+
+
 def test_gradients():
     image = torch.rand(6, 7, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda x: tuple(contourlet(x, 2, 4).bands), image)

@@ -155,6 +155,8 @@ def test_settings_outside_the_training_are_flagged(tiny, volume):
         "the model was not trained on magic masks",
         "the model was trained for 4× to 8×, not 12×",
     )
+    warnings = reconstruct(volume, model=tiny, partial_fourier=0.75).warnings
+    assert warnings == ("the model was not trained on partial Fourier",)
 
 
 @pytest.mark.cuda

@@ -90,6 +90,13 @@ def test_its_batch_goes_on(stored, scndb):
     assert scndb(*arguments, "--seed", 1)[0] == 1
 
 
+def test_its_dicom_batch_is_done_again_once(stored, scndb):
+    """Its records do not tell whether a case has been anonymised since."""
+    options = ["-o", "batch-dicom", "--format", "dicom", "--model", "bridge.safetensors"]
+    for totals in ("3 done, 0 skipped", "0 done, 3 skipped"):
+        assert scndb("reconstruct", "scans", "--batch", *options)[1].startswith(totals)
+
+
 def test_its_review_is_found_with_every_entry(stored, weights):
     result = reconstruct(scan("head.nii.gz"), Mask("random", 6, seed=3), model=weights, steps=2)
     review = Review.of(result)

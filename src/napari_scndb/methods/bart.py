@@ -15,6 +15,7 @@ from napari_scndb.methods.method import CannotCalibrate, SliceMethod
 from napari_scndb.physics.fourier import (
     keep_lines,
     root_sum_of_squares,
+    to_image,
     to_kspace,
     with_measured_lines,
 )
@@ -25,8 +26,8 @@ _ITERATIONS = 60
 
 @dataclass(frozen=True)
 class Bart(SliceMethod):
-    wavelet_weight: float = 0.003
-    """On BART's own scaling of the data."""
+    wavelet_weight: float = 0.01
+    """On BART's own scaling of the data. The default scored best on real ``val`` scans."""
     keep_measured: bool = True
     """Put the measured lines back at the end."""
 
@@ -45,8 +46,15 @@ class Bart(SliceMethod):
         measured, lines = acquisition.coil_images, acquisition.mask
         assert measured is not None and lines is not None
         scale = float(acquisition.zero_filled.max())
-        # BART finds the mask from exact zeros.
-        coils = scale * self._solve(to_kspace(measured / scale) * lines, lines)
+        # BART's images differ from ours by a shift and a phase, unless 4 divides each side. Rows
+        # are independent and can be added as they are; columns are added as skipped lines.
+        _, rows, columns = measured.shape
+        wide = columns + -columns % 4
+        own = slice(wide // 2 - columns // 2, wide // 2 + (columns + 1) // 2)
+        taller = np.pad(measured / scale, [(0, 0), (0, -rows % 4), (0, 0)])
+        kspace = np.zeros((*taller.shape[:2], wide), np.complex64)
+        kspace[..., own] = to_kspace(taller) * lines  # BART finds the mask from exact zeros
+        coils = scale * to_image(to_kspace(self._solve(kspace, lines))[..., own])[:, :rows]
         if self.keep_measured:
             coils = with_measured_lines(coils, measured, lines)
         return root_sum_of_squares(keep_lines(coils, acquisition.full_mask))
@@ -64,8 +72,7 @@ class Bart(SliceMethod):
             if failure := _run(folder, "pics", *options, "kspace", "maps", "image"):
                 raise InputError(f"bart pics failed ({failure})")
             image = _read(folder / "image", (1, *kspace.shape[1:]))
-        # Along an odd side BART's centre lies one pixel further on than ours.
-        return np.roll((maps * image).sum(axis=0), [-(n % 2) for n in kspace.shape[1:]], (1, 2))
+        return (maps * image).sum(axis=0)
 
 
 def _calibration(lines: Lines, n_coils: int) -> tuple[str, ...]:

@@ -128,11 +128,10 @@ def _method(options: Options) -> Method:
 
 
 def _name(method: Method) -> str:
-    """A checkpoint's own, or the title with the parameters that are not at their defaults."""
     if method.checkpoint:
         return method.checkpoint.name
-    changed = [f"{v}" for name, v in method.parameters.items() if v != method.defaults()[name]]
-    return " ".join([method.title, *changed])
+    weights = [f"{value:g}" for value in method.parameters.values() if isinstance(value, float)]
+    return " ".join([method.title, *weights])
 
 
 def _reconstruct(entry: Entry, options: Options, noise: float) -> Result:

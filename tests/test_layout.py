@@ -1,0 +1,81 @@
+"""The packages' order, as the map of the code gives it."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import napari_scndb
+
+CORE = Path(napari_scndb.__file__).parent
+ORDER = [
+    *("errors", "physics", "data", "io", "methods", "pipeline"),
+    *("display", "review", "study", "gui", "cli"),
+]
+WINDOWING = {"napari", "qtpy", "magicgui", "pyqtgraph", "PySide6", "PyQt6", "superqt"}
+
+
+def imported(source):
+    """Every dotted name that a module imports, late imports included."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{'.' * node.level}{node.module}.{alias.name}" for alias in node.names)
+
+
+def forbidden(package, source):
+    allowed = {"__version__", *ORDER[: ORDER.index(package) + 1]}
+    for name in imported(source):
+        top, inner, *_ = *name.split("."), None
+        is_out_of_order = top == "napari_scndb" and inner not in allowed
+        is_windowing = top in WINDOWING and package != "gui"
+        if is_out_of_order or is_windowing or top in ("scndb_training", ""):
+            yield name
+
+
+def test_a_package_imports_only_those_before_it():
+    faults = [
+        f"{path.relative_to(CORE)} imports {name}"
+        for path in CORE.rglob("*.py")
+        if path != CORE / "__init__.py"
+        for name in forbidden(
+            path.relative_to(CORE).parts[0].removesuffix(".py"), path.read_bytes()
+        )
+    ]
+    assert faults == []
+
+
+def test_the_check_sees_each_kind_of_fault():
+    source = """
+import qtpy.QtCore, scndb_training
+from napari_scndb import __version__, reconstruct
+from napari_scndb.physics import masks
+def late():
+    from napari_scndb.io import save
+"""
+    wanted = ["qtpy.QtCore", "scndb_training", "napari_scndb.reconstruct", "napari_scndb.io.save"]
+    assert list(forbidden("data", source)) == wanted
+
+
+def test_torch_loads_only_for_a_method_that_needs_it(scan_file, tiny_path, tmp_path):
+    script = f"""
+import contextlib, io, shutil, sys
+from napari_scndb.cli import main
+def run(*arguments):
+    sys.argv = ["scndb", *arguments]
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            main()
+    except SystemExit as stop:
+        assert not stop.code
+    return sorted({{"torch", "napari", "qtpy", "lightning", "scndb_training"}} & set(sys.modules))
+scan = {str(scan_file)!r}
+run("info", scan)
+if shutil.which("bart"):
+    run("reconstruct", scan, "-o", "a.h5", "--method", "bart")
+print(run("reconstruct", scan, "-o", "b.h5", "--method", "zero-filled"))
+print(run("reconstruct", scan, "-o", "c.h5", "--model", {str(tiny_path)!r}))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
+    assert printed.split() == ["[]", "['torch']"]
