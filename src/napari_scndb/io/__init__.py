@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
-from napari_scndb.io.atomic import check_output, remove_drafts, write_atomically
+from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.io.formats import HDF5_SUFFIXES as HDF5_SUFFIXES
 from napari_scndb.io.formats import NIFTI_SUFFIXES as NIFTI_SUFFIXES
 from napari_scndb.io.formats import Format, Opening, data_file, reader_of, writer_of
@@ -104,7 +104,6 @@ def save(result: "Result", path: PathLike, *, overwrite: bool = False) -> Path:
     check_destination(path, result.volume, result.input_files, overwrite)
     write = writer_of(path).write
     assert write
-    remove_drafts(path)
-    with write_atomically(path) as draft:
+    with write_atomically(path, overwrite=overwrite) as draft:
         write(result, draft)
     return path

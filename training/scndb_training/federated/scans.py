@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.scan import Acquisition, Scan, acquire
 from napari_scndb.errors import InputError
 from napari_scndb.io import format_of, open_volumes
-from napari_scndb.io.atomic import remove_drafts, write_atomically
+from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.folders import walk_files
 from napari_scndb.physics.masks import (
     MAX_ACCELERATION,
@@ -68,7 +68,6 @@ def scaled(acquisition: Acquisition) -> NDArray[np.complex64]:
 def write_examples(
     folder: Path, scans: list[Scan], slices_of: Callable[[Scan], Iterable[NDArray]]
 ) -> None:
-    remove_drafts(folder)
     with write_atomically(folder) as draft:
         draft.mkdir()
         for number, scan in enumerate(scans):
