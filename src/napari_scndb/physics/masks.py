@@ -28,9 +28,19 @@ def _equispaced(width: int, acceleration: float, n_center: int, rng: RandomState
 
 
 def _equispaced_fraction(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
-    spacing = acceleration * (n_center - width) / (n_center * acceleration - width)
-    columns = np.arange(rng.randint(0, round(spacing)), width - 1, spacing)
-    return np.isin(np.arange(width), np.around(columns))
+    spacing = fraction_spacing(width, acceleration, n_center)
+    return fractional_comb(width, spacing, rng.randint(0, round(spacing)))
+
+
+def fraction_spacing(width: int, acceleration: float, n_center: int) -> float:
+    """The spacing of the outer lines at which they and the centre reach ``acceleration``."""
+    return acceleration * (n_center - width) / (n_center * acceleration - width)
+
+
+def fractional_comb(width: int, spacing: float, offset: int) -> Lines:
+    lines = np.zeros(width, bool)
+    lines[np.around(np.arange(offset, width - 1, spacing)).astype(int)] = True
+    return lines
 
 
 def _magic(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
@@ -51,7 +61,7 @@ def _magic_fraction(width: int, acceleration: float, n_center: int, rng: RandomS
 def _variable_density(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
     """Exactly ``round(width / acceleration)`` columns, drawn more often near the centre."""
     distance = np.abs(np.arange(width) - width // 2) / (width / 2)
-    density = ~_center(width, n_center) / (1 + (distance / 0.25) ** 2)
+    density = ~center_block(width, n_center) / (1 + (distance / 0.25) ** 2)
     n_outer = round(width / acceleration) - n_center
     columns = rng.choice(width, n_outer, replace=False, p=density / density.sum())
     return np.isin(np.arange(width), columns)
@@ -61,7 +71,7 @@ def _regular(width: int, acceleration: float, n_center: int, rng: RandomState) -
     return (np.arange(width) - width // 2) % int(acceleration) == 0
 
 
-def _center(width: int, n_center: int) -> Lines:
+def center_block(width: int, n_center: int) -> Lines:
     start = (width - n_center + 1) // 2
     return (np.arange(width) >= start) & (np.arange(width) < start + n_center)
 
@@ -160,7 +170,7 @@ class Mask:
     def lines(self, width: int) -> Lines:
         """The mask for k-space with ``width`` phase-encoding lines."""
         n_center = min(max(1, int(self.center_count or round(width * (self.center or 0)))), width)
-        lines = _center(width, n_center)
+        lines = center_block(width, n_center)
         if (self.center_lines or 0) > width:
             raise InputError(f"{self.center_lines} centre lines are more than k-space's {width}")
         if self.kind in WHOLE_STEP_KINDS or round(width / self.acceleration) > n_center:
