@@ -3,9 +3,10 @@ import gzip
 import nibabel
 import numpy as np
 import pytest
-from builders import AXIAL, phantom, write_nifti
+from builders import AXIAL, phantom, write_nifti, write_series
 
 from napari_scndb import InputError, open_sample, open_volumes, reconstruct, save
+from napari_scndb.io.folders import case_paths
 
 
 def test_slices_and_geometry(scan_file):
@@ -108,3 +109,31 @@ def test_slices_lie_on_the_axis_that_the_header_names(tiny, tmp_path, through, n
     written = nibabel.load(save(result, tmp_path / "out.nii"))
     np.testing.assert_array_equal(written.get_fdata(), result.image.transpose(order))
     np.testing.assert_array_equal(written.affine, source.affine)
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Pair, nibabel.Nifti2Pair, nibabel.AnalyzeImage])
+@pytest.mark.parametrize("packed", [(), ("img",), ("hdr", "img")])
+def test_a_pair_opens_from_either_half(tmp_path, kind, packed):
+    nibabel.save(kind(np.moveaxis(phantom(), 0, 2), AXIAL), tmp_path / "a.img")
+    for path in (tmp_path / f"a.{half}" for half in packed):
+        path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    halves = sorted(tmp_path.iterdir())
+    for given in (*halves, halves):
+        (volume,) = open_volumes(given)
+        np.testing.assert_array_equal(volume.image, phantom())
+        assert (sorted(volume.files), volume.geometry.spacing) == (halves, (4, 2, 1.5))
+        assert (volume.geometry.orientation is None) == (kind is nibabel.AnalyzeImage)
+    assert case_paths(tmp_path, print) == halves[1:]
+
+
+def test_half_a_pair_is_named_and_dicom_may_end_in_img(tmp_path):
+    nibabel.save(nibabel.Nifti1Pair(phantom(), AXIAL), tmp_path / "a.img")
+    (tmp_path / "a.img").write_bytes(bytes(100))
+    with pytest.raises(InputError, match=r"a\.img: the file is cut short"):
+        open_volumes(tmp_path / "a.hdr")
+    (tmp_path / "a.hdr").unlink()
+    with pytest.raises(InputError, match=r"its other half, a\.hdr, is missing"):
+        open_volumes(tmp_path / "a.img")
+    (write_series(tmp_path, phantom()) / "IM0").rename(tmp_path / "b.img")
+    assert open_volumes(tmp_path / "b.img")[0].dicom

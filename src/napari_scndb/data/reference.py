@@ -1,16 +1,20 @@
 """Which image a result is scored against."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
+from napari_scndb.physics.matching import Mismatch, match_reference
 
 # Two series of one exam store their positions with separate rounding.
 _TOLERANCE_MM = 0.05
 
 
 def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
-    """The volume itself if it is fully sampled; otherwise ``reference``, if it matches."""
+    """The volume itself if it is fully sampled; otherwise ``reference``, made to match it."""
     if volume.source != "undersampled":
         if reference is not None:
             raise InputError(f"{volume.label} is fully sampled, so it is its own reference")
@@ -21,18 +25,64 @@ def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
         raise InputError(f"{reference.label} is undersampled, so it cannot be a reference")
     reference.require_magnitude()
     if mismatch := geometry_mismatch(volume, reference):
-        raise InputError(f"{reference.label}: the reference's geometry differs: {mismatch}")
+        if geometry_mismatch(volume, _reversed(reference)):
+            raise InputError(f"{reference.label}: the reference's geometry differs: {mismatch}")
+        reference = _reversed(reference)
+    try:
+        flips, gain = match_reference(volume.image, reference.image)
+    except Mismatch as cause:
+        raise InputError(f"{reference.label}: {cause}") from None
+    if flips:
+        names = " and ".join(("slices", "rows", "columns")[axis] for axis in flips)
+        reference = _changed(
+            reference, flips, 1, f"its {names} ran the other way, and were reversed"
+        )
+    if gain != 1:
+        note = f"it had another scale, and was multiplied by {gain:.3g}, which is an estimate"
+        reference = _changed(reference, (), gain, note)
     return reference
+
+
+def reference_cautions(volume: Volume, reference: Volume | None) -> Iterator[str]:
+    """What to know before trusting scores against the result of :func:`pick_reference`."""
+    if reference is not None and reference is not volume:
+        yield from (f"the reference: {note}" for note in reference.notes)
+    if reference is not None and reference.source == "magnitude":
+        found = reference.found_sampling
+        if found.is_aliased and reference is volume:
+            yield (
+                "this image looks aliased already, so the scores compare with an aliased "
+                f"reference; mark it as undersampled (--undersampled). Found: {found.description}"
+            )
+        elif found.is_aliased:
+            yield f"the reference looks aliased, and spoils the scores. Found: {found.description}"
+
+
+def _reversed(reference: Volume) -> Volume:
+    """The same voxels in the same places, from the last slice to the first."""
+    positions = reference.geometry.positions
+    geometry = replace(reference.geometry, positions=None if positions is None else positions[::-1])
+    note = "its slices were stored in the opposite order, and were reversed"
+    return replace(_changed(reference, (0,), 1, note), geometry=geometry)
+
+
+def _changed(reference: Volume, flips: tuple[int, ...], gain: float, note: str) -> Volume:
+    return replace(
+        reference,
+        load=lambda: np.flip(reference.image, flips) * np.float32(gain),
+        load_as_before=reference.load_as_before or (lambda: reference.image),
+        notes=(*reference.notes, note),
+        raw=None,
+    )
 
 
 def find_reference(volume: Volume, candidates: list[Volume]) -> Volume:
     """The one candidate that can be ``volume``'s reference."""
     if not candidates:
         raise InputError("no other volume is open to serve as the reference")
-    matching = [
-        other
-        for other in candidates
-        if other.labelled_kind == "magnitude" and not geometry_mismatch(volume, other)
+    magnitudes = [other for other in candidates if other.labelled_kind == "magnitude"]
+    matching = [other for other in magnitudes if not geometry_mismatch(volume, other)] or [
+        other for other in magnitudes if not geometry_mismatch(volume, _reversed(other))
     ]
     if len(matching) > 1:
         raise InputError(

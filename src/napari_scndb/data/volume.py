@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.errors import InputError
+from napari_scndb.physics.found_sampling import FoundSampling, find_sampling
 from napari_scndb.physics.masks import Lines, PhaseAxis
 from napari_scndb.physics.stated_sampling import StatedSampling
 
@@ -143,6 +144,11 @@ class Volume:
     @cached_property
     def n_negative(self) -> int:
         return int(np.count_nonzero(self.image < 0)) if self.signed else 0
+
+    @cached_property
+    def found_sampling(self) -> FoundSampling:
+        """What the image and its header show of how it was sampled, along either axis."""
+        return find_sampling(self.image, self.stated_sampling)
 
     @cached_property
     def digest(self) -> str:

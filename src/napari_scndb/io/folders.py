@@ -6,6 +6,7 @@ from pathlib import Path
 
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import DRAFT_PREFIX
+from napari_scndb.io.formats import data_file
 
 MAX_FILES = 500_000
 _SIDECARS = (".bval", ".bvec", ".csv", ".json", ".md", ".pdf", ".tsv", ".txt", ".xlsx")
@@ -18,23 +19,14 @@ def is_clutter(name: str) -> bool:
 
 
 def case_paths(folder: Path, on_note: Callable[[str], object]) -> list[Path]:
-    """Each child of ``folder`` that may be a scan."""
+    """Each child of ``folder`` that may be a scan. A header and its data file are one."""
     paths = []
     for path in sorted(folder.iterdir()):
         if path.is_file() and path.suffix.lower() in _SIDECARS:
             on_note(f"skipped {path.name}: not a scan")
-        elif _is_header_of_pair(path):
-            continue
         elif not is_clutter(path.name) and not path.name.startswith("."):
-            paths.append(path)
-    return paths
-
-
-def _is_header_of_pair(path: Path) -> bool:
-    """NIfTI's and BART's .hdr belong to the file beside them."""
-    stem, found, _ = path.name.rpartition(".hdr" if ".hdr" in path.name else ".HDR")
-    suffixes = (".img", ".img.gz", ".IMG", ".cfl")
-    return bool(found) and any(path.with_name(stem + suffix).is_file() for suffix in suffixes)
+            paths.append(data_file(path))
+    return list(dict.fromkeys(paths))
 
 
 def walk_files(folder: Path) -> Iterator[Path]:

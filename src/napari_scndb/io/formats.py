@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_scndb.data.volume import Volume
-from napari_scndb.errors import InputError
 
 if TYPE_CHECKING:
     from napari_scndb.data.result import Result
@@ -71,9 +70,9 @@ HDF5_SUFFIXES = (".h5", ".hdf5")
 
 DICOM = Format(
     "dicom",
-    (".dcm", ".ima"),
-    lambda path: path.is_dir() or path.suffix.lower() in DICOM.suffixes,
-    lambda paths, opening: late("dicom.series:read_dicom")(paths, opening.on_skip),
+    (".dcm", ".ima", ".dcm.gz", ".ima.gz", ".zip", ".tar", ".tar.gz", ".tgz"),
+    late("dicom.recognise:holds_dicom"),
+    late("dicom.series:read_dicom"),
     write=late("dicom.write:write_series"),
     check_destination=late("dicom.write:check_series_destination"),
     gathers=True,
@@ -91,20 +90,20 @@ FORMATS = [
         "nifti",
         NIFTI_SUFFIXES,
         Path.is_file,
-        lambda path, _: late("nifti:read_nifti")(path),
+        late("nifti:read_nifti"),
         write=late("nifti:write_nifti"),
         written_suffixes=NIFTI_SUFFIXES,
-        check_destination=lambda path, volume: _require_even_slices(volume),
+        check_destination=late("nifti:require_even_slices"),
+    ),
+    Format(
+        "nifti",
+        (".img", ".img.gz"),
+        late("nifti_pairs:is_nifti_pair"),
+        late("nifti:read_nifti"),
+        sidecar=".hdr",
     ),
     DICOM,
 ]
-
-
-def _require_even_slices(volume: Volume) -> None:
-    if not volume.geometry.is_regular:
-        raise InputError(
-            f"{volume.label}: NIfTI cannot hold unevenly spaced slices; save a DICOM series instead"
-        )
 
 
 def suffixes() -> list[str]:
@@ -115,8 +114,9 @@ def suffixes() -> list[str]:
 
 def data_file(path: Path) -> Path:
     """The file that a header beside it stands for; any other path itself."""
-    rows = [row for row in FORMATS if row.sidecar == path.suffix.lower()]
-    siblings = (path.with_suffix(suffix) for row in rows for suffix in row.suffixes)
+    header = path.with_suffix("") if path.suffix == ".gz" else path
+    rows = [row for row in FORMATS if row.sidecar == header.suffix.lower()]
+    siblings = (header.with_suffix(suffix) for row in rows for suffix in row.suffixes)
     return next((file for file in siblings if file.is_file() and _claims(file, rows)), path)
 
 
@@ -129,7 +129,7 @@ def recognises(path: Path) -> bool:
 def reader_of(path: Path) -> Format:
     """The format by suffix and content. DICOM takes folders and other names: it needs no suffix."""
     named = _named(path)
-    if not named:
+    if named in ([], [DICOM]):
         return DICOM
     # Where none knows the content, the format that the name promises says what is wrong.
     return _claims(path, [*named, DICOM]) or named[0]

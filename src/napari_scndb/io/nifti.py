@@ -17,6 +17,7 @@ from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.record import RESEARCH_NOTICE, decode_record
 from napari_scndb.data.volume import Volume, check_size
 from napari_scndb.errors import InputError
+from napari_scndb.io.formats import Opening
 from napari_scndb.io.nifti_pairs import halves_of
 from napari_scndb.io.reading import reading
 
@@ -36,7 +37,7 @@ _GEOMETRY_FIELDS = (
 )
 
 
-def read_nifti(path: Path) -> list[Volume]:
+def read_nifti(path: Path, _: Opening) -> list[Volume]:
     """One volume, or one per time point of a 4-D file. ``path`` may be either half of a pair."""
     with reading(path, "a NIfTI file"):
         file = _open(path)
@@ -156,6 +157,13 @@ def _geometry(header: Nifti1Header, n_slices: int) -> Geometry:
     # Libraries write a bare diagonal when they know only the spacing; it is not really RAS.
     spacing_only = 1 not in codes and np.array_equal(affine, np.diag(np.abs(np.diag(affine))))
     return Geometry(geometry.spacing) if spacing_only or not any(codes) else geometry
+
+
+def require_even_slices(_: Path, volume: Volume) -> None:
+    if not volume.geometry.is_regular:
+        raise InputError(
+            f"{volume.label}: NIfTI cannot hold unevenly spaced slices; save a DICOM series instead"
+        )
 
 
 def write_nifti(result: "Result", path: Path) -> None:

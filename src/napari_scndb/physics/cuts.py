@@ -97,6 +97,9 @@ def seen_cut(phase: Spectrum, readout: Spectrum, start: float = 0.2) -> Cut:
         place, step = phase.steepest(start, 1)
         if step < _CLIFF:
             return Cut()
+    # The spectrum of a comb, or of a drawn phantom, is jagged throughout.
+    if not 3 * np.median(np.abs(np.diff(phase.levels))) < step < 2 * phase.fall_at(place):
+        return Cut()
     if readout.steepest(place - 0.08, place + 0.12)[1] > step / 2:
         return Cut()
     eighths = min(_EIGHTHS, key=lambda share: abs(2 * share - 1 - place))
@@ -116,14 +119,16 @@ def stated_cut(
     """
     resolution, full = _stated_resolution(stated, shape)
     has_partial_fourier = bool(stated.partial_fourier)
-    if resolution < 0.95 * full and phase.step_at(resolution) < 3:
+    if resolution < 0.95 * full:
         # Some headers count the lines that partial Fourier leaves as a resolution.
-        is_one_side = resolution > full / 2 and phase.step_at(2 * resolution - full) > 2.5
-        has_partial_fourier |= is_one_side
-        falls = phase.fall_at(resolution) - readout.fall_at(resolution) > 4
-        is_sure = stated.n_phase is None or stated.n_phase < 0.95 * full * shape[1]
-        if is_one_side or not (phase.step_at(resolution) > 1.5 or (falls and is_sure)):
-            resolution = full
+        is_eighths = np.isclose(resolution / full, _EIGHTHS, rtol=0, atol=0.01).any()
+        if is_eighths and phase.step_at(2 * resolution - full) > 2.5:
+            resolution, has_partial_fourier = full, True
+        elif phase.step_at(resolution) < 1.5:
+            falls = phase.fall_at(resolution) - readout.fall_at(resolution) > 4
+            # A percentage that the matrix contradicts may mean an elliptical shutter.
+            is_undisputed = stated.n_phase is None or stated.n_phase < 0.95 * full * shape[1]
+            resolution = resolution if falls and is_undisputed else full
     partial_fourier = 1.0
     if has_partial_fourier:
         steps = [phase.step_at((2 * share - 1) * resolution) for share in _EIGHTHS]

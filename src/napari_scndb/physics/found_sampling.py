@@ -66,8 +66,7 @@ def find_sampling(
             return cut
         if comb is None:
             return seen_cut(*spectra[axis])
-        # The centre's own edge is a step too, and so is each tooth of a wide comb.
-        start = comb.n_center / comb.width + 0.2
+        start = comb.n_center / comb.width + 0.2  # the centre's own edge is a step too
         return seen_cut(*spectra[axis], start) if comb.spacing < 4.1 and start < 0.5 else Cut()
 
     all_ghosts = {axis: Ghosts.of(views[axis]) for axis in axes}
@@ -92,6 +91,7 @@ def find_sampling(
 
 def _judged(slices: NDArray) -> NDArray[np.float32]:
     """Evenly spread slices that show something, scaled to a peak of 1."""
+    slices = slices[:: max(1, len(slices) // (4 * JUDGED_SLICES))]
     shown = np.flatnonzero(slices.max(axis=(1, 2)) > slices.min(axis=(1, 2)))
     count = min(len(shown), JUDGED_SLICES)
     chosen = slices[shown[(2 * np.arange(count) + 1) * len(shown) // max(2 * count, 1)]]

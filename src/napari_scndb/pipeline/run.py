@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_scndb.data.options import Options
-from napari_scndb.data.reference import pick_reference
+from napari_scndb.data.reference import pick_reference, reference_cautions
 from napari_scndb.data.result import Result
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.data.volume import Volume
@@ -71,12 +71,14 @@ class Run:
         self.batch_size = options.batch_size or batch_size_for(settings.device, volume.shape[1:])
         reason = method.why_left_alone(scan, settings.guide)
         self._is_left_alone = reason is not None
+        reference = pick_reference(volume, reference)
+        cautions = (*input_cautions(volume), *reference_cautions(volume, reference))
         self.result = Result(
             volume,
-            pick_reference(volume, reference),
+            reference,
             settings,
             scan.true_acceleration,
-            warnings=(*input_cautions(volume), *method.cautions(scan), *filter(None, [reason])),
+            warnings=(*cautions, *method.cautions(scan), *filter(None, [reason])),
             model_file=method.checkpoint.path if method.checkpoint else None,
             mask_file=options.mask_file,
             method=method.title,

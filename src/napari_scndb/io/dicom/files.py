@@ -12,7 +12,6 @@ from typing import BinaryIO, NamedTuple, cast
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.filereader import read_partial
-from pydicom.tag import BaseTag
 
 from napari_scndb.data.volume import MAX_VOXELS
 from napari_scndb.errors import InputError
@@ -62,7 +61,7 @@ class PixelElement(NamedTuple):
 
 @contextmanager
 def opened(
-    file: StoredFile, tags: list[BaseTag] | None = None
+    file: StoredFile, tags: list[int] | None = None
 ) -> Iterator[tuple[Dataset, PixelElement | None]]:
     """The header, or these tags of it, and the pixels. What follows them is never parsed."""
     found: list[tuple[int, str | None, int]] = []

@@ -21,7 +21,7 @@ from napari_scndb.io.dicom.files import ImageFile, opened, syntax_of
 from napari_scndb.io.dicom.tags import tag_of
 
 _DECODE_TIMEOUT_SECONDS = 120
-_PIXEL_MODULE = [
+_PIXEL_MODULE: list[int] = [
     tag_of(keyword)
     for keyword in (
         *("SamplesPerPixel", "PhotometricInterpretation", "NumberOfFrames", "Rows", "Columns"),

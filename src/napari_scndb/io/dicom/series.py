@@ -28,6 +28,7 @@ from napari_scndb.io.dicom.pixels import read_pixels
 from napari_scndb.io.dicom.recognise import files_at, starts_like_dicom, unpacked
 from napari_scndb.io.dicom.stacks import Stack, geometry_of, stacks_of
 from napari_scndb.io.dicom.tags import text
+from napari_scndb.io.formats import Opening
 from napari_scndb.io.reading import reading
 
 
@@ -48,7 +49,7 @@ class _Heading(NamedTuple):
         return cls(" ".join([f"Series {label.number:.0f}", *words]), record)
 
 
-def read_dicom(paths: list[Path], on_skip: Callable[[str], object]) -> list[Volume]:
+def read_dicom(paths: list[Path], opening: Opening) -> list[Volume]:
     """A series with a damaged file stays in the list, and names the file when it is read."""
     skipped: dict[str, list[Path]] = defaultdict(list)
     unpacker = Unpacker(starts_like_dicom)
@@ -73,9 +74,9 @@ def read_dicom(paths: list[Path], on_skip: Callable[[str], object]) -> list[Volu
     if not volumes:
         _refuse(paths, skipped)
     for reason, left_out in skipped.items():
-        on_skip(f"skipped {_listed(left_out)}: {reason}")
+        opening.on_skip(f"skipped {_listed(left_out)}: {reason}")
     for why in damage.values():
-        on_skip(f"a series cannot be read: {why}")
+        opening.on_skip(f"a series cannot be read: {why}")
     if len(volumes) == 1 and any(file.frames[0].file.compressed for file in listed):
         _ = volumes[0].image  # only decoding shows damage, and a lone volume is needed anyway
     return volumes
@@ -154,11 +155,12 @@ def _listed(paths: list[Path]) -> str:
 def _refuse(paths: list[Path], skipped: dict[str, list[Path]]) -> NoReturn:
     if len(paths) == 1 and list(skipped.values()) == [paths]:
         reason = next(iter(skipped))
-        unknown = "not a DICOM, NIfTI (.nii, .nii.gz) or fastMRI (.h5) file"
+        unknown = "not a DICOM, NIfTI or raw data file"
         raise NoDicomImages(f"{paths[0]}: {unknown if reason == 'not DICOM' else reason}")
     causes = [f"{_listed(names)}: {reason}" for reason, names in skipped.items()]
     if any(format_of(path) != "dicom" for path in skipped.get("not DICOM", [])):
-        causes = ["open its NIfTI and fastMRI files one at a time, or use --batch"]
+        first = "" if any(map(Path.is_dir, paths)) else "unpack it, then "
+        causes = [f"{first}open its NIfTI and raw files one at a time, or use --batch"]
     where = paths[0] if len(paths) == 1 else _listed(paths)
     raise NoDicomImages(f"{where}: no DICOM images ({'; '.join(causes) or 'it is empty'})")
 

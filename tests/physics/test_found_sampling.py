@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from builders import phantom
+
+from napari_scndb import Mask, Volume, acquire, open_sample, open_volumes
+from napari_scndb.physics.found_sampling import find_sampling
+from napari_scndb.physics.fourier import to_image, to_kspace
+from napari_scndb.physics.stated_sampling import StatedSampling
+
+HALF = Mask("regular", 1, phase_resolution=0.5)
+SIX_EIGHTHS = Mask("regular", 1, partial_fourier=6 / 8)
+
+
+@pytest.fixture(scope="module")
+def brain():
+    return Volume.from_array(open_sample().image[9:16:3, 32:224])
+
+
+def stored(volume, mask, phase_axis="last"):
+    """As a 12-bit image, and the true lines."""
+    scan = acquire(volume, mask, phase_axis=phase_axis)
+    slices = np.stack([scan.zero_filled(index) for index in range(len(scan))])
+    return np.rint(slices / slices.max() * 4095), scan.lines
+
+
+def overlap(found, lines):
+    """A mirror and a shift by one line stand for another phase of the object."""
+    mirror = np.roll(found[::-1], 1 - len(found) % 2)
+    moved = [np.roll(one, shift) for one in (found, mirror) for shift in (-1, 0, 1)]
+    return max((one & lines).sum() / (one | lines).sum() for one in moved)
+
+
+@pytest.mark.parametrize("axis", ["last", "first"])
+@pytest.mark.parametrize(
+    "mask",
+    [
+        *(Mask("regular", rate) for rate in (2, 3, 4)),
+        Mask(),
+        Mask(center_fraction=0.12),
+        HALF,
+        SIX_EIGHTHS,
+    ],
+    ids=["R2", "R3", "R4", "4x", "wide centre", "half", "6/8"],
+)
+def test_lines_and_axis_are_found(brain, mask, axis):
+    slices, lines = stored(brain, mask, axis)
+    found = find_sampling(slices)
+    assert (found.verdict, found.phase_axis) == ("known", axis)
+    assert overlap(found.lines, lines) > 0.9
+    assert found.is_aliased == (mask.acceleration > 1)
+
+
+def test_the_description(brain):
+    mask = Mask("regular", 2, partial_fourier=6 / 8)
+    found = find_sampling(stored(brain, mask)[0], StatedSampling("last", partial_fourier=True))
+    np.testing.assert_array_equal(found.lines, mask.lines(256))
+    assert found.description == (
+        "regular 2× with 24 centre lines, partial Fourier 6/8 on the last axis (108 of 256 lines), "
+        "from the header and the image"
+    )
+
+
+def test_random_lines_are_unknown(brain):
+    found = find_sampling(stored(brain, Mask("random", 4))[0])
+    assert (found.verdict, found.phase_axis, found.lines) == ("unknown", "last", None)
+
+
+def test_only_the_chosen_axis_is_searched(brain):
+    assert find_sampling(stored(brain, Mask())[0], phase_axis="first").verdict == "full"
+
+
+def test_clean_images_are_fully_sampled(brain):
+    interpolated = np.abs(to_image(np.pad(to_kspace(brain.image), [(0, 0), (96, 96), (128, 128)])))
+    drawn = np.zeros((2, 128, 128))
+    drawn[:, 30:90, 40:72] = 100
+    for slices in (brain.image, brain.image * 1e-20, interpolated, phantom(), drawn, 0 * drawn):
+        assert find_sampling(slices).verdict == "full"
+    assert find_sampling(interpolated, StatedSampling("last", 256, 192, 100, 100)).verdict == "full"
+
+
+@pytest.mark.parametrize(
+    ("share", "stated"),
+    [
+        (0.625, StatedSampling("last", 160, 192, 62.5, 133.3)),
+        (0.625, StatedSampling("last", 160, 192, 100, 100)),
+        (0.625, StatedSampling("last", percent_sampling=62.5)),
+        (0.625, StatedSampling("last", 120, 192, 62.5, 75)),
+    ],
+    ids=["Siemens", "matrix alone", "percentage alone", "a narrow field padded with air"],
+)
+def test_the_header_gives_the_resolution(brain, share, stated):
+    slices, lines = stored(brain, Mask("regular", 1, phase_resolution=share))
+    np.testing.assert_array_equal(find_sampling(slices, stated).lines, lines)
+
+
+def test_a_header_that_counts_partial_fourier_as_resolution(brain):
+    slices, lines = stored(brain, SIX_EIGHTHS)
+    found = find_sampling(slices, StatedSampling("last", 192, 192, 75, 100))
+    np.testing.assert_array_equal(found.lines, lines)
+
+
+def test_lines_that_the_scanner_filled_are_not_claimed_empty(brain):
+    assert (
+        find_sampling(brain.image, StatedSampling("first", 96, 256, 50, 100, True)).verdict
+        == "full"
+    )
+
+
+def test_a_real_multi_coil_scan(shared):
+    (volume,) = open_volumes(shared / "mri/kspace/brain_pulseq-1_16coil.h5")
+    assert find_sampling(volume.image).verdict == "full"
+    slices, lines = stored(volume, Mask("regular", 2))
+    assert overlap(find_sampling(slices).lines, lines) > 0.85
