@@ -24,8 +24,13 @@ from napari_scndb.pipeline.run import preloaded
 app = make_app("Reconstruct accelerated MRI with SC-NDB. Research software, not a medical device.")
 app.add_typer(study.app, name="study")
 
-_PATH_HELP = "A fastMRI, NIfTI or DICOM file, a DICOM folder, or 'sample'."
+_PATH_HELP = "Raw data, an array, a NIfTI or DICOM file, a DICOM folder, or 'sample'."
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Axes = Annotated[
+    str | None, Option(help="A bare array's, such as row,column,slice. Default: inferred.")
+]
+Variable = Annotated[str | None, Option(help="Which array of a .mat, .npz or .h5 file.")]
+Domain = Annotated[str | None, Option(help="A bare array's: kspace or image. Default: inferred.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,11 +51,18 @@ def _resolved(path: Path) -> Path:
 
 
 @app.command()
-def view(path: Annotated[Path, Argument(help=_PATH_HELP)] = SAMPLE_PATH) -> None:
+def view(
+    path: Annotated[Path, Argument(help=_PATH_HELP)] = SAMPLE_PATH,
+    axes: Axes = None,
+    variable: Variable = None,
+    domain: Domain = None,
+) -> None:
     """Open napari with the plugin docked, on the sample if no path is given."""
     require_extra("napari", "gui")
     notes: list[str] = []
-    volumes = open_volumes(_resolved(path), notes.append)
+    volumes = open_volumes(
+        _resolved(path), notes.append, axes=axes, variable=variable, domain=domain
+    )
     if len(volumes) == 1:
         _ = volumes[0].image  # a bad file is told here, before any window opens
     from napari_scndb.gui.launch import launch
@@ -59,10 +71,18 @@ def view(path: Annotated[Path, Argument(help=_PATH_HELP)] = SAMPLE_PATH) -> None
 
 
 @app.command()
-def info(path: Annotated[Path, Argument(help=_PATH_HELP)], as_json: Json = False) -> None:
+def info(
+    path: Annotated[Path, Argument(help=_PATH_HELP)],
+    as_json: Json = False,
+    axes: Axes = None,
+    variable: Variable = None,
+    domain: Domain = None,
+) -> None:
     """List the volumes in a file or folder."""
     notes: list[str] = []
-    volumes = open_volumes(_resolved(path), notes.append)
+    volumes = open_volumes(
+        _resolved(path), notes.append, axes=axes, variable=variable, domain=domain
+    )
     notes += [f"{volume.label}: {note}" for volume in volumes for note in volume.notes]
     if as_json:
         # A copy of each, so that one volume's pixels are freed before the next is read.
@@ -97,6 +117,9 @@ def reconstruct(
         Path, Option("--output", "-o", help="FILE.h5, FILE.nii.gz, or a folder for DICOM.")
     ],
     volume: Annotated[int | None, Option(help="Its index in 'scndb info'.")] = None,
+    axes: Axes = None,
+    variable: Variable = None,
+    domain: Domain = None,
     batch: Annotated[bool, Option("--batch", help="Each child of PATH is a case.")] = False,
     file_format: Annotated[
         str | None, Option("--format", help="With --batch: h5 (default), nifti or dicom.")
@@ -173,7 +196,9 @@ def reconstruct(
     )
     if undersampled and (options.mask is not None or simulation):
         raise InputError("--undersampled takes the image as it is: no mask and no simulation")
-    case = Case(path if batch else _resolved(path), volume, undersampled, reference)
+    case = Case(
+        path if batch else _resolved(path), volume, undersampled, reference, axes, variable, domain
+    )
     if batch:
         _reconstruct_batch(case, options, output, file_format or "h5", overwrite, as_json)
     else:

@@ -25,6 +25,7 @@ Source = Literal["kspace", "magnitude", "undersampled"]
 
 MAX_SIDE = 2048
 MAX_VOXELS = 2**29
+MAX_VOLUMES = 10_000
 FIELD_MAP = "unlabelled field map"
 
 

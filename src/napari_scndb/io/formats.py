@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_scndb.data.volume import Volume
+from napari_scndb.errors import InputError
 
 if TYPE_CHECKING:
     from napari_scndb.data.result import Result
+    from napari_scndb.io.raw.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Opening:
     axes: str | None = None
     variable: str | None = None
     domain: str | None = None
+
+
+class UnclearArray(InputError):
+    """The user has to say what a bare array holds. ``guess`` is a likely order of its axes."""
+
+    def __init__(self, path: Path, question: str, guess: str = "") -> None:
+        super().__init__(f"{path}: {question}")
+        self.path, self.guess = path, guess
 
 
 @dataclass(frozen=True)
@@ -44,8 +54,8 @@ class Format:
     sidecar
         The suffix of a header that lies beside the data file, and stands for it.
     arrays
-        For a format of bare arrays, which take ``axes``, ``variable`` and ``domain``: gives the
-        shape of each variable in a file.
+        For a format of bare arrays, which take ``axes``, ``variable`` and ``domain``: gives
+        those in a file that could be a scan, by name.
     """
 
     name: str
@@ -57,12 +67,17 @@ class Format:
     check_destination: Callable[[Path, Volume], None] | None = None
     gathers: bool = False
     sidecar: str | None = None
-    arrays: Callable[[Path], dict[str, tuple[int, ...]]] | None = None
+    arrays: Callable[[Path], dict[str, "Array"]] | None = None
 
 
 def late(name: str) -> Callable[..., Any]:
     """The function ``module:name`` of this package, imported when it is called."""
     return lambda *arguments: pkgutil.resolve_name(f"napari_scndb.io.{name}")(*arguments)
+
+
+def _raw(name: str, module: str, suffixes: tuple[str, ...], **more: Any) -> Format:
+    recognises, read = (late(f"raw.{module}:{function}") for function in ("recognises", "read"))
+    return Format(name, suffixes, recognises, read, **more)
 
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
@@ -85,7 +100,13 @@ FORMATS = [
         late("raw.fastmri:read"),
         write=late("raw.fastmri:write_submission"),
         written_suffixes=HDF5_SUFFIXES,
+        arrays=late("raw.fastmri:arrays"),
     ),
+    _raw("ismrmrd", "mrd", (*HDF5_SUFFIXES, ".mrd")),
+    _raw("twix", "twix", (".dat",)),
+    _raw("bart", "cfl", (".cfl",), sidecar=".hdr", arrays=late("raw.cfl:arrays")),
+    _raw("matlab", "matlab", (".mat",), arrays=late("raw.matlab:arrays")),
+    _raw("numpy", "numpy_files", (".npy", ".npz"), arrays=late("raw.numpy_files:arrays")),
     Format(
         "nifti",
         NIFTI_SUFFIXES,
@@ -135,6 +156,12 @@ def reader_of(path: Path) -> Format:
     return _claims(path, [*named, DICOM]) or named[0]
 
 
+def is_stray(path: Path) -> bool:
+    """Whether a search of a folder passes over it: an array may be labels, a .dat anything."""
+    reader = reader_of(data_file(path))
+    return not reader.write and (bool(reader.arrays) or not recognises(path))
+
+
 def writer_of(path: Path) -> Format:
     name = path.name.lower()
     return next((row for row in FORMATS if name.endswith(row.written_suffixes)), DICOM)
@@ -147,7 +174,7 @@ def _named(path: Path) -> list[Format]:
 
 def _claims(path: Path, rows: list[Format]) -> Format | None:
     for row in rows:
-        with suppress(OSError):
+        with suppress(OSError, InputError):
             if row.recognises(path):
                 return row
     return None

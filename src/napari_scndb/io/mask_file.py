@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.volume import MAX_SIDE
 from napari_scndb.errors import InputError
-from napari_scndb.io import PathLike, format_of
+from napari_scndb.io import PathLike
+from napari_scndb.io.formats import HDF5_SUFFIXES
 from napari_scndb.io.reading import reading
 from napari_scndb.physics.masks import to_lines
 
@@ -22,7 +23,7 @@ def read_mask(path: PathLike) -> NDArray[np.bool_]:
     if not path.is_file():
         raise InputError(f"{path}: no such mask file")
     with reading(path, "a mask of 0s and 1s (.npy, .h5 or text)"):
-        if format_of(path) == "h5":
+        if path.suffix.lower() in HDF5_SUFFIXES:
             with h5py.File(path) as file:
                 if "mask" not in file:
                     raise InputError(f"{path}: it has no 'mask'")

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.record import RESEARCH_NOTICE, decode_record
-from napari_scndb.data.volume import Volume, check_size
+from napari_scndb.data.volume import MAX_VOLUMES, Volume, check_size
 from napari_scndb.errors import InputError
 from napari_scndb.io.formats import Opening
 from napari_scndb.io.nifti_pairs import halves_of
@@ -24,7 +24,6 @@ from napari_scndb.io.reading import reading
 if TYPE_CHECKING:
     from napari_scndb.data.result import Result
 
-MAX_VOLUMES = 10_000
 _USUAL_AXES = (2, 0, 1)
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 # Deflate cannot shrink data by more than this.

@@ -18,6 +18,7 @@ from napari_scndb.pipeline.cases import Case
 
 TABLE_NAME = "metrics.csv"
 SUFFIXES = {"h5": ".h5", "nifti": ".nii.gz", "dicom": ""}
+_RAW_SUFFIXES = (".cfl", ".dat", ".mat", ".mrd", ".npy", ".npz")
 _COLUMNS = (
     *("case", "status", *SCORE_NAMES, *(f"zero_filled_{name}" for name in SCORE_NAMES)),
     *("true_acceleration", "source", "mask", *MASK_SETTINGS, "simulation", "seed", "method"),
@@ -140,7 +141,7 @@ def _output_names(paths: list[Path], suffix: str) -> Iterator[str]:
 
 
 def _stem(path: Path) -> str:
-    for suffix in (*NIFTI_SUFFIXES, *HDF5_SUFFIXES, ".dcm"):
+    for suffix in (*NIFTI_SUFFIXES, *HDF5_SUFFIXES, ".dcm", *_RAW_SUFFIXES):
         if path.name.lower().endswith(suffix):
             return path.name[: -len(suffix)]
     return path.name

@@ -9,6 +9,7 @@ from napari_scndb.data.reference import find_reference
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io import open_volumes
+from napari_scndb.io.formats import UnclearArray
 from napari_scndb.pipeline.run import Run
 
 OnNote = Callable[[str], object]
@@ -26,6 +27,9 @@ class Case:
     volume: int | None = None
     undersampled: bool = False
     reference: Path | None = None
+    axes: str | None = None
+    variable: str | None = None
+    domain: str | None = None
 
     def start(self, options: Options, on_note: OnNote) -> Run:
         """Open the files and check everything that can be checked before the first slice."""
@@ -42,14 +46,23 @@ class Case:
 
     def open(self, on_note: OnNote) -> tuple[Volume, Volume | None]:
         """The volume, and its separate reference if it has one."""
-        volume = self._pick(open_volumes(self.path, on_note))
+        volume = self._pick(self._volumes(self.path, on_note))
         if self.undersampled:
             volume = volume.as_undersampled()
         if not self.reference:
             return volume, None
         if volume.source != "undersampled":
             raise InputError(f"{self.path} is its own reference unless it is marked --undersampled")
-        return volume, find_reference(volume, open_volumes(self.reference, on_note))
+        try:
+            candidates = open_volumes(self.reference, on_note)
+        except UnclearArray:
+            candidates = self._volumes(self.reference, on_note)
+        return volume, find_reference(volume, candidates)
+
+    def _volumes(self, path: Path, on_note: OnNote) -> list[Volume]:
+        return open_volumes(
+            path, on_note, axes=self.axes, variable=self.variable, domain=self.domain
+        )
 
     def _pick(self, volumes: list[Volume]) -> Volume:
         if self.volume is None and len(volumes) > 1:

@@ -12,6 +12,7 @@ from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.io import format_of, open_volumes
 from napari_scndb.io.folders import walk_files
+from napari_scndb.io.formats import is_stray
 from napari_scndb.io.tables import read_table
 from napari_scndb.physics.fourier import center_crop, to_image
 
@@ -110,6 +111,9 @@ def _find_volumes(path: Path, notify: Notify) -> list[Volume]:
     files = list(walk_files(path))
     if not files:
         raise InputError(f"{path}: the folder is empty")
+    if strays := {file for file in files if is_stray(file)}:
+        notify(f"skipped {len(strays)} files such as bare arrays, which need a manifest")
+        files = [file for file in files if file not in strays]
     volumes = open_volumes([file for file in files if format_of(file) != "dicom"], notify)
     try:
         return volumes + open_volumes([f for f in files if format_of(f) == "dicom"], notify)

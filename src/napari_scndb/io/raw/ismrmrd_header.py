@@ -1,48 +1,55 @@
-"""The few facts that we take from a fastMRI file's XML header."""
+"""The few facts that we take from ISMRMRD's XML header, which fastMRI's files have too."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from xml.etree import ElementTree
 
-_NAMESPACE = {"": "http://www.ismrm.org/ISMRMRD"}
+from napari_scndb.io.raw.kspace import Header, Space, echo_planar, not_cartesian
 
 
 @dataclass(frozen=True)
-class Header:
-    """Each field is None where the header does not give it."""
+class Encoding:
+    """One of a header's encoding spaces. Headers vary, so every part of it is optional."""
 
-    crop: tuple[int, int] | None = None
-    acquired_columns: tuple[int, int] | None = None
-    spacing: tuple[float, float, float] | None = None
-    thickness: float | None = None
-    trajectory: str | None = None
+    element: ElementTree.Element
+
+    def number(self, path: str) -> float:
+        """Zero where the header has none."""
+        return float(_text(self.element, path) or 0)
+
+    def limit(self, name: str, step: int = 1) -> int | None:
+        text = _text(self.element, f"encodingLimits/kspace_encoding_step_{step}/{name}")
+        return int(float(text)) if text else None
+
+    def header(self, path: Path) -> Header:
+        """The spaces and the slices' spacing of a Cartesian scan."""
+        trajectory = _text(self.element, "trajectory").lower()
+        if trajectory == "epi":
+            raise echo_planar(path)
+        if trajectory not in ("", "cartesian"):
+            raise not_cartesian(path, "non-Cartesian" if trajectory == "other" else trajectory)
+        encoded, recon = self._space("encodedSpace"), self._space("reconSpace")
+        thickness = self.number("sliceThickness") or recon.field_of_view[2]
+        return Header(
+            encoded,
+            recon,
+            slice_step=self.number("spacingBetweenSlices"),
+            thickness=thickness or encoded.field_of_view[2],
+        )
+
+    def _space(self, name: str) -> Space:
+        return Space(
+            tuple(int(self.number(f"{name}/matrixSize/{axis}")) for axis in "xyz"),
+            tuple(self.number(f"{name}/fieldOfView_mm/{axis}") for axis in "xyz"),
+        )
 
 
-def parse_header(xml: bytes | str) -> Header:
+def parse_header(xml: bytes | str) -> tuple[list[Encoding], str]:
+    """The encoding spaces, at least one, and the scanner's vendor."""
     root = ElementTree.fromstring(xml)
-    namespace = _NAMESPACE if root.tag.startswith("{") else None
+    elements = root.findall("{*}encoding") or [ElementTree.Element("encoding")]
+    return [*map(Encoding, elements)], _text(root, "acquisitionSystemInformation/systemVendor")
 
-    def number(path: str) -> float | None:
-        text = root.findtext(f"encoding/{path}", namespaces=namespace)
-        return float(text) if text else None
 
-    rows, columns = (number(f"reconSpace/matrixSize/{axis}") for axis in "xy")
-    height, width, thickness = (number(f"reconSpace/fieldOfView_mm/{axis}") for axis in "xyz")
-    thickness = number("sliceThickness") or thickness
-    gap = number("spacingBetweenSlices") or thickness
-    encoded = number("encodedSpace/matrixSize/y")
-    center = number("encodingLimits/kspace_encoding_step_1/center")
-    maximum = number("encodingLimits/kspace_encoding_step_1/maximum")
-
-    acquired = None
-    if encoded and maximum and center is not None:
-        left = int(encoded) // 2 - int(center)
-        acquired = (max(left, 0), left + int(maximum) + 1)
-    return Header(
-        crop=(int(rows), int(columns)) if rows and columns else None,
-        acquired_columns=acquired,
-        spacing=(gap, height / rows, width / columns)
-        if gap and height and width and rows and columns
-        else None,
-        thickness=thickness,
-        trajectory=root.findtext("encoding/trajectory", namespaces=namespace),
-    )
+def _text(element: ElementTree.Element, path: str) -> str:
+    return element.findtext("/".join(f"{{*}}{tag}" for tag in path.split("/")), "").strip()

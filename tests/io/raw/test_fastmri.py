@@ -52,6 +52,7 @@ def test_the_target_sets_the_crop_and_only_a_header_squares_the_metrics(opened, 
 def test_single_coil_padding_is_cleared_like_a_one_coil_copy(opened):
     kspace, header = coil_kspace((2, 1, 64, 48)), xml_header((64, 48), (64, 48), limits=(20, 39))
     kept = (np.arange(48) >= 4) & (np.arange(48) < 44)
+    kspace = kspace * np.where(kept, 1, 1e-3)  # what emulating a single coil leaves there
     for data in (kspace[:, 0], kspace):
         scan = acquire(opened(kspace=data, ismrmrd_header=header), np.ones(48))
         np.testing.assert_array_equal(scan.lines, kept)

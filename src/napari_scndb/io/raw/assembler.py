@@ -1,0 +1,176 @@
+"""The one assembler. It checks any reader's k-space against itself, and makes the volume."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.data.volume import RawData, Volume
+from napari_scndb.errors import InputError
+from napari_scndb.io.raw.center import TOLERANCE, Placing, peak, split_axes
+from napari_scndb.io.raw.frame import Size, crop_of, geometry_of
+from napari_scndb.io.raw.kspace import Kspace, check_kspace_size
+from napari_scndb.io.raw.lines import ByAxis, Found, find_sampling, span, stored_masks
+from napari_scndb.io.raw.survey import Survey, require_finite, survey
+from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_image
+from napari_scndb.physics.masks import PhaseAxis
+
+# A target is another image than k-space's own if it is this far off at its best scale.
+_TARGET_ERROR = 0.2
+_SAME_SCALE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class _Centered:
+    """Reads a slice with its centre in the middle, times each of the ``factors``."""
+
+    kspace: Kspace
+    rows: Placing
+    columns: Placing
+    factors: tuple[NDArray | float, ...] = ()
+
+    def __call__(self, index: int) -> NDArray[np.complex64]:
+        values = self.kspace.read(index).astype(np.complex64, copy=False)
+        require_finite(values, self.kspace, index)
+        values = self.columns.place(self.rows.place(values, -2))
+        for factor in self.factors:
+            values = values * factor
+        return values
+
+    @property
+    def matrix(self) -> Size:
+        return self.rows.size, self.columns.size
+
+    def times(self, *factors: NDArray | float) -> "_Centered":
+        return replace(self, factors=self.factors + factors)
+
+    def place_lines(self, lines: ByAxis) -> ByAxis:
+        placings: dict[PhaseAxis, Placing] = {"last": self.columns, "first": self.rows}
+        return {axis: placings[axis].place(values) for axis, values in lines.items()}
+
+    def image(self, index: int, crop: Size, keep: NDArray | None = None) -> NDArray[np.float32]:
+        values = self(index) if keep is None or keep.all() else self(index) * keep
+        return root_sum_of_squares(center_crop(to_image(values), crop))
+
+
+def assemble(kspace: Kspace) -> Volume:
+    """A centred volume, with its measured lines, its crop and its geometry."""
+    check_kspace_size(kspace.path, kspace.shape)
+    header, seen = kspace.header, survey(kspace)
+    rows, columns = map(Placing.of, seen.power, header.encoded.matrix, header.center)
+    check_kspace_size(kspace.path, (*kspace.shape[:2], rows.size, columns.size))
+    read = _Centered(kspace, rows, columns)
+    notes = [*kspace.notes, *_centering_notes(read)]
+    read = _in_one_piece(read, seen, notes)
+    found = _sampling(read, seen)
+    notes += found.notes
+    if found.mask is not None and kspace.mask is None and kspace.listed is None:
+        notes.append("k-space has empty lines, so it is taken as undersampled")
+
+    crop, load = crop_of(header, read.matrix), None
+    if target := kspace.target:
+        target_crop = _target_crop(target.shape, read)
+        gain = 1.0 if found.mask is not None else _target_gain(read, seen, target_crop)
+        if gain is None:
+            notes.append("the stored target is not this k-space's image, which replaces it")
+        else:
+            crop = target_crop
+            if target.read and found.mask is None:
+                load = partial(target.read, ())
+            if abs(gain - 1) > _SAME_SCALE:
+                read = read.times(gain)
+                notes.append(f"k-space is multiplied by {gain:.4g}, to the units of its target")
+    geometry = geometry_of(header, read.matrix, crop)
+    if header.encoded.step(0) and header.thickness and not geometry.spacing:
+        notes.append("the header's matrix does not fit k-space, so the spacing is unknown")
+    return Volume(
+        name=kspace.name,
+        shape=(kspace.shape[0], *crop),
+        load=load or partial(_images, read, crop, found),
+        source="kspace" if found.mask is None else "undersampled",
+        geometry=geometry,
+        phase_axis=found.phase_axis,
+        signed=False,
+        files=(kspace.path,),
+        notes=tuple(notes),
+        raw=RawData(read, read.matrix, found.acquired, found.mask, header.is_fastmri),
+    )
+
+
+def _centering_notes(read: _Centered) -> list[str]:
+    placings = {"row": read.rows, "column": read.columns}
+    moved = [
+        f"{name} {placing.center} of {placing.stored}"
+        for (name, placing), claimed in zip(
+            placings.items(), read.kspace.header.center, strict=True
+        )
+        if abs(placing.center - (placing.stored // 2 if claimed is None else claimed)) > TOLERANCE
+    ]
+    return [f"k-space was centred on its peak, at {' and '.join(moved)}"] if moved else []
+
+
+def _in_one_piece(read: _Centered, seen: Survey, notes: list[str]) -> _Centered:
+    """Mend an image whose halves are swapped."""
+    kspace, in_corner = read.kspace, [read.rows.is_in_corner, read.columns.is_in_corner]
+    is_bare = not any(kspace.header.encoded.matrix)
+    if kspace.is_from_image or not _has_center(seen) or not (is_bare or any(in_corner)):
+        return read
+    image = read.image(seen.probes[len(seen.probes) // 2], read.matrix)
+    split = split_axes(image, in_corner, is_bare)
+    if any(split) and not any(in_corner):
+        notes.append("the image's quadrants were swapped, as by a missing fftshift; that is undone")
+    turns = (read.rows.half_turn()[:, None], read.columns.half_turn())
+    return read.times(*(turn for turn, is_split in zip(turns, split, strict=True) if is_split))
+
+
+def _has_center(seen: Survey) -> bool:
+    """Whether this looks like a scan at all. Noise says nothing, so its file is believed."""
+    return all(peak(power) is not None for power in seen.power)
+
+
+def _sampling(read: _Centered, seen: Survey) -> Found:
+    kspace = read.kspace
+    measured = read.place_lines(seen.measured)
+    # Centring can wrap lines around to beyond the padding, which is no gap for that.
+    spans = read.place_lines({axis: span(lines) for axis, lines in seen.measured.items()})
+    inside = {axis: span(lines) & spans[axis] for axis, lines in measured.items()}
+    stored = {} if kspace.mask is None else stored_masks(kspace.mask, kspace.shape, kspace.path)
+    limits = None
+    if ends := kspace.header.limits:
+        limits = read.columns.place(np.isin(range(kspace.shape[-1]), range(*ends)))
+    return find_sampling(kspace.path, measured, inside, read.place_lines(stored), limits)
+
+
+def _target_crop(shape: tuple[int, ...], read: _Centered) -> Size:
+    kspace = read.kspace
+    if len(shape) != 3 or shape[0] != kspace.shape[0] or np.greater(shape[1:], read.matrix).any():
+        raise InputError(f"{kspace.path}: the target {shape} does not fit {kspace.shape}")
+    return shape[1], shape[2]
+
+
+def _target_gain(read: _Centered, seen: Survey, crop: Size) -> float | None:
+    """The factor that takes k-space's image to the stored target; None if there is none."""
+    target = read.kspace.target
+    if not (target and target.read and _has_center(seen)):
+        return 1.0
+    gains = []
+    for index in seen.probes:
+        ours = read.image(index, crop).astype(np.float64)
+        theirs = np.abs(target.read((index,))).astype(np.float64)
+        if not np.isfinite(theirs).all() or not ours.any():
+            return None
+        gains.append(float(np.vdot(ours, theirs) / np.vdot(ours, ours)))
+        if np.linalg.norm(gains[-1] * ours - theirs) >= _TARGET_ERROR * np.linalg.norm(theirs):
+            return None
+    return float(np.median(gains)) if max(gains) < (1 + _SAME_SCALE) * min(gains) else None
+
+
+def _images(read: _Centered, crop: Size, found: Found) -> NDArray[np.float32]:
+    images = np.empty((read.kspace.shape[0], *crop), np.float32)
+    for index in range(len(images)):
+        lines = found.acquired if found.mask is None else found.mask[index]
+        images[index] = read.image(
+            index, crop, lines if found.phase_axis == "last" else lines[:, None]
+        )
+    return images

@@ -1,0 +1,121 @@
+"""What a raw reader hands to the assembler: k-space as it is stored, and what its file claims."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.data.volume import check_size
+from napari_scndb.errors import InputError
+
+MAX_SLICE_SAMPLES = 2**26
+
+
+@dataclass(frozen=True)
+class Space:
+    """A matrix and its millimetres: readout, phase encoding and slice. Zero is unknown."""
+
+    matrix: tuple[int, ...] = (0, 0, 0)
+    field_of_view: tuple[float, ...] = (0, 0, 0)
+
+    def step(self, axis: int) -> float:
+        return self.field_of_view[axis] / self.matrix[axis] if self.matrix[axis] else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """Claims, which the assembler believes only as far as the data bear them out.
+
+    Attributes
+    ----------
+    encoded, recon
+        The k-space of a full scan, and the image that the scanner would make of it.
+    center
+        The stored row and column at the centre of k-space.
+    limits
+        The first stored column of a full scan and the one after its last. The rest is padding.
+    directions
+        ``[2, 3]``: the LPS directions in which the image's row and column index grow.
+    slice_centers
+        ``[slice, 3]``: the middle of each field of view, in LPS millimetres.
+    is_fastmri
+        fastMRI's conventions hold: narrow files and the scores are cut to a square.
+    """
+
+    encoded: Space = Space()
+    recon: Space = Space()
+    center: tuple[int | None, int | None] = (None, None)
+    limits: tuple[int, int] | None = None
+    slice_step: float = 0
+    thickness: float = 0
+    directions: NDArray[np.float64] | None = None
+    slice_centers: NDArray[np.float64] | None = None
+    is_fastmri: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A reference image that is stored beside k-space. Without ``read`` it gives only the crop."""
+
+    shape: tuple[int, ...]
+    read: Callable[[tuple[int, ...]], NDArray] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Kspace:
+    """One volume's k-space.
+
+    Attributes
+    ----------
+    shape
+        Slices, coils, rows and columns.
+    read
+        Gives one slice's ``[coil, row, column]``, wherever its centre lies.
+    glimpse
+        A stand-in for a costly ``read``, with the same lines and the same centre.
+    listed
+        ``[slice, column]``: the lines that a file of single readouts has.
+    mask
+        A stored mask, in any shape.
+    is_from_image
+        It is the transform of a stored image, which must come back as it was.
+    """
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    read: Callable[[int], NDArray]
+    header: Header = Header()
+    glimpse: Callable[[int], NDArray] | None = None
+    listed: NDArray[np.bool_] | None = None
+    mask: NDArray | None = None
+    target: Target | None = None
+    is_from_image: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def check_kspace_size(path: Path, shape: tuple[int, ...]) -> None:
+    """Refuse ``(slices, coils, rows, columns)`` beyond any real scan, before reading."""
+    check_size(path, (shape[0], *shape[2:]))
+    if not 0 < math.prod(shape[1:]) <= MAX_SLICE_SAMPLES:
+        raise InputError(
+            f"{path}: a slice of {shape[1:]} is empty or too large; the limit is "
+            f"{MAX_SLICE_SAMPLES:,} samples"
+        )
+
+
+def not_cartesian(path: Path, kind: str) -> InputError:
+    return InputError(f"{path}: the scan is {kind}; only Cartesian scans can be read")
+
+
+def echo_planar(path: Path) -> InputError:
+    return InputError(f"{path}: the scan is EPI, whose regridding and ghosts are not handled")
+
+
+def two_dimensional_mask(path: Path) -> InputError:
+    return InputError(
+        f"{path}: k-space has a 2-D mask; only whole lines along one axis may be skipped"
+    )

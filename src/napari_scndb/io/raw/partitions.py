@@ -1,0 +1,58 @@
+"""3-D k-space as slices: the inverse FFT along the partitions, in little memory."""
+
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from napari_scndb.io.raw.kspace import two_dimensional_mask
+from napari_scndb.io.raw.lines import span
+
+_lock = threading.Lock()
+
+
+def require_full_partitions(measured: NDArray[np.bool_], path: Path) -> None:
+    """Refuse a ``[partition, line]`` that skips partitions, as their slices would alias."""
+    has_every_line = (measured == measured.any(axis=0)).all(axis=1)
+    if (span(measured, 0) & ~measured).any() or not has_every_line.any():
+        raise two_dimensional_mask(path)
+
+
+@dataclass(frozen=True, eq=False)
+class Slab:
+    """``read_block(i)`` gives ``[partition, ...]``; ``slab(z)`` stacks slice z of every block.
+
+    Every slice needs the whole scan, so it is transformed once, into a nameless temporary file.
+    Missing partitions are zeros, up to ``size``. Where the centre lies changes only the phase.
+    """
+
+    read_block: Callable[[int], NDArray]
+    shape: tuple[int, ...]
+    size: int
+
+    def __call__(self, index: int) -> NDArray[np.complex64]:
+        values = np.empty(self.shape, np.complex64)
+        with _lock:
+            file = _transformed(self)
+            file.seek((index - self.size // 2) % self.size * values.nbytes)
+            file.readinto(values)  # type: ignore[attr-defined]
+        return values
+
+
+# A scan and its reference image, each with its calibration scan.
+@lru_cache(maxsize=4)
+def _transformed(slab: Slab) -> IO[bytes]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    for block in range(slab.shape[0]):
+        values = fft.ifft(slab.read_block(block), slab.size, axis=0, norm="ortho")
+        for index, part in enumerate(np.ascontiguousarray(values, np.complex64)):
+            file.seek((index * slab.shape[0] + block) * part.nbytes)
+            file.write(part.data)
+    return file
