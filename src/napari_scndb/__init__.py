@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from napari_scndb.data.lesions import insert_lesions, scatter_lesions
     from napari_scndb.data.result import Result
     from napari_scndb.data.scan import acquire
     from napari_scndb.data.volume import Volume
@@ -16,17 +17,20 @@ if TYPE_CHECKING:
     from napari_scndb.io import open_sample, open_volumes, save
     from napari_scndb.io.mask_file import read_mask
     from napari_scndb.methods.checkpoints import load_model
+    from napari_scndb.physics.lesion import Lesion
     from napari_scndb.physics.masks import Mask
     from napari_scndb.physics.subbands import contourlet, inverse_contourlet
     from napari_scndb.pipeline.run import reconstruct
 
 _MODULES = {
     "InputError": "errors",
+    "Lesion": "physics.lesion",
     "Mask": "physics.masks",
     "Result": "data.result",
     "Volume": "data.volume",
     "acquire": "data.scan",
     "contourlet": "physics.subbands",
+    "insert_lesions": "data.lesions",
     "inverse_contourlet": "physics.subbands",
     "load_model": "methods.checkpoints",
     "open_sample": "io",
@@ -34,14 +38,17 @@ _MODULES = {
     "read_mask": "io.mask_file",
     "reconstruct": "pipeline.run",
     "save": "io",
+    "scatter_lesions": "data.lesions",
 }
 __all__ = [
     "InputError",
+    "Lesion",
     "Mask",
     "Result",
     "Volume",
     "acquire",
     "contourlet",
+    "insert_lesions",
     "inverse_contourlet",
     "load_model",
     "open_sample",
@@ -49,6 +56,7 @@ __all__ = [
     "read_mask",
     "reconstruct",
     "save",
+    "scatter_lesions",
 ]
 
 

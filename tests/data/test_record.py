@@ -11,7 +11,9 @@ from napari_scndb.data.record import Record, Settings, decode_record
 from napari_scndb.review import journal
 from napari_scndb.review.findings import Review, reviews_folder
 
-ADDED_IN_VERSION_2 = ("center_lines", "partial_fourier", "phase_resolution", "method", "parameters")
+ADDED_IN_VERSION_2 = (
+    *("center_lines", "partial_fourier", "phase_resolution", "method", "parameters", "lesions"),
+)
 
 
 def as_version_1(settings):

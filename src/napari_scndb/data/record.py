@@ -11,12 +11,15 @@ from napari_scndb.errors import InputError
 
 FORMAT_VERSION = 2
 RESEARCH_NOTICE = "Research reconstruction by napari-scndb. Not for clinical use."
+OUTSIDE = "outside"
+"""The ``method`` of a reconstruction that was made elsewhere."""
 
 # Runs that agree in these give the same image. The device changes it by round-off only.
 _IDENTITY = (
     *("source", "mask", "acceleration", "center_fraction", "center_lines", "partial_fourier"),
     *("phase_resolution", "sampled_lines", "phase_axis", "simulation", "seed"),
     *("method", "parameters", "guide", "steps", "samples", "model", "model_sha256"),
+    "lesions",
 )
 # What releases 0.1.0 and 0.2.0 did without saying so.
 _IMPLIED_BY_VERSION_1: dict[str, Any] = {
@@ -25,6 +28,7 @@ _IMPLIED_BY_VERSION_1: dict[str, Any] = {
     "phase_resolution": 1.0,
     "method": "scndb",
     "parameters": {},
+    "lesions": [],
 }
 
 
@@ -53,6 +57,8 @@ class Settings:
     model: str | None
     model_sha256: str | None
     device: str
+    lesions: list[dict[str, float]]
+    """The fields of each lesion that was inserted before undersampling."""
 
     def identity(self) -> dict[str, Any]:
         """Equal for runs that give the same image, whether stored or fresh."""
@@ -64,7 +70,7 @@ class Settings:
     def columns(self) -> dict[str, Any]:
         """As a table's cells."""
         cells = {name: value for name, value in vars(self).items() if name != "sampled_lines"}
-        return cells | {"parameters": self.parameter_text()}
+        return cells | {"parameters": self.parameter_text(), "lesions": len(self.lesions)}
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from napari_scndb.data.metrics import (
     combine,
     slice_error,
 )
-from napari_scndb.data.record import Record, Settings, encode_record
+from napari_scndb.data.record import OUTSIDE, Record, Settings, encode_record
 from napari_scndb.data.volume import Volume
 from napari_scndb.physics.fourier import center_crop
 
@@ -66,6 +66,7 @@ class Result:
     mask_file: Path | None = field(default=None, repr=False)
     seconds: float = 0.0
     method: str = "SC-NDB"
+    outside_files: tuple[Path, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         self.image = np.full(self.volume.shape, np.nan, np.float32)
@@ -146,6 +147,7 @@ class Result:
         return (
             self.volume.files
             + reference_files
+            + self.outside_files
             + tuple(filter(None, (self.model_file, self.mask_file)))
         )
 
@@ -176,8 +178,9 @@ class Result:
     def short_name(self) -> str:
         """Enough to tell this run from the others of a scan."""
         settings = self.settings
+        unmasked = "as acquired" if settings.source == "undersampled" else "unknown mask"
         parts = [
-            f"{self.true_acceleration:.1f}× {settings.mask}" if settings.mask else "as acquired",
+            f"{self.true_acceleration:.1f}× {settings.mask}" if settings.mask else unmasked,
             *self._mask_details(),
         ]
         parts += [settings.model, f"guide {settings.guide}"] if settings.model else [self._recipe()]
@@ -186,12 +189,16 @@ class Result:
         parts += [f"seed {settings.seed}"] * bool(settings.seed)
         if settings.simulation and settings.simulation != "coils":
             parts.append(settings.simulation)
+        parts += ["with lesions"] * bool(settings.lesions)
         return ", ".join(parts)
 
     def caption(self) -> str:
         """The settings in one line."""
         settings = self.settings
-        parts = [_SOURCES[settings.source].format(settings.simulation)]
+        parts = list(filter(None, [self.volume.lesion_notice]))
+        parts += ["made elsewhere"] * (settings.method == OUTSIDE)
+        if settings.mask or settings.source == "undersampled":
+            parts.append(_SOURCES[settings.source].format(settings.simulation))
         if self.true_acceleration:
             parts += [f"{settings.mask} mask", *self._mask_details()]
             parts.append(f"true acceleration {self.true_acceleration:.2f}x")
@@ -204,6 +211,8 @@ class Result:
         return ", ".join([*parts, f"model {settings.model} ({settings.model_sha256[:8]})"])
 
     def _recipe(self) -> str:
+        if self.settings.method == OUTSIDE:
+            return self.method
         return f"{self.method} {self.settings.parameter_text()}".strip()
 
     def _mask_details(self) -> list[str]:

@@ -121,7 +121,7 @@ class Scan:
 
     @cached_property
     def _noise(self) -> float:
-        return NOISE_SHARE * intensity_scale(self.volume.image)
+        return NOISE_SHARE * intensity_scale((self.volume.without_lesions or self.volume).image)
 
     def _magnitude(self, index: int) -> NDArray[np.float32]:
         return np.maximum(self.turned(self.volume.image[index]), 0)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.errors import InputError
 from napari_scndb.physics.found_sampling import FoundSampling, find_sampling
+from napari_scndb.physics.lesion import Lesion
 from napari_scndb.physics.masks import Lines, PhaseAxis
 from napari_scndb.physics.stated_sampling import StatedSampling
 
@@ -27,6 +28,7 @@ MAX_SIDE = 2048
 MAX_VOXELS = 2**29
 MAX_VOLUMES = 10_000
 FIELD_MAP = "unlabelled field map"
+LESION_NOTICE = "LESIONS INSERTED"
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +109,9 @@ class Volume:
     """The values of the tags that an export copies from the file."""
     load_as_before: Callable[[], NDArray] | None = field(default=None, repr=False)
     """The pixels that releases up to 0.2.0 read, where they were others."""
+    lesions: tuple[Lesion, ...] = ()
+    """Those that :func:`napari_scndb.insert_lesions` put into ``without_lesions``."""
+    without_lesions: "Volume | None" = field(default=None, repr=False)
 
     @classmethod
     def from_array(
@@ -179,6 +184,17 @@ class Volume:
             for index in range(self.shape[0]):
                 checksum.update(np.ascontiguousarray(self.raw.read(index), np.complex64).data)
         return checksum.hexdigest()
+
+    @property
+    def recorded_lesions(self) -> list[dict[str, float]]:
+        """All made-up lesions in the image, also those that its file's record lists."""
+        earlier = self.provenance["settings"].get("lesions", []) if self.provenance else []
+        return [*earlier, *map(asdict, self.lesions)]
+
+    @property
+    def lesion_notice(self) -> str:
+        """What every pane and export must say; empty if there are no made-up lesions."""
+        return LESION_NOTICE if self.recorded_lesions else ""
 
     @property
     def label(self) -> str:

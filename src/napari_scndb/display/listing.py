@@ -19,6 +19,7 @@ def one_line(volume: Volume) -> str:
     parts.append(_SOURCES.get(volume.source) or volume.kind)
     if volume.provenance:
         parts.append("a research reconstruction")
+    parts += filter(None, [volume.lesion_notice])
     return ", ".join(parts)
 
 

@@ -187,6 +187,6 @@ def write_nifti(result: "Result", path: Path) -> None:
             header["qform_code"] = 0  # it cannot hold a tilted stack's shear
         header.set_xyzt_units("mm" if volume.geometry.spacing else "unknown")
         header.set_dim_info(*((0, 1) if result.settings.phase_axis == "last" else (1, 0)), 2)
-    header["descrip"] = RESEARCH_NOTICE
+    header["descrip"] = f"{volume.lesion_notice} {RESEARCH_NOTICE}".strip()
     header.extensions.append(Nifti1Extension("comment", result.record_text().encode()))
     nibabel.save(Nifti1Image(data, None, header), path)

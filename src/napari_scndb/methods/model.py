@@ -68,10 +68,12 @@ class Model(Method, Generic[Networks]):
         return Checkpoint(self.card.name, self.sha256, self.path)
 
     def cautions(self, scan: Scan) -> Iterator[str]:
-        if scan.sampling:
+        if scan.sampling and scan.true_acceleration != 1:
             yield from outside_training(scan.sampling, self.card)
 
     def why_left_alone(self, scan: Scan, guide: str) -> str | None:
+        if scan.true_acceleration == 1:
+            return "every line is measured, so the image is left as it is"
         return why_not_aliased(scan) if guide == "none" and self.spares_intact else None
 
     def _on(self, device: str) -> Networks:

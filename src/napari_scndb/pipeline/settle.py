@@ -50,6 +50,7 @@ def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
         model=checkpoint.name if checkpoint else None,
         model_sha256=checkpoint.sha256 if checkpoint else None,
         device=device_for(method, options),
+        lesions=scan.volume.recorded_lesions,
     )
 
 

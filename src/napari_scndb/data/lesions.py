@@ -1,0 +1,150 @@
+"""Lesions put into a fully sampled scan, before anything is undersampled."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from napari_scndb.data.metrics import body_threshold
+from napari_scndb.data.volume import Volume, spread_indices
+from napari_scndb.errors import InputError
+from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_image, to_kspace
+from napari_scndb.physics.lesion import Lesion, Spacing
+
+MAX_LESIONS = 1000
+DEFAULT_CONTRASTS = (0.5, -0.5)
+_SCATTERED_SLICES = 3
+_MARGIN_PIXELS = 2
+_MAP_BLUR = 1.0
+
+
+def lesion_unit(volume: Volume) -> str:
+    return "mm" if volume.geometry.spacing else "pixels"
+
+
+def pixel_spacing(volume: Volume) -> Spacing:
+    _, dy, dx = volume.geometry.spacing or (1.0, 1.0, 1.0)
+    return dy, dx
+
+
+def insert_lesions(volume: Volume, lesions: Iterable[Lesion]) -> Volume:
+    """``volume`` with these lesions in place of any that were inserted before.
+
+    Raw data gets them in every coil's k-space. The image, which results are scored against, has
+    them too.
+    """
+    clean, lesions = volume.without_lesions or volume, tuple(lesions)
+    if not lesions:
+        return clean
+    _check(clean, lesions)
+    raw = clean.raw and replace(clean.raw, read=partial(_kspace, clean, lesions))
+    return replace(
+        clean,
+        load=partial(_image, clean, lesions),
+        raw=raw,
+        lesions=lesions,
+        without_lesions=clean,
+        load_as_before=None,
+    )
+
+
+def scatter_lesions(
+    volume: Volume,
+    diameters: Sequence[float] = (4,),
+    contrasts: Sequence[float] = DEFAULT_CONTRASTS,
+    *,
+    count: int = 8,
+    slices: Sequence[int] | None = None,
+    phase_axis: str | None = None,
+    seed: int = 0,
+) -> list[Lesion]:
+    """Up to ``count`` lesions in the tissue of each of ``slices``, by default three spread ones.
+
+    Sizes and contrasts take turns, and one that finds no room is left out. No two share a line
+    along the phase axis, so that none aliases onto another.
+    """
+    clean = volume.without_lesions or volume
+    spacing, threshold = pixel_spacing(clean), body_threshold(clean.image)
+    across = 0 if (phase_axis or clean.phase_axis) == "last" else 1
+    kinds = [Lesion(0, 0, 0, *kind) for kind in product(sorted(diameters)[::-1], contrasts)]
+    rng, margin, placed = np.random.default_rng(seed), _MARGIN_PIXELS * max(spacing), []
+    for index in spread_indices(clean.shape[0], _SCATTERED_SLICES) if slices is None else slices:
+        tissue = np.pad(ndimage.gaussian_filter(clean.image[index], 1) > threshold, 1)
+        room = ndimage.distance_transform_edt(tissue, spacing)[1:-1, 1:-1]
+        lines = np.indices(room.shape)[across] * spacing[across]
+        for turn in range(count):
+            kind = kinds[turn % len(kinds)]
+            if len(free := np.argwhere(room > kind.diameter / 2 + margin)):
+                row, column = rng.choice(free).tolist()
+                placed.append(replace(kind, slice=int(index), row=row, column=column))
+                room = np.minimum(room, abs(lines - lines[row, column]) - kind.diameter / 2)
+    return placed
+
+
+def _check(volume: Volume, lesions: tuple[Lesion, ...]) -> None:
+    volume.require_magnitude()
+    if volume.source == "undersampled":
+        raise InputError(f"{volume.label} is already undersampled; lesions need a full scan")
+    if len(lesions) > MAX_LESIONS:
+        raise InputError(f"{len(lesions)} lesions are more than the limit of {MAX_LESIONS}")
+    spacing, unit = pixel_spacing(volume), lesion_unit(volume)
+    smallest, largest = max(spacing) / 4, min(np.multiply(volume.shape[1:], spacing)) / 2
+    for lesion in lesions:
+        place = (lesion.slice, lesion.row, lesion.column)
+        if not all(0 <= index < size for index, size in zip(place, volume.shape, strict=True)):
+            raise InputError(f"a lesion at {place} lies outside the volume {volume.shape}")
+        if not smallest <= lesion.diameter <= largest:
+            raise InputError(
+                f"a lesion in this scan must be {smallest:.3g} to {largest:.3g} {unit} wide, "
+                f"not {lesion.diameter:g}"
+            )
+        if volume.image[place] <= 0:
+            raise InputError(f"there is no signal at {place} for a lesion to change")
+
+
+def _change(volume: Volume, lesions: tuple[Lesion, ...], index: int) -> NDArray[np.float32]:
+    """Each pixel's change in signal, as a share."""
+    change = np.zeros(volume.shape[1:], np.float32)
+    for lesion in lesions:
+        if lesion.slice == index:
+            change += lesion.contrast * lesion.coverage(change.shape, pixel_spacing(volume))
+    return change.clip(-1)
+
+
+def _kspace(volume: Volume, lesions: tuple[Lesion, ...], index: int) -> NDArray[np.complex64]:
+    assert volume.raw
+    kspace, change = volume.raw.read(index), _change(volume, lesions, index)
+    if not change.any():
+        return kspace
+    added = np.zeros_like(kspace)
+    coils = center_crop(to_image(kspace), change.shape)
+    # Blurred coil images give the maps and the tissue's phase, with less of the noise.
+    maps = ndimage.gaussian_filter(coils, _MAP_BLUR, axes=(1, 2))
+    maps /= np.maximum(root_sum_of_squares(maps), np.finfo(np.float32).tiny)
+    center_crop(added, change.shape)[:] = maps * (change * root_sum_of_squares(coils))
+    # What the scanner left empty stays empty, so the lesion is no sharper than the anatomy.
+    recorded = np.outer(kspace.any(axis=(0, 2)), kspace.any(axis=(0, 1)))
+    acquired = np.broadcast_to(
+        volume.raw.acquired, (volume.shape[0], volume.raw.acquired.shape[-1])
+    )
+    recorded &= acquired[index] if volume.phase_axis == "last" else acquired[index, :, None]
+    return kspace + recorded * to_kspace(added)
+
+
+def _image(volume: Volume, lesions: tuple[Lesion, ...]) -> NDArray[np.float32]:
+    image = volume.image.copy()
+    for index in {lesion.slice for lesion in lesions}:
+        if volume.raw:
+            # As a difference, since a file's own image need not be exactly that of its k-space.
+            before, after = (
+                root_sum_of_squares(center_crop(to_image(kspace), image.shape[1:]))
+                for kspace in (volume.raw.read(index), _kspace(volume, lesions, index))
+            )
+            image[index] = np.maximum(image[index] + (after - before), 0)
+        else:
+            image[index] *= 1 + _change(volume, lesions, index)
+    return image

@@ -1,0 +1,146 @@
+"""A reconstruction that was made elsewhere, as a run beside ours."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.data.options import MASK_SETTINGS, Options
+from napari_scndb.data.record import OUTSIDE, Record, Settings
+from napari_scndb.data.volume import Volume
+from napari_scndb.errors import InputError
+from napari_scndb.io import open_volumes
+from napari_scndb.physics.fourier import center_crop
+from napari_scndb.physics.masks import MASK_KINDS, Mask
+from napari_scndb.physics.matching import Mismatch, match_reference
+from napari_scndb.pipeline.run import Run
+
+_SAMPLING = ("phase_axis", "simulation", "seed")
+_LEAST_CORRELATION = 0.7
+
+
+class OutsideRun(Run):
+    """``made``, a reconstruction of ``volume``, scored and shown like any run.
+
+    Parameters
+    ----------
+    options
+        The mask that it was made under, which gives the zero-filled image and the true rate.
+        Without one they stay unknown. A file that this program saved brings its own.
+    title
+        What panes and figures call it.
+    """
+
+    def __init__(
+        self,
+        volume: Volume,
+        made: Volume,
+        options: Options | None = None,
+        reference: Volume | None = None,
+        title: str | None = None,
+    ) -> None:
+        made.require_magnitude()
+        record = _own_record(made, volume)
+        if volume.lesions and not record:
+            raise InputError(
+                f"{made.label} was made without the inserted lesions; remove them first"
+            )
+        given = _options_of(record.settings, volume) if record else options or Options()
+        is_full = volume.source != "undersampled"
+        is_unknown = is_full and given.mask is None
+        mask = Mask("regular", 1) if is_unknown else given.mask if is_full else None
+        sampling = {name: getattr(given, name) for name in _SAMPLING}
+        super().__init__(volume, Options(mask, method="zero-filled", **sampling), reference)
+
+        result = self.result
+        self._image, notes = (
+            (made.image, []) if record else _matched(made, result.reference or volume)
+        )
+        settings = replace(result.settings, method=OUTSIDE, parameters={"sha256": made.digest[:8]})
+        if is_unknown:
+            settings = replace(settings, mask=None, acceleration=None, center_lines=None)
+            settings = replace(settings, sampled_lines=None, simulation=None)
+            result.true_acceleration = None
+            notes.append("its mask is unknown, so the zero-filled image is the full scan")
+        elif is_full and not record:
+            notes.append("the file does not say its mask; the one that was given is taken on trust")
+        result.settings, result.warnings = settings, (*result.warnings, *notes)
+        result.method = title or (
+            f"{made.provenance['method']} (file)" if made.provenance else "Outside"
+        )
+        result.outside_files = made.files
+
+    def _restore_batch(self, indices: Sequence[int]) -> Iterator[None]:
+        for index in indices:
+            self.result.add_slice(index, self.scan.zero_filled(index), self._image[index])
+            yield
+
+
+def open_outside(
+    path: Path,
+    volume: Volume,
+    options: Options | None = None,
+    reference: Volume | None = None,
+    title: str | None = None,
+    on_note: Callable[[str], object] = lambda _: None,
+) -> OutsideRun:
+    """The one volume at ``path``, as an :class:`OutsideRun` whose slices are still to restore."""
+    found = open_volumes(path, on_note)
+    magnitudes = [made for made in found if made.labelled_kind == "magnitude"] or found
+    if len(magnitudes) > 1:
+        raise InputError(f"{path} holds {len(magnitudes)} volumes; give one reconstruction alone")
+    return OutsideRun(volume, magnitudes[0], options, reference, title)
+
+
+def _own_record(made: Volume, volume: Volume) -> Record | None:
+    if not made.provenance:
+        return None
+    record = Record.from_stored(made.provenance, made.label)
+    # Any separate reference follows the scan, and has no part in the image.
+    first = replace(
+        record,
+        input_sha256=record.input_sha256[:1],
+        input_identity=record.input_identity and record.input_identity[:1],
+    )
+    if not first.is_of([volume]) or made.shape != volume.shape:
+        raise InputError(f"{made.label} is a reconstruction of another scan, or of other lesions")
+    return record
+
+
+def _options_of(settings: Settings, volume: Volume) -> Options:
+    given = {name: getattr(settings, name) for name in _SAMPLING}
+    if settings.mask in MASK_KINDS:
+        rule = {name: getattr(settings, name) for name in MASK_SETTINGS}
+        return Options.of(settings.mask, **rule, **given)
+    if settings.mask != "custom":
+        return Options.of(**given)
+    shape = volume.raw.shape if volume.raw else volume.shape[1:]
+    lines = np.arange(shape[-1 if settings.phase_axis == "last" else 0])
+    return Options.of(np.isin(lines, settings.sampled_lines or ()), **given)
+
+
+def _matched(made: Volume, target: Volume) -> tuple[NDArray[np.float32], list[str]]:
+    """``made`` in the frame and the units of ``target``, and what that took."""
+    shapes = [target.shape, (target.shape[0], *target.raw.shape) if target.raw else None]
+    turns = {False: made.image, True: made.image.swapaxes(1, 2)}
+    matches, cause = [], f"its shape is {made.shape}, not {target.shape}"
+    for is_turned, whole in turns.items():
+        if whole.shape not in shapes:
+            continue
+        image, cause = center_crop(whole, target.shape[1:]), "it looks different"
+        with suppress(Mismatch):
+            flips, factor = match_reference(image, target.image)
+            image = np.flip(image, flips) / np.float32(factor)
+            with np.errstate(invalid="ignore", divide="ignore"):
+                likeness = np.corrcoef(image.ravel(), target.image.ravel())[0, 1]
+            if likeness >= _LEAST_CORRELATION:
+                notes = ["it was mirrored or turned to match the scan"] * bool(is_turned or flips)
+                notes += [f"it was scaled by {1 / factor:.3g} to the scan's units"] * (factor != 1)
+                matches.append((likeness, image, notes))
+    if not matches:
+        raise InputError(f"{made.label} does not show this scan: {cause}")
+    _, image, notes = max(matches, key=lambda match: match[0])
+    return image, notes

@@ -1,0 +1,147 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pydicom
+import pytest
+from builders import coil_kspace, phantom, write_h5
+
+from napari_scndb import (
+    InputError,
+    Lesion,
+    Mask,
+    Volume,
+    insert_lesions,
+    open_volumes,
+    reconstruct,
+    save,
+    scatter_lesions,
+)
+from napari_scndb.data.lesion_scores import false_spots, score_lesions
+from napari_scndb.display.figure import draw_figure
+from napari_scndb.display.listing import one_line
+from napari_scndb.methods import METHODS
+from napari_scndb.physics.fourier import to_image
+
+SPOT = Lesion(1, 28, 26, 4, 0.5)
+
+
+@pytest.fixture
+def raw(tmp_path):
+    return open_volumes(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))[0]
+
+
+def pair(volume, lesions, mask, **settings):
+    return [reconstruct(v, mask, **settings) for v in (insert_lesions(volume, lesions), volume)]
+
+
+@pytest.mark.parametrize("diameter", [1, 4, 9.5])
+def test_a_lesion_has_its_area_in_millimetres_on_oblong_pixels(diameter):
+    coverage = Lesion(0, 20, 20, diameter).coverage((40, 40), (2, 0.5))
+    assert coverage.sum() * 2 * 0.5 == pytest.approx(np.pi * diameter**2 / 4, rel=0.06)
+    assert np.array_equal(coverage[1:, 1:], coverage[:0:-1, :0:-1])
+
+
+def test_a_lesion_changes_its_disc_alone_and_can_be_taken_out(volume):
+    sick = insert_lesions(volume, [SPOT])
+    ratio = sick.image / volume.image
+    assert ratio[1, 28, 26] == pytest.approx(1.5)
+    assert np.ptp(np.argwhere(ratio != 1), axis=0).tolist() == [0, 4, 4]
+    assert sick.identity != volume.identity
+    assert insert_lesions(sick, []) is volume
+
+
+def test_raw_data_gets_it_through_each_coil_s_own_gain_and_phase(raw):
+    before, after = (to_image(v.raw.read(1)) for v in (raw, insert_lesions(raw, [SPOT])))
+    np.testing.assert_allclose(after[:, 28, 26], 1.5 * before[:, 28, 26], rtol=0.01)
+    np.testing.assert_allclose(after[:, :24], before[:, :24], atol=1e-3)
+
+
+def test_padding_stays_empty_and_a_crop_keeps_the_place(tmp_path):
+    kspace = coil_kspace() * (np.abs(np.arange(64) - 32) < 24)
+    crop = np.linalg.norm(to_image(kspace), axis=1)[:, 5:-6, 8:-8]
+    (volume,) = open_volumes(write_h5(tmp_path / "a.h5", kspace=kspace, reconstruction_rss=crop))
+    sick = insert_lesions(volume, [SPOT])
+    assert not sick.raw.read(1)[..., :9].any()
+    change = (sick.image - volume.image)[1]
+    assert np.argwhere(change > change.max() / 2).mean(axis=0) == pytest.approx([28, 26], abs=0.3)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("source", ["volume", "raw"])
+def test_under_a_full_mask_every_method_keeps_all_of_it_and_changes_nothing_else(
+    method, source, tiny, request
+):
+    if method == "bart" and not shutil.which("bart"):
+        pytest.skip("needs the program bart")
+    volume = request.getfixturevalue(source)
+    sick, clean = pair(volume, [SPOT], Mask("regular", 1), method=method, model=tiny)
+    (score,) = score_lesions(sick, clean, 1)
+    assert (score.kept, score.ghost) == pytest.approx((1, 0), abs=1e-3)
+    rest = sick.volume.image - volume.image < 1e-3
+    np.testing.assert_allclose(sick.image[rest], clean.image[rest], atol=2e-3)
+    assert false_spots(sick, clean, 1) == []
+
+
+@pytest.mark.parametrize("axis", ["last", "first"])
+def test_every_second_line_halves_a_lesion_and_puts_the_other_half_elsewhere(axis):
+    flat = Volume.from_array(np.ones((2, 48, 64)))
+    mask, settings = Mask("regular", 2, center_lines=0), {"simulation": "plain", "phase_axis": axis}
+    sick, clean = pair(flat, [SPOT], mask, method="zero-filled", **settings)
+    (score,) = score_lesions(sick, clean, 1)
+    assert (score.kept, score.zero_filled_kept, score.ghost) == pytest.approx([0.5] * 3, abs=0.01)
+
+
+def test_a_spot_that_appears_counts_and_one_that_fades_does_not(volume):
+    sick, clean = pair(volume, [SPOT], Mask("regular", 1), method="zero-filled")
+    sick.image[1, 15:24, 36:48] = sick.image[1, 30, 40]  # the phantom's own spot
+    assert false_spots(sick, clean, 1) == []
+    sick.image[1, 35:38, 39:42] *= 1.5
+    assert false_spots(sick, clean, 1) == [(36, 40)]
+
+
+@pytest.mark.parametrize(("axis", "index"), [("last", "row"), ("first", "column")])
+def test_scattered_lesions_lie_in_tissue_on_lines_of_their_own(axis, index):
+    volume = Volume.from_array(phantom((5, 128, 128)), spacing=(3, 2, 2))
+    lesions = scatter_lesions(volume, [4, 12], phase_axis=axis, count=4)
+    assert [lesion.slice for lesion in lesions] == [0] * 4 + [2] * 4 + [4] * 4
+    assert len({(lesion.diameter, lesion.contrast) for lesion in lesions}) == 4
+    discs = [lesion.coverage((128, 128), (2, 2)) > 0 for lesion in lesions[:4]]
+    assert sum(disc.any(axis=int(index == "row")).astype(int) for disc in discs).max() == 1
+    assert volume.image[0][np.any(discs, axis=0)].min() > 50
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"row": 48}, "outside the volume"),
+        ({"slice": -1}, "outside the volume"),
+        ({"diameter": 30}, "0.25 to 24 mm wide"),
+        ({"diameter": float("nan")}, "above 0"),
+        ({"contrast": 50}, "0.5 for 50% brighter"),
+        ({"contrast": 0}, "not 0"),
+    ],
+)
+def test_an_impossible_lesion_is_refused(volume, change, cause):
+    with pytest.raises(InputError, match=cause):
+        insert_lesions(volume, [replace(SPOT, **change)])
+
+
+def test_an_undersampled_scan_takes_no_lesion(volume):
+    with pytest.raises(InputError, match="need a full scan"):
+        insert_lesions(volume.as_undersampled(), [SPOT])
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.nii.gz", "series"])
+def test_every_export_says_so_and_so_does_what_is_made_from_it(volume, tmp_path, name):
+    result = reconstruct(insert_lesions(volume, [SPOT]), method="zero-filled")
+    assert json.loads(result.record_text())["settings"]["lesions"] == [vars(SPOT)]
+    assert "LESIONS INSERTED" in draw_figure(result, 1).get_supxlabel()
+    (saved,) = open_volumes(save(result, tmp_path / name))
+    assert "LESIONS INSERTED" in one_line(saved)
+    assert "LESIONS INSERTED" in reconstruct(saved, method="zero-filled").caption()
+    if name == "series":
+        assert "LESIONS INSERTED" in pydicom.dcmread(saved.files[0]).SeriesDescription
+    if name == "a.nii.gz":
+        assert b"LESIONS INSERTED" in saved.nifti_header["descrip"].item()
