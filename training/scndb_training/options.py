@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from napari_scndb.errors import InputError
 
+Checkpoint = Annotated[Path | None, Option(help="A checkpoint. Default: the packaged one.")]
 Data = Annotated[Path, Argument(help="A folder of scans, or a manifest (CSV).")]
 Device = Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")]
 Folder = Annotated[Path, Option("--output", "-o", help="The run's folder. Reuse it to resume.")]
