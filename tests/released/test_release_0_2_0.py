@@ -15,6 +15,7 @@ from napari_scndb import Mask, load_model, open_volumes, reconstruct
 from napari_scndb.methods.checkpoints import earlier_weights
 from napari_scndb.review.exports import export_findings
 from napari_scndb.review.findings import Review
+from napari_scndb.review.resume import ResumedRun
 from napari_scndb.study.blinded import Study
 from scndb_training.cli import main as train
 from scndb_training.federated.in_process import run_in_process
@@ -106,6 +107,16 @@ def test_its_review_is_found_with_every_entry(stored, weights):
     assert_table_holds("again.csv", table("findings.csv"))
     review.record("two", 0, score=3)
     assert [len(found.rows()) for found in Review.all_of(result)] == [4]
+
+
+def test_its_review_finds_its_weights_and_gains_its_images(stored, weights, tiny_path, monkeypatch):
+    seen = reconstruct(scan("head.nii.gz"), Mask("random", 6, seed=3), model=weights, steps=2)
+    (review,) = Review.all_of(seen)
+    assert ResumedRun(review, seen.volume).complete().model_file == weights.path
+    monkeypatch.setattr("napari_scndb.methods.checkpoints.DEFAULT_WEIGHTS", tiny_path)
+    without_weights = ResumedRun(review, seen.volume)
+    assert not without_weights.can_restore
+    np.testing.assert_array_equal(without_weights.result.image, seen.image)
 
 
 def test_its_study_opens_and_exports(stored, scndb):

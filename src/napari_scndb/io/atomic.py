@@ -66,10 +66,19 @@ def write_atomically(
 
 def remove_drafts(path: Path) -> None:
     """Delete what killed attempts to write ``path`` left behind: it may hold a patient's images."""
+    path = path.resolve()
+    _remove_abandoned(path.parent.glob(f"{_draft_prefix(path)}*"))
+
+
+def remove_all_drafts(folder: Path) -> None:
+    """The same for every name in ``folder``, for files whose names never come again."""
+    _remove_abandoned(folder.glob(f"{DRAFT_PREFIX}*"))
+
+
+def _remove_abandoned(drafts: Iterable[Path]) -> None:
     from filelock import FileLock
 
-    path = path.resolve()
-    for folder in path.parent.glob(f"{_draft_prefix(path)}*"):
+    for folder in drafts:
         with suppress(OSError):  # it is in use, someone else's, or gone
             # A writer locks its folder before it puts anything there.
             was_locked = any(child.name != _IN_USE for child in folder.iterdir())

@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Result
 from napari_scndb.display.figure import draw_figure
@@ -14,21 +15,26 @@ from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.io.tables import write_table
 from napari_scndb.review.findings import FLAGS, SCORES, Review
+from napari_scndb.review.images import kept_scores, slice_scores
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".tif", ".tiff")
 
 
 def export_findings(result: Result, path: Path, *, overwrite: bool = False) -> None:
-    """Every reader's findings on this scan, from all of its runs, each with its settings."""
+    """Every reader's findings on this scan, from all of its runs, with scores and settings."""
     check_output(path, result.input_files, overwrite)
     rows = []
     for review in Review.all_of(result):
         settings = review.made_with.settings.columns()
         run = {"true_acceleration": review.run["true_acceleration"], **settings}
-        rows += [{"scan": result.volume.digest[:12], **row, **run} for row in review.rows()]
+        kept, is_open = kept_scores(review.images_folder), review.describes(result)
+        for row in review.rows():
+            scores = (is_open and slice_scores(result, row["slice"])) or kept.get(row["slice"], {})
+            cells = {name: scores.get(name) for name in SCORE_NAMES}
+            rows.append({"scan": result.volume.digest[:12], **row, **cells, **run})
     if not rows:
         raise InputError("this scan has no findings yet")
-    write_table(path, list(rows[0]), rows)
+    write_table(path, list(rows[0]), rows, overwrite=overwrite)
 
 
 def export_figure(
@@ -39,7 +45,7 @@ def export_figure(
         raise InputError(f"{path}: a figure must be one of {', '.join(FIGURE_SUFFIXES)}")
     check_output(path, result.input_files, overwrite)
     figure = draw_figure(result, index, **options)
-    with write_atomically(path) as draft:
+    with write_atomically(path, overwrite=overwrite) as draft:
         figure.savefig(draft, dpi=300)
 
 
@@ -78,5 +84,5 @@ def export_report(
         flags=FLAGS,
         scores=SCORES,
     )
-    with write_atomically(path) as draft:
+    with write_atomically(path, overwrite=overwrite) as draft:
         draft.write_text(page, "utf-8")

@@ -7,17 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from platformdirs import user_data_path
 
 from napari_scndb.data.record import Record
 from napari_scndb.data.result import Result
+from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
-from napari_scndb.review import journal
+from napari_scndb.review import images, journal
 
 FLAGS = ("artefact", "lost structure", "invented structure")
 SCORES = {1: "unusable", 2: "poor", 3: "fair", 4: "good", 5: "excellent"}
 MAX_NOTE_LENGTH = 2000
 _RUN_FILE = "run.json"
+_SHARED_FOLDER = "SCNDB_REVIEWS"
 
 
 @dataclass
@@ -46,7 +49,7 @@ class Finding:
 
 
 def reviews_folder() -> Path:
-    return Path(os.environ.get("SCNDB_REVIEWS") or user_data_path("napari-scndb") / "reviews")
+    return Path(os.environ.get(_SHARED_FOLDER) or user_data_path("napari-scndb") / "reviews")
 
 
 class Review:
@@ -58,6 +61,9 @@ class Review:
 
     def __init__(self, folder: Path, run: dict[str, Any]) -> None:
         self.folder, self.run = folder, run
+        self.images_folder = folder / "images"
+        self._result: Result | None = None
+        self._kept: set[int] = set()
         # Up to release 0.2.0 only the parent folder's name told the scan.
         stored = {"input_sha256": [folder.parent.name], **run}
         self.made_with = Record.from_stored(stored, folder / _RUN_FILE)
@@ -66,9 +72,13 @@ class Review:
     @classmethod
     def of(cls, result: Result) -> "Review":
         """The saved review of this result, or a new one that its first entry will save."""
-        for review in cls.all_of(result):
-            if review.made_with.describes(result.settings, [result.volume]):
-                return review
+        same = (review for review in cls.all_of(result) if review.describes(result))
+        review = next(same, None) or cls._new(result)
+        review._result = result
+        return review
+
+    @classmethod
+    def _new(cls, result: Result) -> "Review":
         identity = json.dumps([result.volume.identity, result.settings.identity()], sort_keys=True)
         name = hashlib.sha256(identity.encode()).hexdigest()[:16]
         folder = _scan_folder(result.volume.digest) / name
@@ -76,6 +86,8 @@ class Review:
             **Record.of(result.settings, [result.volume]).stored(),
             "true_acceleration": result.true_acceleration,
             "name": result.short_name(),
+            "method": result.method,
+            "warnings": list(result.warnings),
             # These help to set the run up again, and stay out of every export.
             "mask_file": result.mask_file and str(result.mask_file.resolve()),
             "model_file": result.model_file and str(result.model_file.resolve()),
@@ -91,6 +103,27 @@ class Review:
         reviews = (cls(path.parent, journal.read_json(path)) for path in paths)
         return [review for review in reviews if review.made_with.is_of([volume])]
 
+    def describes(self, result: Result) -> bool:
+        same_record = self.made_with.describes(result.settings, [result.volume])
+        return same_record and not self.is_of_earlier_reading(result.volume)
+
+    def is_of_earlier_reading(self, volume: Volume) -> bool:
+        """Whether its readers saw other pixels of this file, perhaps in other slices."""
+        return self.made_with.input_identity is None and volume.earlier_digest != volume.digest
+
+    def keep_images(self, result: Result) -> None:
+        """Store the finished slices that the review lacks. A kept one is never replaced."""
+        finished = set(np.flatnonzero(result.finished).tolist())
+        if not finished <= self._kept:
+            self._kept = set(images.kept_scores(self.images_folder))
+        if new := sorted(finished - self._kept):
+            if not os.environ.get(_SHARED_FOLDER):
+                for folder in (reviews_folder(), self.folder):
+                    folder.mkdir(parents=True, exist_ok=True)
+                    folder.chmod(0o700)
+            images.keep_slices(self.images_folder, result, new)
+            self._kept.update(new)
+
     def reload(self) -> None:
         self.findings: dict[tuple[str, int], Finding] = {}
         for entry in journal.entries(self.folder):
@@ -104,11 +137,16 @@ class Review:
         return self.findings.get((reader, index)) or Finding()
 
     def record(self, reader: str, index: int, **change: Any) -> None:
-        """Save ``score``, ``note``, ``mark``, ``unmark``, or ``flag`` with ``raised``."""
+        """Save ``score``, ``note``, ``mark``, ``unmark``, or ``flag`` with ``raised``.
+
+        The images of the result that :meth:`of` was given are stored first.
+        """
         if len(change.get("note", "")) > MAX_NOTE_LENGTH:
             raise InputError(f"a note holds at most {MAX_NOTE_LENGTH} characters")
         if not (self.folder / _RUN_FILE).exists():
             journal.write_json(self.folder / _RUN_FILE, **self.run)
+        if self._result:
+            self.keep_images(self._result)
         journal.append(self.folder, reader, slice=index, **change)
         self.reload()
 
@@ -123,6 +161,7 @@ class Review:
         return [
             {
                 "slice": index,
+                "slice_number": index + 1,
                 "reader": reader,
                 "score": finding.score,
                 **{flag.replace(" ", "_"): int(flag in finding.flags) for flag in FLAGS},
