@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from napari_scndb.display.view import View, window_of
 from napari_scndb.errors import InputError
 from napari_scndb.io import SAMPLE_PATH, open_volumes, save
+from napari_scndb.io.formats import UnclearArray
 
 VOLUMES_KEY, RESULT_KEY = "scndb_volumes", "scndb_result"
 _MAX_LAYERS = 12
@@ -25,7 +26,11 @@ def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerD
 
 def read_layers(path: str | list[str]) -> list[LayerData]:
     """A layer for each of the first volumes. Each carries the whole list, for the panel."""
-    volumes = open_volumes(path, show_warning)
+    try:
+        volumes = open_volumes(path, show_warning)
+    except UnclearArray as error:
+        advice = "open it with 'Open file…' in the SC-NDB panel, which asks"
+        raise InputError(f"{error.path}: it is unclear what the array holds; {advice}") from error
     if len(volumes) > _MAX_LAYERS:
         show_warning(f"Showing {_MAX_LAYERS} of {len(volumes)} volumes; the SC-NDB panel has all")
     layers: list[LayerData] = []

@@ -1,8 +1,9 @@
 """The top of the panel: what is open, and which of its volumes is in use."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QMenu, QPushButton
 from napari_scndb.data.reference import find_reference
 from napari_scndb.data.volume import Volume
 from napari_scndb.display.listing import one_line
+from napari_scndb.gui.array_dialog import ArrayDialog
 from napari_scndb.gui.job import Job
 from napari_scndb.gui.plugin import VOLUMES_KEY
 from napari_scndb.gui.widgets import button, column, fill_box, narrow, row, set_text, text_label
 from napari_scndb.io import SAMPLE_PATH, PathLike, open_volumes
+from napari_scndb.io.formats import UnclearArray, is_bare
 
 _MAX_NOTES = 3
 
@@ -57,10 +60,12 @@ class SourceBox(QWidget):
             button("Open folder…", lambda: self._ask(self.open, folder=True)),
             button("Sample", lambda: self.open([SAMPLE_PATH])),
         )
-        marks = row(self.undersampled, self.reference_button)
+        self.axes_button = button("Axes…", self._change_axes, "Say what the array holds")
+        marks = row(self.undersampled, self.reference_button, self.axes_button)
         self.setLayout(column(buttons, self.picker, self.summary, self.notes, marks))
         for widget in (self.picker, self.notes, self.undersampled, self.reference_button):
             widget.hide()
+        self.axes_button.hide()
 
         # Several dropped files arrive as several layers, so wait until all are in.
         self._adoption = QTimer(self, singleShot=True, interval=50)
@@ -69,15 +74,29 @@ class SourceBox(QWidget):
         self._adoption.start()
 
     def open(self, paths: Sequence[PathLike]) -> None:
-        def read() -> Iterator[tuple[list[Volume], list[str]]]:
+        def read() -> Iterator[Callable[[], None]]:
             skipped: list[str] = []
-            volumes = open_volumes(paths, skipped.append)
+            try:
+                volumes = open_volumes(paths, skipped.append)
+            except UnclearArray as error:
+                yield partial(self._ask_axes, error.path)
+                return
             if len(volumes) == 1:
                 _ = volumes[0].image
-            yield volumes, skipped
+            yield partial(self.offer, volumes, skipped)
 
         self._dropped = []
-        self._start(read(), lambda opened: self.offer(*opened))
+        self._start(read(), lambda go_on: go_on())
+
+    def _ask_axes(self, path: Path) -> None:
+        self.said.emit("")
+        dialog = ArrayDialog(self, path)
+        dialog.opened.connect(lambda volumes: self.offer(volumes, []))
+        dialog.open()
+
+    def _change_axes(self) -> None:
+        if self._opened:
+            self._ask_axes(self._opened.files[0])
 
     def offer(self, volumes: list[Volume], skipped: list[str]) -> None:
         """Use a lone volume at once; among several, the user picks."""
@@ -158,6 +177,7 @@ class SourceBox(QWidget):
         self.notes.setToolTip("".join(f"<p>{html.escape(note)}</p>" for note in notes))
         self.undersampled.setVisible(bool(opened and opened.source == "magnitude"))
         self.reference_button.setVisible(bool(volume and volume.source == "undersampled"))
+        self.axes_button.setVisible(bool(opened and opened.files and is_bare(opened.files[0])))
         text = f"{volume.name}: {one_line(volume)}" if volume else "No scan is open."
         self.summary.setText(
             text + (f"\nReference: {self.reference.name}" if self.reference else "")
@@ -167,7 +187,7 @@ class SourceBox(QWidget):
         if folder:
             names = [QFileDialog.getExistingDirectory(self, "Open a DICOM folder")]
         else:
-            names = QFileDialog.getOpenFileNames(self, "Open fastMRI, NIfTI or DICOM files")[0]
+            names = QFileDialog.getOpenFileNames(self, "Open raw data, NIfTI or DICOM files")[0]
         if any(names):
             action([Path(name) for name in names])
 

@@ -156,10 +156,15 @@ def reader_of(path: Path) -> Format:
     return _claims(path, [*named, DICOM]) or named[0]
 
 
+def is_bare(path: Path) -> bool:
+    """Whether the name is that of a format which holds nothing but bare arrays."""
+    return any(row.arrays and not row.write for row in _named(path))
+
+
 def is_stray(path: Path) -> bool:
     """Whether a search of a folder passes over it: an array may be labels, a .dat anything."""
-    reader = reader_of(data_file(path))
-    return not reader.write and (bool(reader.arrays) or not recognises(path))
+    path = data_file(path)
+    return is_bare(path) or not (reader_of(path).write or recognises(path))
 
 
 def writer_of(path: Path) -> Format:

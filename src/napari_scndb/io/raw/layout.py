@@ -89,6 +89,15 @@ def layout_of(array: Array, names: list[str] | None, domain: str | None) -> Layo
     return Layout(array, tuple(names), domain)
 
 
+def likely_axes(array: Array) -> str:
+    """The inferred axes or, where they are unclear, a first guess."""
+    try:
+        return spelled(array.shape, layout_of(array, None, None).names)
+    except InputError as error:
+        guess = error.guess if isinstance(error, UnclearArray) else ""
+        return guess or spelled(array.shape, _guess(array.shape, _pairs(array)[0], {}))
+
+
 def pair_axis(array: Array) -> int:
     """The axis that holds real and imaginary parts, or -1. Unlike two images, they have signs."""
     shape = array.shape
