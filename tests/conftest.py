@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from builders import TINY, phantom, write_nifti
+from builders import TINY, TINY_TWIN, phantom, write_nifti
 
 from napari_scndb import Volume, load_model
 from napari_scndb.cli import main
@@ -12,6 +12,7 @@ from napari_scndb.methods.checkpoints import save_model
 from napari_scndb.methods.model import ModelCard
 from napari_scndb.methods.scndb.config import UnrolledArchitecture
 from napari_scndb.methods.scndb.network import BridgeNetworks
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.methods.unrolled import Unrolled
 
 
@@ -47,18 +48,32 @@ def packaged():
     return load_model()
 
 
-@pytest.fixture(scope="session")
-def tiny_path(tmp_path_factory):
-    """An untrained checkpoint in which every layer has an effect."""
+def untrained(kind, architecture, folder):
+    """A checkpoint in which every layer has an effect."""
     torch.manual_seed(0)
-    networks = BridgeNetworks(TINY)
+    networks = kind(architecture)
     for name, weight in networks.named_parameters():
         if ".output." in name:
             torch.nn.init.normal_(weight, std=0.02)
     card = ModelCard("tiny", ["equispaced_fraction", "random"], [4, 8], ["none", "mask", "raw"])
-    path = tmp_path_factory.mktemp("model") / "tiny.safetensors"
-    save_model(networks, card, path)
-    return path
+    save_model(networks, card, folder / "tiny.safetensors")
+    return folder / "tiny.safetensors"
+
+
+@pytest.fixture(scope="session")
+def tiny_path(tmp_path_factory):
+    return untrained(BridgeNetworks, TINY, tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def twin_path(tmp_path_factory):
+    """Tiny too, but of the packaged kind, which has an error bound."""
+    return untrained(TwinNetworks, TINY_TWIN, tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def twin(twin_path):
+    return load_model(twin_path)
 
 
 @pytest.fixture(scope="session")

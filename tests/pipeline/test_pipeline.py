@@ -135,7 +135,7 @@ def test_a_reference_must_match_in_geometry(tiny, volume, change, cause):
     [
         ({"guide": "raw"}, "needs raw k-space"),
         ({"steps": 21}, "from 1 to 20"),
-        ({"samples": 2}, "at least 2 steps"),
+        ({"samples": 5}, "4 different samples"),
         ({"device": "cuda:99"}, "not available"),
         ({"simulation": "other"}, "unknown simulation"),
         ({"mask": np.ones(63)}, "63 entries"),

@@ -38,7 +38,7 @@ def fit(
     """Train a checkpoint on fully sampled scans."""
     require_extra("lightning", "train")
     from napari_scndb.methods.checkpoints import load_model
-    from napari_scndb.methods.scndb.restorer import BridgeModel
+    from napari_scndb.methods.unrolled import KspaceModel
     from scndb_training.fitting.fit import fit
     from scndb_training.recipes.recipe import load_recipe
 
@@ -47,7 +47,7 @@ def fit(
         settings, steps=steps or settings.steps, seed=settings.seed if seed is None else seed
     )
     start = None if init is None else load_model(None if init == "default" else init)
-    if not isinstance(start, BridgeModel | None):
+    if isinstance(start, KspaceModel):
         raise InputError(f"{init} is a site's federated model, which fit cannot go on training")
     path = fit(
         data,

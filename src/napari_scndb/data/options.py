@@ -50,7 +50,7 @@ class Options:
     steps
         Bridge steps; the model's default if None.
     samples
-        The result is the mean of this many samples. More than one needs two or more steps.
+        The result is the mean of this many samples. One step gives four at most.
     device
         ``cuda``, ``mps`` or ``cpu``; the best if None.
     batch_size

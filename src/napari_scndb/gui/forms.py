@@ -258,7 +258,7 @@ class ModelForm(QWidget):
             self._models = {key: load_model(key[0])}
         if self._key is None or key[0] != self._key[0]:
             with _quietly(self):
-                self.steps.value = self._models[key].default_steps
+                self.steps.value = self._models[key].default_steps("mask")
         self._key, model = key, self._models[key]
         self.steps.enabled = self.samples.enabled = model.max_steps > 1
         if model.max_steps == 1:

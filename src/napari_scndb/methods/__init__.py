@@ -8,6 +8,7 @@ from napari_scndb.methods.method import Method
 # Named as text, so that torch loads only for a method that needs it.
 METHODS = {
     "scndb": "napari_scndb.methods.model:Model",
+    "grappa": "napari_scndb.methods.grappa:Grappa",
     "bart": "napari_scndb.methods.bart:Bart",
     "zero-filled": "napari_scndb.methods.zero_filled:ZeroFilled",
 }

@@ -16,15 +16,19 @@ from napari_scndb.io import PathLike
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.reading import reading
 from napari_scndb.methods.model import Model, ModelCard
-from napari_scndb.methods.scndb.config import Architecture, UnrolledArchitecture
+from napari_scndb.methods.scndb.config import Architecture, TwinArchitecture, UnrolledArchitecture
 from napari_scndb.methods.scndb.network import BridgeNetworks
 from napari_scndb.methods.scndb.restorer import BridgeModel
+from napari_scndb.methods.scndb.twin.model import TwinModel
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.methods.unrolled import KspaceModel, Unrolled
 
 FORMAT_VERSION = 2
 DEFAULT_WEIGHTS = Path(__file__).parent.parent / "assets" / "scndb_default.safetensors"
 _MAX_STAGES, _MAX_LEVELS = 64, 8
+Networks = TwinNetworks | BridgeNetworks | Unrolled
 _KINDS: dict[str, tuple[Any, Any, Any]] = {
+    TwinModel.kind: (TwinModel, TwinNetworks, TwinArchitecture),
     BridgeModel.kind: (BridgeModel, BridgeNetworks, Architecture),
     KspaceModel.kind: (KspaceModel, Unrolled, UnrolledArchitecture),
 }
@@ -59,11 +63,16 @@ def load_model(path: PathLike | None = None) -> Model:
     return _KINDS[kind][0](networks.eval(), card, digest, path, spares_intact=version > 1)
 
 
-def save_model(networks: BridgeNetworks | Unrolled, card: ModelCard, path: Path) -> None:
+def as_model(networks: Networks, card: ModelCard) -> Model:
+    """Networks in memory as a method."""
+    return next(model for model, own, _ in _KINDS.values() if type(networks) is own)(networks, card)
+
+
+def save_model(networks: Networks, card: ModelCard, path: Path) -> None:
     tensors = {name: value.cpu().contiguous() for name, value in networks.state_dict().items()}
     metadata = {
         "format_version": str(FORMAT_VERSION),
-        "kind": KspaceModel.kind if isinstance(networks, Unrolled) else BridgeModel.kind,
+        "kind": as_model(networks, card).kind,
         "architecture": json.dumps(asdict(networks.architecture)),
         "card": json.dumps(asdict(card)),
     }
@@ -77,8 +86,8 @@ def _build(
     _, network_class, architecture_class = _KINDS[kind]
     sequences: dict[str, Any] = {k: tuple(v) for k, v in settings.items() if isinstance(v, list)}
     architecture = architecture_class(**{**settings, **sequences})
-    n_stages = architecture.n_stages + settings.get("n_return_stages", 0)
-    if n_stages > _MAX_STAGES or len(settings.get("widths", ())) > _MAX_LEVELS:
+    n_stages = sum(count for name, count in settings.items() if name.endswith("_stages"))
+    if n_stages > _MAX_STAGES or max(map(len, sequences.values()), default=0) > _MAX_LEVELS:
         raise InputError(f"{path}: more than {_MAX_STAGES} stages or {_MAX_LEVELS} levels")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError(f"{path}: the checkpoint holds NaN or infinite weights")

@@ -86,8 +86,7 @@ class Method(ABC):
     def max_steps(self) -> int:
         return 1
 
-    @property
-    def default_steps(self) -> int:
+    def default_steps(self, guide: str) -> int:
         return 1
 
     def cautions(self, scan: Scan) -> Iterator[str]:

@@ -107,6 +107,11 @@ class ScaledBatch:
     def coil_images(self) -> Tensor:
         return self.tensor(self._stacked("coil_images") / self._divisors)
 
+    def noise(self, rngs: Sequence[np.random.Generator]) -> Tensor:
+        """NumPy's generators give a slice the same noise on every device and in every batch."""
+        shape = (1, *self.acquisitions[0].zero_filled.shape)
+        return self.tensor(np.stack([rng.standard_normal(shape, np.float32) for rng in rngs]))
+
     def unscaled(self, images: Tensor) -> NDArray[np.float32]:
         """``[batch, 1, row, column]`` back in the input's units, without its channel."""
         return images[:, 0].cpu().numpy() * self.scales

@@ -19,11 +19,9 @@ from napari_scndb.errors import InputError
 from napari_scndb.methods import method_class
 from napari_scndb.methods.devices import batch_size_for, is_out_of_memory
 from napari_scndb.methods.method import Step
-from napari_scndb.physics.masks import Mask
+from napari_scndb.physics.masks import MIRRORS, Mask
 from napari_scndb.pipeline.settle import device_for, input_cautions, scan_for, settings_for
 
-# Samples see the slice mirrored in turn. Where they then disagree, the network is guessing.
-_MIRRORS = ((), (-2, -1), (-2,), (-1,))
 _SPREAD_BLUR = 2.5
 
 
@@ -160,7 +158,8 @@ class Run:
             images = np.stack([item.zero_filled for item in acquisitions])
             yield from [Step(self.method.max_steps, images, images)] * settings.steps
             return
-        axes = _MIRRORS[sample % len(_MIRRORS)]
+        # Samples see the slice mirrored in turn. Where they disagree, the network is guessing.
+        axes = MIRRORS[sample % len(MIRRORS)]
         for step in self.method.restore(
             [item.mirrored(axes) for item in acquisitions],
             guide=settings.guide,

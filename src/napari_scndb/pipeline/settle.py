@@ -13,6 +13,7 @@ from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.methods.devices import pick_device
 from napari_scndb.methods.method import CannotCalibrate, Method
+from napari_scndb.physics.masks import MIRRORS
 from napari_scndb.physics.simulate import NOISY_COILS
 
 
@@ -45,7 +46,7 @@ def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
         method=options.method,
         parameters={k: np.asarray(value).tolist() for k, value in method.parameters.items()},
         guide=guide,
-        steps=_steps(method, options),
+        steps=_steps(method, guide, options),
         samples=int(options.samples),
         model=checkpoint.name if checkpoint else None,
         model_sha256=checkpoint.sha256 if checkpoint else None,
@@ -84,14 +85,14 @@ def _indices(lines: np.ndarray) -> tuple:
     return tuple(np.flatnonzero(lines).tolist() if lines.ndim == 1 else map(_indices, lines))
 
 
-def _steps(method: Method, options: Options) -> int:
-    steps = method.default_steps if options.steps is None else options.steps
+def _steps(method: Method, guide: str, options: Options) -> int:
+    steps = method.default_steps(guide) if options.steps is None else options.steps
     if method.max_steps == 1 and (steps, options.samples) != (1, 1):
         raise InputError(f"{method.label} has one step and one sample only")
     if not 1 <= steps <= method.max_steps:
         raise InputError(f"steps must be from 1 to {method.max_steps}, not {steps}")
-    if options.samples > 1 and steps == 1:
-        raise InputError("several samples need at least 2 steps; one step is deterministic")
+    if options.samples > len(MIRRORS) and steps == 1:
+        raise InputError(f"one step gives {len(MIRRORS)} different samples at most; take 2 steps")
     return int(steps)
 
 

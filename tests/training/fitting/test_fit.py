@@ -112,7 +112,7 @@ def test_fine_tuning_starts_from_the_checkpoint(fit, tiny, tiny_path, tmp_path):
 def test_mixed_precision(fit, tmp_path):
     (tmp_path / "recipe.toml").write_text("mixed_precision = true" + RECIPE)
     assert fit("mixed")[0] == 0
-    assert weights(tmp_path / "mixed")["theta1.stages.0.output.weight"].any()
+    assert weights(tmp_path / "mixed")["image.stages.0.output.weight"].any()
 
 
 def test_two_processes_train_one_model(data, tmp_path):

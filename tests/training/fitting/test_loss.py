@@ -2,14 +2,16 @@ from dataclasses import replace
 
 import pytest
 import torch
-from builders import TINY, phantom
+from builders import TINY, TINY_TWIN, phantom
 
 from napari_scndb import Volume
 from napari_scndb.methods.scndb.network import BridgeNetworks
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.data.batches import Batches
 from scndb_training.data.corpus import VolumeSlice
 from scndb_training.fitting.loss import nested_loss, nested_weight
 from scndb_training.fitting.optimizer import make_optimizer
+from scndb_training.fitting.walk_loss import walk_loss
 from scndb_training.recipes.recipe import Recipe, load_recipe, preset_names
 
 SLICES = [VolumeSlice(Volume.from_array(phantom(shape)), 0) for shape in [(1, 70, 96), (1, 20, 37)]]
@@ -18,6 +20,8 @@ SLICES = [VolumeSlice(Volume.from_array(phantom(shape)), 0) for shape in [(1, 70
 def small(preset, **changes):
     recipe = load_recipe(preset)
     architecture = replace(recipe.architecture, n_stages=1, widths=(4, 4))
+    if isinstance(architecture, type(TINY_TWIN)):
+        architecture = TINY_TWIN
     return replace(recipe, architecture=architecture, batch_pixels=6000, **changes)
 
 
@@ -29,10 +33,10 @@ def test_batches_depend_on_their_number_alone():
         assert batch["coil_images"].dtype == torch.complex64
         assert 0.1 < batch["target"].max() < 30
     assert torch.equal(batch["zero_filled"], two[0]["zero_filled"])
-    assert {one[index]["guide"] for index in range(4)} == {"none", "mask", "raw"}
+    assert {one[index]["guide"] for index in range(7)} == {"none", "mask", "raw"}
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("preset", ["bridge", "paper"])
 def test_nested_terms_reach_both_networks_through_the_estimates(preset):
     recipe = small(preset, nested_share=1.0)
     torch.manual_seed(0)
@@ -46,7 +50,7 @@ def test_nested_terms_reach_both_networks_through_the_estimates(preset):
     assert all(g.abs().sum() > 0 for g in torch.autograd.grad(terms["nested"], [x_bar, y_bar]))
 
 
-def test_lambda_is_one_in_the_paper_and_raised_late_by_default():
+def test_lambda_is_one_in_the_paper_and_raised_late_in_the_bridge_preset():
     assert [nested_weight(load_recipe("paper"), progress) for progress in (0, 1)] == [1, 1]
     assert [nested_weight(Recipe(), progress) for progress in (0, 0.5, 1)] == [0, 0, 0.1]
 
@@ -70,9 +74,31 @@ def test_training_lowers_the_loss(name):
 @pytest.mark.parametrize("preset", preset_names())
 def test_every_packaged_recipe_takes_a_step(preset):
     recipe = small(preset)
-    networks = BridgeNetworks(recipe.architecture)
-    nested_loss(networks, Batches(SLICES, recipe)[0], recipe, 1.0)["loss"].backward()
-    assert 0 < networks.theta1.stages[0].output.weight.grad.norm() < torch.inf
+    batch = Batches(SLICES, recipe)[0]
+    if recipe.architecture is TINY_TWIN:
+        networks = TwinNetworks(TINY_TWIN)
+        cascade = networks.raw if batch["guide"] == "raw" else networks.image
+        walk_loss(networks, batch, recipe)["loss"].backward()
+    else:
+        networks = BridgeNetworks(recipe.architecture)
+        cascade = networks.theta1
+        nested_loss(networks, batch, recipe, 1.0)["loss"].backward()
+    assert 0 < cascade.stages[0].output.weight.grad.norm() < torch.inf
+
+
+@pytest.mark.parametrize("guide", ["none", "mask", "raw"])
+def test_training_on_its_own_walk_lowers_the_error_and_fits_the_bound(guide):
+    recipe = replace(small("default", guides=(guide,), walk_steps=(2,)), batch_pixels=2000)
+    torch.manual_seed(0)
+    networks, batch, terms = TwinNetworks(TINY_TWIN), Batches(SLICES[:1], recipe)[1], []
+    optimizer = make_optimizer(networks, 1e-2)
+    for _ in range(15):
+        optimizer.zero_grad()
+        terms.append(walk_loss(networks, batch, recipe))
+        terms[-1]["loss"].backward()
+        optimizer.step()
+    assert terms[-1]["restore"] < terms[0]["restore"] - 0.05
+    assert terms[-1]["bound"] < terms[0]["bound"]
 
 
 def test_the_baselines_have_one_budget():

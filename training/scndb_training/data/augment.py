@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy import ndimage
+from scipy import fft, ndimage
 
-from napari_scndb.physics.fourier import to_image, to_kspace
 from napari_scndb.physics.simulate import smooth_field, unit_axis
 
 
@@ -53,42 +52,77 @@ def _add_lesions(image: NDArray, rng: Generator) -> NDArray:
     return image
 
 
-def add_tissue_phase(image: NDArray, rng: Generator) -> NDArray:
-    """A phase that follows intensity, as fat's does against water's. No coil map explains it."""
-    edge = rng.uniform(0.4, 0.9)
-    return image * np.exp(1j * rng.uniform(-1.5, 1.5) * np.tanh(6 * (np.abs(image) - edge)) / 2)
+def clear_the_air(image: NDArray, rng: Generator) -> NDArray:
+    """A stored image's noise floor would become signal in every coil, which real air is not."""
+    floor = rng.uniform(0.02, 0.07)
+    return image * np.clip(ndimage.uniform_filter(image, 3) / floor - 0.7, 0, 1)
 
 
-def add_shim_error(image: NDArray, rows: NDArray, columns: NDArray, rng: Generator) -> NDArray:
-    """Second-order phase. Where it is steep, signal leaves the centre of k-space and drops out."""
+def phantom(shape: tuple[int, int], rng: Generator) -> NDArray[np.float32]:
+    """Flat shapes with sharp edges, as physicists scan them."""
+    y, x = unit_axis(shape[0])[:, None], unit_axis(shape[1])
+    image = np.zeros(shape, np.float32)
+    for index in range(rng.integers(1, 25)):
+        sizes = rng.uniform(0.45, 0.9, 2) if index == 0 else np.exp(rng.uniform(-4, -1, 2))
+        top, left = rng.uniform(-1, 1, 2) * (0.1 if index == 0 else 0.55)
+        turn, exponent = rng.normal(0, 0.4), int(rng.choice([2, 2, 8]))
+        down, across = y - top + turn * (x - left), x - left - turn * (y - top)
+        distance = (
+            np.abs(down / sizes[0]) ** exponent + np.abs(across / sizes[1]) ** exponent
+        ) ** (1 / exponent)
+        inside = np.clip((1 - distance) * sizes.min() * shape[1] / 2, 0, 1).astype(np.float32)
+        image += inside * ((1 if index == 0 else max(rng.uniform(-0.5, 1.2), 0)) - image)
+    return image
+
+
+def object_phase(image: NDArray, rows: NDArray, columns: NDArray, rng: Generator) -> NDArray:
+    """Phase in radians, for a body that spans -1 to 1. It ranges from a spin echo's to that of a
+    badly shimmed gradient echo."""
     y, x = rows[:, None] - rng.uniform(-0.3, 0.3), columns - rng.uniform(-0.4, 0.4)
-    yy, xy, xx = rng.uniform(3, 12) * rng.normal(size=3)
-    return image * np.exp(1j * (yy * y * y + xy * x * y + xx * x * x))
-
-
-def add_off_resonance(image: NDArray, rng: Generator) -> NDArray:
-    """A local swirl of phase, as gradient echoes show next to air."""
-    height, width = image.shape
-    y, x = np.ogrid[:height, :width]
-    distance = np.hypot(y - rng.uniform(0, height), x - rng.uniform(0.1, 0.9) * width)
-    radius = rng.uniform(0.08, 0.3)
-    return image * np.exp(
-        40j * rng.uniform(-radius, radius) / (1 + (distance / width / radius) ** 2)
-    )
-
-
-def resample(images: NDArray, width: int, rng: Generator) -> NDArray:
-    """Narrow the field of view a little, then crop k-space until ``width`` columns remain."""
-    full_width = images.shape[-1]
-    kept = full_width
+    ramp = rng.normal(0, 4.5 if rng.random() < 0.3 else 1, 2)
+    phase = ramp[0] * y + ramp[1] * x + rng.uniform(0, 2) * smooth_field(rows, columns, rng)
+    if rng.random() < 0.35:
+        # Where a shim error is steep, signal leaves the centre of k-space.
+        yy, xy, xx, xxx = rng.uniform(1, 7) * rng.normal(size=4)
+        phase += yy * y * y + xy * x * y + (xx + xxx * x / 2) * x * x
+    if rng.random() < 0.25:
+        # A swirl, as next to a sinus.
+        radius = rng.uniform(0.1, 0.6)
+        squared = (y - y.mean() - rng.normal(0, 0.2)) ** 2 + (x - rng.uniform(-1, 1)) ** 2
+        phase += 20 * rng.uniform(-radius, radius) / (1 + squared / radius**2)
+    if rng.random() < 0.25:
+        # Fat against water: no coil map explains it.
+        phase += rng.uniform(-1.2, 1.2) * np.tanh(6 * (image - rng.uniform(0.4, 0.9)))
+    if rng.random() < 0.25:
+        # The field bends at the body's surface.
+        body = (image > 0.12).astype(np.float32)
+        phase += rng.normal(0, 3) * ndimage.gaussian_filter(body, rng.uniform(2, 7))
     if rng.random() < 0.5:
-        kept = int(rng.integers(max(width, round(0.7 * full_width)), full_width + 1))
-    left = (full_width - kept) // 2
-    images = images[..., left : left + kept]
-    if kept == width:
-        return images
-    height = max(1, round(images.shape[-2] * width / kept))
-    top, left = images.shape[-2] // 2 - height // 2, kept // 2 - width // 2
-    return to_image(to_kspace(images)[..., top : top + height, left : left + width]) * (
-        width / kept
-    )
+        # Veins, iron and flow.
+        grain = rng.standard_normal(image.shape, np.float32)
+        grain = ndimage.gaussian_filter(grain, rng.uniform(0.7, 3))
+        edges = image - ndimage.gaussian_filter(image, 2)
+        phase += rng.uniform(0, 0.15) / grain.std() * grain + rng.normal(0, 0.7) * edges
+    return phase
+
+
+def with_slice_thickness(coils: NDArray, rng: Generator) -> NDArray:
+    """Anatomy and maps both change through a slice, so no single map explains an edge."""
+    edges = coils - np.roll(coils, (1, int(rng.integers(-1, 2))), axis=(-2, -1))
+    slopes = rng.standard_normal((len(coils), 1, 2), np.float32).view(np.complex64)
+    return coils + rng.uniform(0, 0.1) * slopes * edges
+
+
+def with_unsteady_lines(coils: NDArray, rng: Generator) -> NDArray:
+    """Slight motion and drift change each line's gain, which leaves faint ghosts in a full scan."""
+    wobble = rng.standard_normal((coils.shape[-1], 2), np.float32).view(np.complex64)[:, 0]
+    away = np.minimum(8 * np.abs(fft.fftfreq(len(wobble))) + 0.1, 1).astype(np.float32)
+    return fft.ifft(fft.fft(coils) * (1 + rng.uniform(0, 0.05) * away * wobble))
+
+
+def filtered(coils: NDArray, rng: Generator) -> NDArray:
+    """The scanner's window against ringing, which colours the noise too."""
+    down, across = (2 * fft.fftfreq(size).astype(np.float32) for size in coils.shape[-2:])
+    radius = np.hypot(down[:, None] * rng.uniform(0.6, 1.4), across)
+    window = 1 / (1 + (radius / rng.uniform(0.7, 1.1)) ** int(rng.choice([4, 8, 16])))
+    return fft.ifft2(fft.fft2(coils) * window)

@@ -45,6 +45,10 @@ class VolumeSlice:
         full_rows, full_columns = self.volume.raw.shape if self.volume.raw else (rows, columns)
         return (rows, full_columns) if self.volume.phase_axis == "last" else (columns, full_rows)
 
+    @property
+    def is_raw(self) -> bool:
+        return self.volume.raw is not None
+
     def load(self) -> NDArray:
         raw = self.volume.raw
         pixels = to_image(raw.read(self.index)) if raw else self.volume.image[self.index].clip(0)

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -18,14 +19,16 @@ from napari_scndb.cli.terminal import progress, tell, warn
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.reading import reading
-from napari_scndb.methods.checkpoints import save_model
+from napari_scndb.methods.checkpoints import as_model, save_model
 from napari_scndb.methods.devices import pick_device
-from napari_scndb.methods.model import ModelCard
+from napari_scndb.methods.model import Model, ModelCard
+from napari_scndb.methods.scndb.config import TwinArchitecture
 from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.restorer import BridgeModel
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.data.batches import Batches
 from scndb_training.data.corpus import Entry, VolumeSlice, read_corpus
 from scndb_training.fitting.module import BridgeTraining
+from scndb_training.fitting.transfer import take_weights
 from scndb_training.fitting.validation import validate
 from scndb_training.recipes.recipe import Recipe
 
@@ -41,7 +44,7 @@ def fit(
     folder: Path,
     recipe: Recipe,
     *,
-    start: BridgeModel | None = None,
+    start: Model | None = None,
     name: str = "custom",
     device: str | None = None,
     n_devices: int = 1,
@@ -55,7 +58,7 @@ def fit(
     if not 0 < len(name) <= MAX_NAME_LENGTH:
         raise InputError(f"a model's name has 1 to {MAX_NAME_LENGTH} characters")
     accelerator, _, number = pick_device(device).partition(":")
-    if start:
+    if start and not recipe.keeps_architecture:
         recipe = replace(recipe, architecture=start.networks.architecture)
     if unknown := set(recipe.guides) - set(recipe.architecture.usable_guides):
         raise InputError(f"this architecture has no guide '{unknown.pop()}'")
@@ -80,11 +83,7 @@ def fit(
         f"validating on {len(val)} volumes" + (f"; resuming at step {resume_at}" * bool(resume_at))
     )
 
-    torch.manual_seed(recipe.seed)
-    networks = BridgeNetworks(recipe.architecture)
-    if start:
-        networks.load_state_dict(start.networks.state_dict())
-    module = BridgeTraining(networks, Batches(_slices(train, recipe), recipe), n_workers)
+    module = BridgeTraining(_networks(recipe, start), _batches(train, recipe), n_workers)
     module.cpu_seconds = cpu_seconds
     for logger in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(logger).setLevel(logging.ERROR)
@@ -123,19 +122,29 @@ def fit(
     return folder / MODEL_FILE
 
 
-def _slices(train: list[Entry], recipe: Recipe) -> list[VolumeSlice]:
-    counts = Counter(entry.anatomy for entry in train for _ in range(entry.volume.shape[0]))
-    return [
-        VolumeSlice(entry.volume, index)
-        for entry in train
-        for _ in range(
-            round((max(counts.values()) / counts[entry.anatomy]) ** recipe.balance_share)
-        )
-        for index in range(recipe.skipped_slices, entry.volume.shape[0])
+def _networks(recipe: Recipe, start: Model | None) -> TwinNetworks | BridgeNetworks:
+    torch.manual_seed(recipe.seed)
+    architecture = recipe.architecture
+    if isinstance(architecture, TwinArchitecture):
+        networks: TwinNetworks | BridgeNetworks = TwinNetworks(architecture)
+    else:
+        networks = BridgeNetworks(architecture)
+    if start:
+        take_weights(networks, start.networks)
+    return networks
+
+
+def _batches(train: list[Entry], recipe: Recipe) -> Batches:
+    places = [
+        (e, index) for e in train for index in range(recipe.skipped_slices, e.volume.shape[0])
     ]
+    groups = [(entry.anatomy, entry.credit, entry.volume.source) for entry, _ in places]
+    counts = Counter(groups)
+    weights = np.array([counts[group] ** -recipe.balance_share for group in groups])
+    return Batches([VolumeSlice(entry.volume, index) for entry, index in places], recipe, weights)
 
 
-def _card(name: str, recipe: Recipe, train: list[Entry], start: BridgeModel | None) -> ModelCard:
+def _card(name: str, recipe: Recipe, train: list[Entry], start: Model | None) -> ModelCard:
     data = {
         "volumes": len(train),
         "slices": sum(entry.volume.shape[0] for entry in train),
@@ -146,10 +155,15 @@ def _card(name: str, recipe: Recipe, train: list[Entry], start: BridgeModel | No
     training: dict[str, Any] = {"recipe": json.loads(json.dumps(asdict(recipe)))}
     if start:
         training["started_from"] = {"sha256": start.sha256, **asdict(start.card)}
+    masks, rates = list(recipe.masks), list(recipe.accelerations)
+    if recipe.regular_share:
+        masks, rates = [*masks, "regular"], [*rates, *recipe.regular_rates]
+    if recipe.cut_share or recipe.cut_only_share:
+        masks += ["partial_fourier", "phase_resolution"]
     return ModelCard(
         name=name,
-        masks=list(dict.fromkeys(recipe.masks)),
-        accelerations=sorted(set(recipe.accelerations)),
+        masks=list(dict.fromkeys(masks)),
+        accelerations=sorted({*rates, *[1] * bool(recipe.cut_only_share)}),
         guides=list(dict.fromkeys(recipe.guides)),
         data=data,
         training=training,
@@ -241,7 +255,7 @@ class _Keeper(Callback):
         step = trainer.global_step
         gains: dict[str, float] = {}
         if self.val:
-            model = BridgeModel(module.averaged, self.card)
+            model = as_model(module.averaged, self.card)
             gains, picture = validate(model, self.val, str(module.device))
             assert isinstance(trainer.logger, TensorBoardLogger)
             trainer.logger.log_metrics({f"val/{g}_db": gain for g, gain in gains.items()}, step)
@@ -249,7 +263,7 @@ class _Keeper(Callback):
                 trainer.logger.experiment.add_image("val/panes", picture, step, dataformats="HW")
         if gains:
             listed = ", ".join(f"{guide} {gain:+.2f}" for guide, gain in gains.items())
-            tell(f"step {step}: val PSNR over zero-filled in dB: {listed}")
+            tell(f"step {step}: val PSNR in the body, over zero-filled in dB: {listed}")
             mean_gain = sum(gains.values()) / len(gains)
             if mean_gain < self.best_gain:
                 return

@@ -22,7 +22,7 @@ def nested_loss(
     ``progress`` runs from 0 to 1 over the training run and sets :math:`\lambda`.
     """
     x0, y0 = batch["target"], batch["zero_filled"]
-    evidence = Evidence(batch["guide"], batch["mask"], batch["coil_images"])
+    evidence = Evidence(batch["guide"], batch["mask"].expand(len(x0), -1), batch["coil_images"])
     generator = torch.Generator().manual_seed(batch["seed"])
     architecture = networks.architecture
 

@@ -12,13 +12,17 @@ from torch.utils.data import DataLoader
 
 from napari_scndb.errors import InputError
 from napari_scndb.methods.scndb.network import BridgeNetworks
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.data.batches import Batch, Batches
 from scndb_training.fitting.loss import nested_loss
 from scndb_training.fitting.optimizer import learning_rate_factor, make_optimizer
+from scndb_training.fitting.walk_loss import walk_loss
 
 
 class BridgeTraining(LightningModule):
-    def __init__(self, networks: BridgeNetworks, batches: Batches, n_workers: int) -> None:
+    def __init__(
+        self, networks: TwinNetworks | BridgeNetworks, batches: Batches, n_workers: int
+    ) -> None:
         super().__init__()
         self.networks = networks.train()
         self.averaged = deepcopy(networks).requires_grad_(False)
@@ -32,7 +36,10 @@ class BridgeTraining(LightningModule):
         return min(1.0, max(step / self.recipe.steps, self.cpu_seconds / budget if budget else 0))
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        terms = nested_loss(self.networks, batch, self.recipe, self.progress(self.global_step))
+        if isinstance(self.networks, TwinNetworks):
+            terms = walk_loss(self.networks, batch, self.recipe)
+        else:
+            terms = nested_loss(self.networks, batch, self.recipe, self.progress(self.global_step))
         if not terms["loss"].isfinite():
             raise InputError(f"training diverged at step {self.global_step}; lower learning_rate")
         self.log_dict({f"train/{name}": value for name, value in terms.items()}, batch_size=1)

@@ -3,6 +3,7 @@
 torch's own Muon takes only matrices and works in bfloat16, which most CPUs emulate slowly.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -20,38 +21,54 @@ class MuonAdamW(torch.optim.AdamW):
         with torch.no_grad():
             for group in self.param_groups:
                 if group["orthogonal"]:
-                    for weight in group["params"]:
-                        self._orthogonal_step(weight, group)
+                    self._orthogonal_step(group)
         groups = self.param_groups
         self.param_groups = [group for group in groups if not group["orthogonal"]]
         super().step()
         self.param_groups = groups
         return loss
 
-    def _orthogonal_step(self, weight: Tensor, group: dict[str, Any]) -> None:
-        if weight.grad is None:
-            return
-        momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-        # AdamW expects a step count in every state that it loads.
-        self.state[weight].setdefault("step", torch.zeros(()))
-        momentum.lerp_(weight.grad, 0.05)
-        direction = _orthogonalise(weight.grad.lerp(momentum, 0.95).flatten(1))
-        # This size gives the update the RMS of an AdamW step, so one learning rate serves both.
-        size = 0.2 * max(direction.shape) ** 0.5
-        weight.mul_(1 - group["lr"] * group["weight_decay"])
-        weight.sub_(direction.reshape(weight.shape), alpha=group["lr"] * size)
+    def _orthogonal_step(self, group: dict[str, Any]) -> None:
+        alike: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        for weight in group["params"]:
+            if weight.grad is not None:
+                alike[weight.shape].append(weight)
+        for weights in alike.values():
+            directions = _orthogonalise(torch.stack([self._momentum(w) for w in weights]))
+            # This size gives the update the RMS of an AdamW step, so one learning rate serves both.
+            size = 0.2 * max(directions.shape[1:]) ** 0.5
+            for weight, direction in zip(weights, directions, strict=True):
+                stored = _channels_last(weight.mul_(1 - group["lr"] * group["weight_decay"]))
+                stored.sub_(direction.reshape(stored.shape), alpha=group["lr"] * size)
+
+    def _momentum(self, weight: Tensor) -> Tensor:
+        """Nesterov's, as a matrix with a row for each output channel."""
+        assert weight.grad is not None
+        state = self.state[weight]
+        if not state:
+            # AdamW expects a step count in every state that it loads.
+            state.update(momentum=torch.zeros_like(weight), step=torch.zeros(()))
+        ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 0.05), 0.95)
+        return _channels_last(ahead).flatten(1)
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
+def _channels_last(weight: Tensor) -> Tensor:
+    return weight.permute(0, 2, 3, 1)
+
+
+def _orthogonalise(matrices: Tensor) -> Tensor:
     """Push every singular value towards one by Newton-Schulz iteration (Jordan et al., 2024)."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalise(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-12)
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalise(matrices.mT).mT
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    # The iteration runs on the small Gram matrices, and meets the wide ones once at each end.
+    gram = matrices @ matrices.mT
+    identity = torch.eye(gram.shape[1], device=gram.device)
+    product = identity
     for _ in range(5):
-        gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
-    return matrix
+        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315) + 3.4445 * identity
+        product, gram = factor @ product, factor @ gram @ factor
+    return product @ matrices
 
 
 def make_optimizer(

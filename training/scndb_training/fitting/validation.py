@@ -3,34 +3,49 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.methods.model import Model
+from napari_scndb.methods.model import Model, ModelCard
 from napari_scndb.physics.masks import Mask
+from napari_scndb.physics.simulate import NOISY_COILS
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.corpus import Entry, thinned
-from scndb_training.data.simulated_raw import with_simulated_kspace
 
-_MAX_VOLUMES, _MAX_STEPS = 12, 20
+_MAX_RAW_VOLUMES, _MAX_VOLUMES, _MAX_STEPS = 8, 12, 20
 
 
 def validate(
     model: Model, entries: list[Entry], device: str
 ) -> tuple[dict[str, float], NDArray | None]:
-    """Mean PSNR gain in dB per guide on middle slices, and a picture of the last one."""
-    card = model.card
-    rate = min(card.accelerations, key=lambda acceleration: abs(acceleration - 4))
-    steps = min(model.default_steps, _MAX_STEPS)
+    """The body's mean PSNR gain in dB per guide on middle slices, and a picture of the last one.
+
+    Real k-space comes first, and magnitude images fill the places that are left.
+    """
+    raw = _spread([entry for entry in entries if entry.volume.raw], _MAX_RAW_VOLUMES)
+    images = _spread([entry for entry in entries if not entry.volume.raw], _MAX_VOLUMES - len(raw))
     gains: dict[str, list[float]] = {}
     picture = None
-    for seed, entry in enumerate(entries[:: -(-len(entries) // _MAX_VOLUMES)]):
+    for seed, entry in enumerate(raw + images):
         volume = thinned(entry.volume, 1)
-        for guide in card.guides:
-            source = with_simulated_kspace(volume, seed) if guide == "raw" else volume
-            mask = Mask(card.masks[0], rate, seed=seed)
-            result = reconstruct(source, mask, model=model, guide=guide, steps=steps, device=device)
-            metrics = result.metrics
-            if metrics and metrics.reconstruction.psnr and metrics.zero_filled.psnr:
-                gain = metrics.reconstruction.psnr - metrics.zero_filled.psnr
-                gains.setdefault(guide, []).append(gain)
-                panes = np.hstack([volume.image[0], result.zero_filled[0], result.image[0]])
-                picture = np.clip(panes / volume.image.max(), 0, 1)
+        for guide in model.guides:
+            steps = min(model.default_steps(guide), _MAX_STEPS)
+            simulation = NOISY_COILS if guide == "raw" else "coils"
+            settings = {"guide": guide, "steps": steps, "simulation": simulation, "device": device}
+            for mask in _masks(model.card, seed):
+                result = reconstruct(volume, mask, model=model, **settings)
+                if not (metrics := result.metrics):
+                    continue
+                after, before = metrics.reconstruction.tissue_psnr, metrics.zero_filled.tissue_psnr
+                if after and before:
+                    gains.setdefault(guide, []).append(after - before)
+                    panes = np.hstack([volume.image[0], result.zero_filled[0], result.image[0]])
+                    picture = np.clip(panes / volume.image.max(), 0, 1)
     return {guide: float(np.mean(values)) for guide, values in gains.items()}, picture
+
+
+def _masks(card: ModelCard, seed: int) -> list[Mask]:
+    rate = min(card.accelerations, key=lambda acceleration: abs(acceleration - 4))
+    scanner = [Mask("regular", 3, seed=seed)] * ("regular" in card.masks[1:])
+    return [*scanner, Mask(card.masks[0], rate, seed=seed)]
+
+
+def _spread(entries: list[Entry], most: int) -> list[Entry]:
+    return entries[:: max(-(-len(entries) // most), 1)]

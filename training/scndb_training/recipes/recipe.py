@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_scndb.errors import InputError
-from napari_scndb.methods.scndb.config import PRESETS, Architecture
+from napari_scndb.methods.scndb.config import PRESETS, Architecture, TwinArchitecture
 from napari_scndb.methods.scndb.processes import PROCESSES
 from napari_scndb.physics.masks import BENCHMARK_KINDS, Mask
 from scndb_training.recipes.settings import changed, read_toml
@@ -14,9 +14,11 @@ RECIPE_FOLDER = Path(__file__).parent
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train. The defaults are the ``default`` preset."""
+    """How to train. The defaults are the ``bridge`` preset."""
 
-    architecture: Architecture = field(default_factory=Architecture)
+    architecture: TwinArchitecture | Architecture = field(default_factory=Architecture)
+    keeps_architecture: bool = False
+    """With initial weights of another architecture, keep this one and take the weights that fit."""
     steps: int = 9_000
     cpu_minutes: float = 0.0
     """Above 0, the run also ends after this much processor time, and its schedules follow that."""
@@ -44,12 +46,23 @@ class Recipe:
     """Rows in a full-width training strip. Empty for whole slices."""
     masks: tuple[str, ...] = ("equispaced_fraction",) * 3 + BENCHMARK_KINDS
     """Drawn uniformly, so a repeated entry is more frequent. So are the next two."""
-    accelerations: tuple[int, ...] = (2, 3, 4, 4, 4, 4, 4, 4, 5, 6, 8, 8, 8, 8, 10, 12)
+    accelerations: tuple[float, ...] = (2, 3, 4, 4, 4, 4, 4, 4, 5, 6, 8, 8, 8, 8, 10, 12)
     guides: tuple[str, ...] = ("none", "mask", "mask", "raw")
+    regular_share: float = 0.0
+    """Share of masks that are a scanner's ``regular`` one in place of those above."""
+    regular_rates: tuple[int, ...] = (2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6)
+    cut_share: float = 0.0
+    """Share of masks that are also cut by partial Fourier or a reduced phase resolution."""
+    cut_only_share: float = 0.0
+    """Share of masks that are cut in that way and skip no other line."""
+    padded_share: float = 0.0
+    """Share of full scans whose k-space is padded with zeros, as in an interpolated image."""
+    walk_steps: tuple[int, ...] = (1, 2, 2, 3)
+    """Steps that a batch walks, each from the network's own last estimate."""
     skipped_slices: int = 0
     """Leave out this many at the start of each training volume."""
     balance_share: float = 0.0
-    """0 draws all slices alike and 1 all anatomies alike; between them, rare ones are repeated."""
+    """0 draws all slices alike, and 1 every anatomy of every source alike."""
     plain_share: float = 0.12
     """Share of magnitude slices simulated with ``plain`` instead of ``coils``."""
     augment: bool = True
@@ -80,12 +93,16 @@ class Recipe:
         if self.optimizer not in ("muon", "adamw"):
             raise InputError(f"unknown optimizer '{self.optimizer}'; choose muon or adamw")
         architecture = self.architecture
-        if architecture.process not in PROCESSES:
-            raise InputError(f"unknown process; choose {', '.join(PROCESSES)}")
-        if architecture.process != "bridge" and (
-            self.nested_share or architecture.conditioned or architecture.guides
-        ):
-            raise InputError("nested_share, conditioned and guides need the process 'bridge'")
+        if isinstance(architecture, Architecture) and architecture.process != "bridge":
+            if architecture.process not in PROCESSES:
+                raise InputError(f"unknown process; choose {', '.join(PROCESSES)}")
+            if self.nested_share or architecture.conditioned or architecture.guides:
+                raise InputError("nested_share, conditioned and guides need the process 'bridge'")
+        can_walk = all(1 <= count <= architecture.n_times for count in self.walk_steps or [0])
+        if isinstance(architecture, TwinArchitecture) and not can_walk:
+            raise InputError(f"walk_steps must be from 1 to {architecture.n_times}")
+        for rate in self.regular_rates or [0]:
+            Mask("regular", rate)
         if not (self.masks and self.accelerations and self.guides):
             raise InputError("masks, accelerations and guides each need an entry")
         for kind in self.masks:
@@ -94,7 +111,26 @@ class Recipe:
 
 
 _BASES = {
-    "default": Recipe(),
+    "default": Recipe(
+        architecture=TwinArchitecture(),
+        gradient_clip=1.0,
+        ema_decay=0.998,
+        batch_pixels=14 * 1024,
+        strip_heights=(32, 32, 32, 48),
+        masks=("equispaced_fraction",) * 8 + BENCHMARK_KINDS,
+        accelerations=(2, 3, 4, 4, 4, 4, 4, 4, 5, 6, 8, 8, 8, 8, 8, 10, 12),
+        guides=("raw", "mask", "raw", "mask", "raw", "mask", "none"),
+        regular_share=0.35,
+        cut_share=0.1,
+        cut_only_share=0.2,
+        padded_share=0.08,
+        walk_steps=(1, 2, 2, 2, 3, 4),
+        balance_share=0.5,
+        intact_share=0.04,
+        l2_share=0.8,
+        nested_share=0.0,
+    ),
+    "bridge": Recipe(),
     "paper": Recipe(
         architecture=PRESETS["paper"],
         steps=200_000,
@@ -123,7 +159,7 @@ _BASES = {
 
 
 def preset_names() -> list[str]:
-    """The two presets of the method, then the packaged recipe files."""
+    """The presets of the method, then the packaged recipe files."""
     files = sorted(RECIPE_FOLDER.rglob("*.toml"))
     return [
         *_BASES,

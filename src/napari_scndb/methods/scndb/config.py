@@ -9,7 +9,7 @@ SMALLEST_TRAINED_WIDTH = 64
 
 @dataclass(frozen=True)
 class Architecture:
-    """Everything needed to rebuild θ1 and θ2. The defaults are the ``default`` preset."""
+    """Everything needed to rebuild θ1 and θ2. The defaults are the ``bridge`` preset."""
 
     n_stages: int = 5
     """U-Nets in θ1's cascade."""
@@ -42,6 +42,31 @@ class Architecture:
 
 
 @dataclass(frozen=True)
+class TwinArchitecture:
+    """The packaged kind: one cascade for magnitude images and one for raw data."""
+
+    n_stages: int = 5
+    """U-Nets in the cascade for magnitude images."""
+    widths: tuple[int, ...] = (32, 48, 64)
+    """Channels at each level of those U-Nets."""
+    n_raw_stages: int = 4
+    raw_widths: tuple[int, ...] = (48, 64, 96)
+    cdem: bool = True
+    """Merge contourlet subbands into each level."""
+    noise_scale: float = 0.01
+    """Multiplies the standard deviation of the bridge's noise."""
+    n_times: int = 20
+    """T, the bridge's length."""
+    default_steps: int = 1
+    """Sampling steps on a magnitude image when the user names none."""
+    default_raw_steps: int = 2
+
+    @property
+    def usable_guides(self) -> tuple[str, ...]:
+        return GUIDES
+
+
+@dataclass(frozen=True)
 class UnrolledArchitecture:
     """The federated method's k-space network."""
 
@@ -50,7 +75,7 @@ class UnrolledArchitecture:
 
 
 PRESETS = {
-    "default": Architecture(),
+    "bridge": Architecture(),
     "paper": Architecture(
         n_stages=1,
         widths=(64, 96, 160),

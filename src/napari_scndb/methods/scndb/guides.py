@@ -134,8 +134,11 @@ class MaskGuide:
         knots = slope / (curvature + damping)
         if self.knots is not None:
             knots = knots + self.knots
-        self.knots = knots / knots.abs().clamp(min=1)
-        self.coherence = self.smooth.from_knots(self.knots)
+        self.take_knots(knots / knots.abs().clamp(min=1))
+
+    def take_knots(self, knots: Tensor) -> None:
+        self.knots = knots
+        self.coherence = self.smooth.from_knots(knots)
         # Round-off can lift a coherence of one above it.
         self.incoherence = (1 - _power(self.coherence)).clamp(min=0)
 

@@ -30,8 +30,7 @@ class BridgeModel(Model[BridgeNetworks]):
     def max_steps(self) -> int:
         return self.networks.architecture.n_times
 
-    @property
-    def default_steps(self) -> int:
+    def default_steps(self, guide: str) -> int:
         return self.networks.architecture.default_steps
 
     @torch.inference_mode()
@@ -57,9 +56,7 @@ class BridgeModel(Model[BridgeNetworks]):
             return networks.restore(state, m, end, evidence)
 
         def draw_noise() -> Tensor:
-            # NumPy's generators give a slice the same noise on every device and in every batch.
-            noise = np.stack([rng.standard_normal(end.shape[1:], np.float32) for rng in rngs])
-            return architecture.noise_scale * batch.tensor(noise)
+            return architecture.noise_scale * batch.noise(rngs)
 
         sample = PROCESSES[architecture.process].sample
         for t, state, estimate in sample(predict, end, steps, architecture.n_times, draw_noise):

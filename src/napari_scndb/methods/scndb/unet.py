@@ -24,13 +24,18 @@ class ResidualBlock(nn.Module):
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
         hidden = functional.relu(self.first(features), inplace=True)
-        return features + self.second(hidden * self.gain(embedding)[:, :, None, None])
+        gain = self.gain(embedding)[:, :, None, None]
+        if len(gain) > 1:
+            return features + self.second(hidden * gain)
+        # One embedding for the whole batch can scale the weights, which are far fewer.
+        weight = self.second.weight * gain
+        return features + functional.conv2d(hidden, weight, self.second.bias, padding=1)
 
 
 class UNet(nn.Module):
     """Turns first-level features into a correction of the image."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, n_outputs: int = 1) -> None:
         super().__init__()
         widths, bias, patch = architecture.widths, architecture.bias, architecture.patch
         pairs = list(pairwise(widths))
@@ -38,7 +43,7 @@ class UNet(nn.Module):
         self.decoder = nn.ModuleList(ResidualBlock(width, bias) for width in widths[:-1])
         self.down = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=bias) for a, b in pairs)
         self.up = nn.ModuleList(nn.Conv2d(b, 4 * a, 1, bias=bias) for a, b in pairs)
-        self.output = nn.Conv2d(widths[0], patch**2, 3, padding=1, bias=bias)
+        self.output = nn.Conv2d(widths[0], n_outputs * patch**2, 3, padding=1, bias=bias)
         self.patch = patch
         nn.init.zeros_(self.output.weight)
 

@@ -1,0 +1,161 @@
+r"""θ1 for raw data: U-Nets between steps of data consistency, on the coil images themselves.
+
+Each stage splits the coil images :math:`c` by the maps :math:`S` into :math:`x = S^H c` and the
+rest, :math:`o = c - S x`. A U-Net changes :math:`x` and says how much of :math:`o` to keep: the
+rest carries folded tissue and the maps' errors. The mismatch :math:`r` of that proposal on the
+measured lines is put back, and a GRAPPA kernel :math:`K` spreads it into the gaps:
+
+.. math:: p = S (x + \Delta) + g_o o, \qquad c = p + r + g_K K r
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.fft import fft, ifft
+from torch.nn import functional
+
+from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to
+from napari_scndb.methods.scndb.config import Architecture
+from napari_scndb.methods.scndb.twin.coil_state import CoilProblem, coil_power
+from napari_scndb.methods.scndb.twin.layers import (
+    PATCH,
+    ErrorBound,
+    Ghosts,
+    condition_embedding,
+    detail,
+    fast_convolutions,
+    next_context,
+    padded_shape,
+)
+from napari_scndb.methods.scndb.twin.measurement import Axes, Measurement, Outcome, mirror
+from napari_scndb.methods.scndb.unet import UNet
+
+_N_INPUTS, _N_OUTPUTS = 17, 8
+_POOLED_ROWS = 25
+_SOLVER_ITERATIONS = 6
+# In units of bright tissue: far above any anatomy, but it keeps a bad step finite.
+_BRIGHTEST = 16.0
+# Details are given in units of the last correction's size, and saturate at this many.
+_SATURATION = 4.0
+
+
+@dataclass(frozen=True)
+class CoilMemory:
+    """A step's completed coil images, and its last proposal before the measured lines went in."""
+
+    coils: Tensor
+    proposal: Tensor
+
+    def mirrored(self, axes: Axes) -> "CoilMemory":
+        return CoilMemory(mirror(self.coils, axes), mirror(self.proposal, axes))
+
+
+class CoilCascade(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        widths, stages = architecture.widths, range(architecture.n_stages)
+        self.heads = nn.ModuleList(
+            nn.Conv2d(_N_INPUTS, widths[0], 2 * PATCH, PATCH, padding=1, bias=False) for _ in stages
+        )
+        self.stages = nn.ModuleList(UNet(architecture, _N_OUTPUTS) for _ in stages)
+        self.cdem = ContourletEmbedding(architecture) if architecture.cdem else None
+        self.embed = condition_embedding()
+        self.bound = ErrorBound(widths, 4)
+        # Before the U-Net has a say: little of the weak kernel, most of the rest and of the fill.
+        start = torch.tensor([0.0, 0.0, -1.5, -1.0, 1.0, 0.0, 0.0, -2.0])
+        self.offsets = nn.Parameter(start.repeat(len(stages), 1)[:, :, None, None])
+        self.n_levels = len(widths)
+
+    def forward(
+        self, state: Tensor, m: float, measurement: Measurement, memory: CoilMemory | None
+    ) -> Outcome[CoilMemory]:
+        """A later step calibrates the maps and the kernel again, on ``memory``'s k-space."""
+        assert measurement.lines is not None
+        height, width = state.shape[-2:]
+        padded = padded_shape(state, self.n_levels)
+        with torch.no_grad():
+            problem = CoilProblem(measurement, memory and memory.coils)
+            maps = problem.maps
+            proposal = memory.proposal if memory else problem.blurred
+            proposed = maps.combine(proposal)
+            mismatch, fill = problem.corrections(proposal)
+            coils = (proposal + mismatch).add_(fill, alpha=0.7)
+            least_size = 0.15 * _row_size(problem.detail_power) + 1e-3
+        ghosts = Ghosts(measurement.lines, state.device)
+        embedding = self.embed(measurement.conditions(m, bool(memory), problem.filled_share))
+        with fast_convolutions(state.device):
+            context = subbands = self.cdem(state, padded) if self.cdem else None
+
+        for index, (head, stage) in enumerate(zip(self.heads, self.stages, strict=True)):
+            if index or memory:
+                maps.refine(coils.detach())
+            image, step = maps.combine(coils), maps.combine(mismatch)
+            with torch.no_grad():
+                power, weak = coil_power(image), maps.combine(problem.weakly_filled)
+                whole = coil_power(coils)
+                rest = (whole - power).clamp_(min=0).sqrt_()
+                size = (_row_size(coil_power(image - proposed)) + least_size).clamp_(max=0.15)
+                if index == 0:
+                    solved = maps.maps * problem.solved(image, _SOLVER_ITERATIONS)
+                sense = maps.combine(solved)
+            hint, sense = weak - image, sense - image
+            details = torch.cat([detail(image), hint, sense, step, image - proposed - step], dim=1)
+            details = torch.cat([details.real, details.imag, rest / 2], dim=1)
+            inputs = [
+                _SATURATION * torch.tanh(details * (1 / _SATURATION / size)),
+                image.real,
+                image.imag,
+                whole.sqrt(),
+                measurement.zero_filled,
+                ghosts(whole),
+                (size.log() / 2 + 2).expand_as(power),
+            ]
+            with fast_convolutions(state.device):
+                features = head(pad_to(torch.cat(inputs, dim=1), padded))
+                output, levels = stage(features, context, embedding)
+                context = next_context(levels, subbands)
+            output = output[..., :height, :width].float().contiguous() + self.offsets[index]
+            real, imaginary, follow, trust, keep, spread, overshoot, lost = output.split(1, dim=1)
+            keep = keep.sigmoid()
+            change = torch.complex(real * size, imaginary * size)
+            proposed = (
+                image
+                + change
+                + follow.sigmoid() * hint
+                + trust.sigmoid() * sense
+                + overshoot * step
+            )
+            proposed = (
+                proposed * (_BRIGHTEST**2 / coil_power(proposed.detach())).clamp(max=1).sqrt()
+            )
+            proposal = torch.addcmul(keep * coils, maps.maps, proposed - keep * image)
+            mismatch, fill = problem.corrections(proposal)
+            if index < len(self.stages) - 1:
+                coils = torch.addcmul(proposal + mismatch, fill, _gate(spread))
+
+        # A gate that varies along a row leaks into the measured lines, so they go in last.
+        spectrum = fft(torch.addcmul(proposal, fill, _gate(spread)))
+        coils = ifft(torch.addcmul(problem.spectrum, spectrum, problem.missing))
+        # What the missing lines held and nothing can recover, mostly noise, adds to a magnitude.
+        unknown = problem.missing_share * coils.shape[1] * size.square() * lost.clamp(max=6).exp()
+        magnitude = (coil_power(coils) + unknown + 1e-12).sqrt()
+        signs = [magnitude, magnitude - whole.sqrt(), unknown.sqrt(), size.expand_as(power)]
+        with fast_convolutions(state.device):
+            bound = self.bound(levels, pad_to(torch.cat(signs, dim=1), padded), embedding)
+        bound = bound[..., :height, :width] + (size.log() + np.log(50)) / 2
+        return Outcome(magnitude, bound, CoilMemory(coils, proposal))
+
+
+def _gate(logit: Tensor) -> Tensor:
+    return (1.4 * logit.sigmoid()).to(torch.complex64)
+
+
+def _row_size(power: Tensor) -> Tensor:
+    """The RMS over each row and its neighbours, ``[batch, 1, row, 1]``."""
+    rows = power.mean(dim=-1)
+    pooled = functional.avg_pool1d(
+        functional.pad(rows, (_POOLED_ROWS // 2,) * 2, mode="replicate"), _POOLED_ROWS, 1
+    )
+    return pooled.sqrt()[..., None]

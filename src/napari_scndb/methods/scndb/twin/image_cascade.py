@@ -1,0 +1,107 @@
+"""θ1 for magnitude images: U-Nets with a guide's hints before each."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to
+from napari_scndb.methods.scndb.config import Architecture
+from napari_scndb.methods.scndb.guides import N_HINTS, ImageGuide, MaskGuide
+from napari_scndb.methods.scndb.twin.layers import (
+    PATCH,
+    ErrorBound,
+    Ghosts,
+    condition_embedding,
+    detail,
+    fast_convolutions,
+    next_context,
+    padded_shape,
+)
+from napari_scndb.methods.scndb.twin.measurement import Axes, Measurement, Outcome, mirror
+from napari_scndb.methods.scndb.unet import UNet
+
+# Corrections and hints are about this much smaller than the image.
+_DETAIL_GAIN = 8.0
+_N_INPUTS = 5 + N_HINTS
+
+
+@dataclass(frozen=True)
+class ImageMemory:
+    """A step's estimate, and the mask guide's fit of each ghost's coherence."""
+
+    estimate: Tensor
+    knots: Tensor | None
+
+    def mirrored(self, axes: Axes) -> "ImageMemory":
+        knots = self.knots
+        if knots is not None:
+            # Ghosts to the left and to the right change places with the columns.
+            knots = mirror(knots, (1, *axes) if -1 in axes else axes)
+        return ImageMemory(mirror(self.estimate, axes), knots)
+
+
+class ImageCascade(nn.Module):
+    """Each stage has one head for an unknown mask and one for a known mask."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        widths, n_stages = architecture.widths, architecture.n_stages
+        self.heads = nn.ModuleList(
+            nn.Conv2d(_N_INPUTS, widths[0], 2 * PATCH, PATCH, padding=1, bias=False)
+            for _ in range(2 * n_stages)
+        )
+        self.stages = nn.ModuleList(UNet(architecture) for _ in range(n_stages))
+        self.cdem = ContourletEmbedding(architecture) if architecture.cdem else None
+        self.embed = condition_embedding()
+        self.bound = ErrorBound(widths, 4)
+        self.hint_steps = nn.Parameter(torch.zeros(n_stages, 2, N_HINTS))
+        self.hint_steps.data[:, :, 0] = 0.5
+        self.n_levels = len(widths)
+
+    def forward(
+        self, state: Tensor, m: float, measurement: Measurement, memory: ImageMemory | None
+    ) -> Outcome[ImageMemory]:
+        """A later step starts from ``memory``'s estimate, and its guide goes on with its fit."""
+        end, lines = measurement.zero_filled, measurement.lines
+        height, width = end.shape[-2:]
+        padded = padded_shape(end, self.n_levels)
+        guide: ImageGuide | MaskGuide
+        if lines is None:
+            guide, ghosts = ImageGuide(end), None
+        else:
+            guide = MaskGuide(end, torch.from_numpy(lines[None]).to(end.device))
+            ghosts = Ghosts(lines, end.device)
+            if memory and memory.knots is not None:
+                guide.take_knots(memory.knots)
+        embedding = self.embed(measurement.conditions(m, bool(memory)))
+        with fast_convolutions(end.device):
+            context = subbands = self.cdem(state, padded) if self.cdem else None
+
+        is_known = int(lines is not None)
+        estimate = memory.estimate if memory else end
+        earlier = _DETAIL_GAIN * (estimate - end)
+        for index, stage in enumerate(self.stages):
+            hints = guide(estimate)
+            inputs = [
+                estimate,
+                _DETAIL_GAIN * (estimate - end),
+                earlier,
+                _DETAIL_GAIN * hints,
+                _DETAIL_GAIN * detail(estimate),
+                ghosts(estimate.square()) if ghosts else torch.zeros_like(end),
+            ]
+            with fast_convolutions(end.device):
+                head = self.heads[is_known * len(self.stages) + index]
+                features = head(pad_to(torch.cat(inputs, dim=1), padded))
+                correction, levels = stage(features, context, embedding)
+                context = next_context(levels, subbands)
+            steps = self.hint_steps[index, is_known, :, None, None]
+            change = correction[..., :height, :width].float() / _DETAIL_GAIN
+            change = change + (steps * hints).sum(dim=1, keepdim=True)
+            estimate = estimate + change
+        signs = torch.cat([estimate, estimate - end, change, hints[:, 1:2]], dim=1)
+        with fast_convolutions(end.device):
+            bound = self.bound(levels, pad_to(signs, padded), embedding)
+        kept = ImageMemory(estimate, guide.knots if isinstance(guide, MaskGuide) else None)
+        return Outcome(estimate, bound[..., :height, :width], kept)

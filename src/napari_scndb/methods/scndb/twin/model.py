@@ -1,0 +1,79 @@
+"""The packaged kind of checkpoint as a method."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_scndb.data.scan import Acquisition
+from napari_scndb.methods.method import Step
+from napari_scndb.methods.model import Model, ScaledBatch
+from napari_scndb.methods.scndb.twin.measurement import Measurement
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+
+
+class TwinModel(Model[TwinNetworks]):
+    kind = "twin"
+    title = "SC-NDB"
+
+    @property
+    def max_steps(self) -> int:
+        return self.networks.architecture.n_times
+
+    def default_steps(self, guide: str) -> int:
+        architecture = self.networks.architecture
+        return architecture.default_raw_steps if guide == "raw" else architecture.default_steps
+
+    def restore(
+        self,
+        acquisitions: Sequence[Acquisition],
+        *,
+        guide: str,
+        steps: int,
+        rngs: Sequence[np.random.Generator],
+        device: str,
+    ) -> Iterator[Step]:
+        first = acquisitions[0]
+        if all(_have_one_mask(first, item) for item in acquisitions):
+            yield from self._restore_alike(acquisitions, guide, steps, rngs, device)
+            return
+        walks = [
+            self._restore_alike([item], guide, steps, [rng], device)
+            for item, rng in zip(acquisitions, rngs, strict=True)
+        ]
+        for parts in zip(*walks, strict=True):
+            names = ("state", "estimate", "error_bound")
+            yield Step(parts[0].t, *(np.vstack([getattr(p, n) for p in parts]) for n in names))
+
+    @torch.inference_mode()
+    def _restore_alike(
+        self,
+        acquisitions: Sequence[Acquisition],
+        guide: str,
+        steps: int,
+        rngs: Sequence[np.random.Generator],
+        device: str,
+    ) -> Iterator[Step]:
+        first, batch = acquisitions[0], ScaledBatch(acquisitions, device)
+        lines = None if guide == "none" else first.mask
+        full_lines = np.ones_like(lines) if first.full_mask is None else first.full_mask
+        if lines is not None and (not lines.any() or np.array_equal(lines, full_lines)):
+            images = np.stack([item.zero_filled for item in acquisitions])
+            yield from [Step(self.max_steps, images, images, np.zeros_like(images))] * steps
+            return
+        coil_images = batch.coil_images() if guide == "raw" else None
+        measurement = Measurement(batch.zero_filled(), lines, full_lines, coil_images)
+
+        def draw_noise() -> Tensor:
+            return batch.noise(rngs)
+
+        for stride in self._on(device).walk(measurement, steps, draw_noise):
+            image = self._checked(batch.unscaled(stride.estimate.clamp(min=0)))
+            bound = batch.unscaled(stride.outcome.log_bound.exp())
+            yield Step(stride.t, batch.unscaled(stride.state), image, bound)
+
+
+def _have_one_mask(one: Acquisition, other: Acquisition) -> bool:
+    pairs = (one.mask, other.mask), (one.full_mask, other.full_mask)
+    return all(np.array_equal(np.array(ours), np.array(theirs)) for ours, theirs in pairs)

@@ -1,0 +1,78 @@
+"""The two cascades, and their walk along the bridge."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from napari_scndb.methods.scndb.bridge import reverse_step
+from napari_scndb.methods.scndb.config import Architecture, TwinArchitecture
+from napari_scndb.methods.scndb.twin.coil_cascade import CoilCascade
+from napari_scndb.methods.scndb.twin.image_cascade import ImageCascade
+from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome, mirror
+from napari_scndb.physics.masks import MIRRORS
+
+
+@dataclass(frozen=True)
+class Stride:
+    """One step: its time, the state that CDEM saw, θ1's own outcome and the estimate so far."""
+
+    t: int
+    state: Tensor
+    outcome: Outcome[Any]
+    estimate: Tensor
+
+
+class TwinNetworks(nn.Module):
+    def __init__(self, architecture: TwinArchitecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        shared = Architecture(cdem=architecture.cdem)
+        self.image = ImageCascade(
+            replace(shared, n_stages=architecture.n_stages, widths=architecture.widths)
+        )
+        self.raw = CoilCascade(
+            replace(shared, n_stages=architecture.n_raw_stages, widths=architecture.raw_widths)
+        )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def walk(
+        self, measurement: Measurement, n_steps: int, draw_noise: Callable[[], Tensor]
+    ) -> Iterator[Stride]:
+        """From the zero-filled image to the estimate. No gradient passes between the steps."""
+        cascade = self.image if measurement.coil_images is None else self.raw
+        n_times = self.architecture.n_times
+        times = [round(n_times * step / n_steps) / n_times for step in range(n_steps, -1, -1)]
+        state = estimate = measurement.zero_filled
+        memory = None
+        for index, (m_now, m_next) in enumerate(pairwise(times)):
+            # Steps see the slice mirrored in turn, so that their errors differ and partly cancel.
+            axes = MIRRORS[index % len(MIRRORS)]
+            seen = cascade(
+                mirror(state, axes),
+                m_now,
+                measurement.mirrored(axes),
+                memory and memory.mirrored(axes),
+            )
+            outcome = Outcome(
+                mirror(seen.image, axes), mirror(seen.log_bound, axes), seen.memory.mirrored(axes)
+            )
+            estimate = estimate.lerp(outcome.image.detach(), _share_of_step(index))
+            yield Stride(round(m_now * n_times), state, outcome, estimate)
+            if m_next > 0:
+                memory = _detached(outcome.memory)
+                noise = self.architecture.noise_scale * draw_noise()
+                state = reverse_step(state, estimate, m_now, m_next, noise)
+
+
+def _share_of_step(index: int) -> float:
+    """The estimate is a running mean of the steps, in which the early ones count less."""
+    return 2 / (index + 2)
+
+
+def _detached(memory: Any) -> Any:
+    values = {field.name: getattr(memory, field.name) for field in fields(memory)}
+    return replace(memory, **{name: v.detach() for name, v in values.items() if v is not None})

@@ -1,0 +1,189 @@
+"""GRAPPA's kernel, which fills each gap in k-space from the lines on either side of it.
+
+It works after the inverse FFT along the readout, where it has weights of its own in every row.
+Spectra are ``[batch, coil, row, line]`` in the
+order of ``torch.fft.fft``; masks are over centred k-space, and one mask serves the batch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from napari_scndb.physics.masks import Lines
+
+_LONGEST_GAP = 20
+
+
+class NearbyRows:
+    """Weights fitted at knots, each on the rows around it. It suits strips as well as slices."""
+
+    fewest_positions = 3
+
+    def __init__(self, height: int, spacing: float, device: torch.device) -> None:
+        n_intervals = max(round((height - 1) / spacing), 1)
+        distance = np.abs(np.arange(height) - np.linspace(0, height - 1, n_intervals + 1)[:, None])
+        gaussian = np.exp(-0.5 * (distance / spacing) ** 2) * (distance < 3 * spacing)
+        linear = np.maximum(1 - distance.T * n_intervals / max(height - 1, 1), 0)
+        self.pooling, self.interpolation = (
+            torch.from_numpy((weights / weights.sum(axis=1, keepdims=True)).astype("f")).to(device)
+            for weights in (gaussian, linear)
+        )
+
+    def smoothed(self, power: Tensor) -> Tensor:
+        return self.interpolation @ (self.pooling @ power)
+
+    def pooled(self, products: Tensor) -> Tensor:
+        return _along_rows(self.pooling, products)
+
+    def interpolated(self, knots: Tensor) -> Tensor:
+        return _along_rows(self.interpolation, knots)
+
+    def solve(self, gram: Tensor, cross: Tensor, ridge: float) -> Tensor:
+        return self.interpolated(_solve(gram, cross, ridge))
+
+
+class ReadoutPoints:
+    """The classical kernel: a few points along the readout, so a few waves down a whole slice."""
+
+    fewest_positions = 1
+
+    def __init__(self, height: int, n_points: int, device: torch.device) -> None:
+        self.n_points = n_points
+        lags = torch.arange(1 - n_points, n_points, device=device)
+        self.waves = torch.exp(
+            2j * torch.pi / height * lags[:, None] * torch.arange(height).to(lags)
+        )
+
+    def smoothed(self, power: Tensor) -> Tensor:
+        return power.mean(dim=1, keepdim=True)
+
+    def pooled(self, products: Tensor) -> Tensor:
+        return torch.einsum("lr,br...->bl...", self.waves / products.shape[1], products)
+
+    def solve(self, gram: Tensor, cross: Tensor, ridge: float) -> Tensor:
+        no_lag = self.n_points - 1
+        points = torch.arange(self.n_points, device=gram.device) - self.n_points // 2
+        system = gram[:, no_lag + points[:, None] - points].transpose(2, 3).flatten(3).flatten(1, 2)
+        solved = _solve(system, cross[:, no_lag - points].transpose(1, 2).flatten(2), ridge)
+        by_point = solved.unflatten(2, (self.n_points, -1))
+        return torch.einsum("btps,pr->brts", by_point, self.waves[no_lag + points])
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    """All gaps of one length, with the normal equations of their weights."""
+
+    length: int
+    starts: NDArray
+    gram: Tensor
+    cross: Tensor
+
+
+class Calibration:
+    """The least-squares problem for the gaps in ``measured``, posed on the run of lines ``known``.
+
+    Every position in the run counts alike, or the strong lines at the very centre would decide the
+    weights alone. A gap that does not fit into the run stays empty.
+    """
+
+    def __init__(
+        self, spectrum: Tensor, measured: Lines, known: Lines, rows: NearbyRows | ReadoutPoints
+    ) -> None:
+        self.width, self.device, self.rows = len(measured), spectrum.device, rows
+        block = take_lines(spectrum, np.flatnonzero(known)).transpose(1, 2)
+        self.gaps: list[_Gaps] = []
+        for length, starts in _gaps(measured):
+            if block.shape[-1] - length < rows.fewest_positions:
+                continue
+            # [batch, row, coil, offset in the gap, position in the run]
+            windows = block.unfold(-1, block.shape[-1] - length, 1)
+            weight = 1 / window_power(block, length + 1, rows)
+            weight = weight * (block.shape[2] / weight.shape[-1])
+            ends = windows[..., ::length, :].flatten(2, 3) * weight[:, :, None]
+            products = rows.pooled(windows.flatten(2, 3) @ ends.mH).unflatten(2, (-1, length + 1))
+            gram, cross = products[:, :, :, ::length], products[:, :, :, 1:-1]
+            self.gaps.append(_Gaps(length, starts, gram.flatten(2, 3), cross.flatten(2, 3)))
+
+    @property
+    def n_filled(self) -> int:
+        return sum((gaps.length - 1) * len(gaps.starts) for gaps in self.gaps)
+
+    def kernel(self, ridge: float | NDArray) -> "Kernel":
+        """``ridge`` is a share of the calibration lines' power: one number, or one for each line,
+        of which a gap takes that of its middle."""
+        ridges = np.broadcast_to(ridge, self.width)
+        sources, weights, filled = [], [], [np.zeros(0, int)]
+        for gaps in self.gaps:
+            own = ridges[gaps.starts + gaps.length // 2]
+            for value in np.unique(own):
+                starts = gaps.starts[own == value]
+                ends = np.append(starts, starts + gaps.length)
+                sources.append(_uncentred(ends, self.width, self.device))
+                weights.append(self.rows.solve(gaps.gram, gaps.cross, float(value)))
+                filled.append((starts + np.arange(1, gaps.length)[:, None]).ravel())
+        lines = np.concatenate(filled)
+        # Where each line stands among the filled ones; the others take a zero from the end.
+        order = np.full(self.width, len(lines))
+        order[lines] = np.arange(len(lines))
+        return Kernel(sources, weights, torch.from_numpy(np.fft.ifftshift(order)).to(self.device))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    sources: list[Tensor]
+    weights: list[Tensor]
+    order: Tensor
+
+    def __call__(self, spectrum: Tensor) -> Tensor:
+        """The lines in the gaps, from the measured lines of ``spectrum``; zero elsewhere."""
+        batch, n_coils, height, _ = spectrum.shape
+        parts = []
+        for sources, weights in zip(self.sources, self.weights, strict=True):
+            ends = _lines(spectrum, sources).transpose(1, 2).reshape(batch, height, 2 * n_coils, -1)
+            parts.append((weights @ ends).reshape(batch, height, n_coils, -1).transpose(1, 2))
+        parts.append(torch.zeros_like(spectrum[..., :1]))
+        return _lines(torch.cat(parts, dim=-1), self.order)
+
+
+def window_power(block: Tensor, n_lines: int, rows: NearbyRows | ReadoutPoints) -> Tensor:
+    """The mean power of each run of ``n_lines`` in ``block``, ``[batch, row, coil, line]``."""
+    power = rows.smoothed((block.real.square() + block.imag.square()).sum(dim=2))
+    power = power + 1e-6 * power.amax(dim=(1, 2), keepdim=True) + 1e-30
+    return power.unfold(-1, n_lines, 1).mean(dim=-1)
+
+
+def _solve(gram: Tensor, cross: Tensor, ridge: float) -> Tensor:
+    system = gram + ridge * torch.eye(gram.shape[-1], device=gram.device)
+    return torch.linalg.solve_ex(system, cross, left=False)[0]
+
+
+def take_lines(spectrum: Tensor, lines: NDArray) -> Tensor:
+    """These lines, which are numbered as in centred k-space."""
+    return _lines(spectrum, _uncentred(lines, spectrum.shape[-1], spectrum.device))
+
+
+def _uncentred(lines: NDArray, width: int, device: torch.device) -> Tensor:
+    return torch.from_numpy((lines - width // 2) % width).to(device)
+
+
+def _lines(spectrum: Tensor, indices: Tensor) -> Tensor:
+    # Several times faster than indexing, forwards and backwards.
+    return spectrum.gather(-1, indices.expand(*spectrum.shape[:-1], -1))
+
+
+def _gaps(measured: Lines) -> Iterator[tuple[int, NDArray]]:
+    """Each distance between neighbouring measured lines, with the first line of every such pair."""
+    lines = np.flatnonzero(measured)
+    distances = np.diff(lines)
+    for length in np.unique(distances[(distances > 1) & (distances <= _LONGEST_GAP)]):
+        yield int(length), lines[:-1][distances == length]
+
+
+def _along_rows(weights: Tensor, values: Tensor) -> Tensor:
+    """A real matrix applied to the second axis of complex ``values``."""
+    mixed = weights @ torch.view_as_real(values.resolve_conj()).flatten(2)
+    return torch.view_as_complex(mixed.unflatten(2, (*values.shape[2:], 2)))

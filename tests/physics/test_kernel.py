@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+from builders import coil_kspace, phantom
+
+from napari_scndb import Mask
+from napari_scndb.physics.fourier import keep_lines, to_image
+from napari_scndb.physics.kernel import Calibration, NearbyRows, ReadoutPoints
+from napari_scndb.physics.masks import calibration_lines
+from napari_scndb.physics.subspace_maps import subspace_maps
+
+CPU = torch.device("cpu")
+
+
+def problem(mask, width, turns=0):
+    coils = torch.tensor(to_image(coil_kspace((1, 8, 48, width))), dtype=torch.complex64)
+    coils = coils * torch.exp(2j * torch.pi * turns * torch.linspace(-1, 1, width) ** 2)
+    lines = mask.lines(width)
+    return coils, lines, torch.fft.fft(keep_lines(coils, torch.tensor(lines)))
+
+
+@pytest.mark.parametrize("rows", [NearbyRows(48, 2, CPU), ReadoutPoints(48, 5, CPU)])
+@pytest.mark.parametrize("width", [64, 67])
+@pytest.mark.parametrize("kind", ["regular", "equispaced_fraction"])
+def test_the_kernel_fills_the_gaps_and_nothing_else(rows, width, kind):
+    coils, lines, spectrum = problem(Mask(kind, 2, center_lines=16), width)
+    fill = Calibration(spectrum, lines, calibration_lines(lines), rows).kernel(1e-4)(spectrum)
+    assert not fill[..., np.fft.ifftshift(lines)].any()
+    lacking = torch.fft.fft(coils) - spectrum
+    assert (lacking - fill).norm() < 0.4 * lacking.norm()
+
+
+def test_the_kernel_and_its_gradient_are_adjoint():
+    _, lines, spectrum = problem(Mask("random", 3, center_lines=16), 64)
+    calibration = Calibration(spectrum, lines, calibration_lines(lines), NearbyRows(48, 2, CPU))
+    kernel = calibration.kernel(np.linspace(0.01, 0.1, 64).round(1) + 0.01)
+    x, y = torch.randn(2, *spectrum.shape, dtype=torch.complex64, generator=torch.Generator())
+    forward, (adjoint,) = torch.autograd.functional.vjp(kernel, (x,), y)
+    torch.testing.assert_close(
+        (y.conj() * forward).sum(), (adjoint.conj() * x).sum(), rtol=1e-3, atol=0
+    )
+
+
+def test_a_gap_longer_than_the_centre_stays_empty():
+    _, lines, spectrum = problem(Mask("regular", 8, center_lines=4), 64)
+    calibration = Calibration(spectrum, lines, calibration_lines(lines), NearbyRows(48, 2, CPU))
+    assert calibration.n_filled == 0
+    assert not calibration.kernel(0.01)(spectrum).any()
+
+
+@pytest.mark.parametrize("turns", [0, 2])
+def test_subspace_maps_explain_the_coils_under_steep_phase(turns):
+    coils, lines, spectrum = problem(Mask("regular", 4, center_lines=12), 96, turns)
+    maps = subspace_maps(spectrum, calibration_lines(lines))
+    explained = (maps.conj() * coils).sum(dim=1).abs() / maps.norm(dim=1) / coils.norm(dim=1)
+    assert explained[phantom((1, 48, 96)) > 30].mean() > 0.99
