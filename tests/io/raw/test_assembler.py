@@ -181,6 +181,12 @@ def test_round_off_does_not_hide_a_2d_mask(opened):
         opened(to_kspace(to_image(KSPACE * scattered)))
 
 
+@pytest.mark.parametrize("level", [1e-9, 1e-6, 2e-6, 1e-5])
+def test_faint_values_in_the_gaps_are_no_measurement(opened, level):
+    faint = np.random.default_rng(0).normal(0, level * abs(KSPACE).max(), KSPACE.shape)
+    np.testing.assert_array_equal(opened(KSPACE * LINES + faint).raw.mask, [LINES] * 3)
+
+
 def test_a_shutter_is_no_mask(opened):
     y, x = np.ogrid[-1:1:48j, -1:1:64j]
     assert opened(KSPACE * (np.hypot(y, x) < 1)).source == "kspace"

@@ -3,6 +3,7 @@
 import pickle
 from dataclasses import replace
 
+import h5py
 import nibabel
 import numpy as np
 import pytest
@@ -236,6 +237,21 @@ def test_of_several_measurements_only_the_adjustments_are_left_out(tmp_path):
     volumes = open_volumes(write_twix(tmp_path / "b.dat", first, silent, last), skipped.append)
     assert [volume.name for volume in volumes] == ["b.dat, measurement 0", "b.dat, measurement 2"]
     assert "measurement 1" in skipped[0]
+
+
+def test_absurd_counts_are_refused_before_reading(tmp_path):
+    path = write_mrd(tmp_path / "a.h5", Protocol((96, 48), readouts=PLAIN))
+    for count, cause in ((10**9, "too large"), (10**6, "cut short")):
+        with h5py.File(path, "a") as file:
+            file["dataset/data"].resize(count, 0)
+        with pytest.raises(InputError, match=cause):
+            open_volumes(path)
+    path = write_twix(tmp_path / "a.dat", Protocol((96, 48), readouts=PLAIN), version="vb")
+    with path.open("r+b") as file:
+        file.write((2**31).to_bytes(4, "little"))
+        file.truncate(2**32)  # sparse: it takes no room
+    with pytest.raises(InputError, match="header's limit"):
+        open_volumes(path)
 
 
 def test_other_dat_files_are_not_claimed(write, tmp_path):

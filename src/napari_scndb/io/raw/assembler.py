@@ -50,7 +50,7 @@ class _Centered:
         return {axis: placings[axis].place(values) for axis, values in lines.items()}
 
     def image(self, index: int, crop: Size, keep: NDArray | None = None) -> NDArray[np.float32]:
-        values = self(index) if keep is None or keep.all() else self(index) * keep
+        values = self(index) if keep is None else self(index) * keep
         return root_sum_of_squares(center_crop(to_image(values), crop))
 
 
@@ -78,7 +78,7 @@ def assemble(kspace: Kspace) -> Volume:
             crop = target_crop
             if target.read and found.mask is None:
                 load = partial(target.read, ())
-            if abs(gain - 1) > _SAME_SCALE:
+            if not np.isclose(gain, 1, rtol=1e-3):
                 read = read.times(gain)
                 notes.append(f"k-space is multiplied by {gain:.4g}, to the units of its target")
     geometry = geometry_of(header, read.matrix, crop)
@@ -138,7 +138,7 @@ def _sampling(read: _Centered, seen: Survey) -> Found:
     stored = {} if kspace.mask is None else stored_masks(kspace.mask, kspace.shape, kspace.path)
     limits = None
     if ends := kspace.header.limits:
-        limits = read.columns.place(np.isin(range(kspace.shape[-1]), range(*ends)))
+        limits = np.roll(np.isin(range(read.columns.size), range(*ends)), read.columns.shift)
     return find_sampling(kspace.path, measured, inside, read.place_lines(stored), limits)
 
 
@@ -169,8 +169,7 @@ def _target_gain(read: _Centered, seen: Survey, crop: Size) -> float | None:
 def _images(read: _Centered, crop: Size, found: Found) -> NDArray[np.float32]:
     images = np.empty((read.kspace.shape[0], *crop), np.float32)
     for index in range(len(images)):
-        lines = found.acquired if found.mask is None else found.mask[index]
-        images[index] = read.image(
-            index, crop, lines if found.phase_axis == "last" else lines[:, None]
-        )
+        lines = None if found.mask is None else found.mask[index]
+        keep = lines if lines is None or found.phase_axis == "last" else lines[:, None]
+        images[index] = read.image(index, crop, keep)
     return images

@@ -23,7 +23,7 @@ _KSPACE_NAMES = ("kspace", "kspacedata", "ksp", "kdata", "kdat", "k", "raw", "ra
 
 
 def pick(path: Path, arrays: dict[str, Array], variable: str | None) -> Array:
-    """The named array, the only one, or the only one that is named like k-space."""
+    """The named array, the only one that is named like k-space, or the only one but masks."""
     if not arrays:
         raise InputError(f"{path}: it holds no array that could be k-space or an image")
     listing = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:8])
@@ -32,6 +32,7 @@ def pick(path: Path, arrays: dict[str, Array], variable: str | None) -> Array:
             raise InputError(f"{path}: it has no array '{variable}', but {listing}")
         return arrays[variable]
     named = [name for name in arrays if name.lower().replace("_", "") in _KSPACE_NAMES]
+    named = named or [name for name in arrays if "mask" not in name.lower()]
     if len(named or arrays) > 1:
         raise UnclearArray(path, f"give the variable to read (--variable NAME); it has {listing}")
     return arrays[next(iter(named or arrays))]

@@ -1,14 +1,74 @@
 """Centre lines from a separate reference scan, which may have another contrast."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import linalg
 
+from napari_scndb.io.raw.grid import Planes
+from napari_scndb.io.raw.kspace import Kspace
+from napari_scndb.io.reading import reading
 from napari_scndb.physics.masks import Lines
 
 _TAPS = 5
 _RIDGE = 1e-4
+
+
+def reference_readouts(image: NDArray, own: NDArray, borrowed: NDArray) -> tuple[NDArray, bool]:
+    """The reference readouts on the image's lines, and whether they are a scan of their own."""
+    is_own = own["is_reference"].any()
+    reference = own[own["is_reference"]] if is_own else borrowed
+    fits = np.isin(reference["slice"], image["slice"]) & (reference["coils"] == image["coils"][0])
+    reference = reference[fits]
+    extra = reference[~reference["is_image"]]
+    if not reference.size or (is_own and not extra.size):
+        return reference[:0], False
+    shares_lines = np.isin(extra["line"], image["line"]).any()
+    is_thinner = np.ptp(reference["partition"]) < np.ptp(image["partition"])
+    if is_own and not shares_lines and not is_thinner:
+        return reference, False
+
+    # A separate scan may count its lines from its own first one.
+    center = image["center_line"].max() or (image["line"].max() + 1) // 2
+    lines = reference["line"]
+    if (own_center := reference["center_line"].max()) and image["center_line"].any():
+        lines += center - own_center
+    if not lines.min() <= center <= lines.max():
+        lines += center - (lines.min() + lines.max() + 1) // 2
+    reference = reference[lines >= 0]
+    if not np.ptp(image["partition"]) or np.ptp(reference["partition"]):
+        return reference, not np.isin(reference["line"], image["line"]).all()
+    return reference[:0], False
+
+
+def calibrated(kspace: Kspace, reference: Planes) -> Kspace:
+    assert kspace.listed is not None
+    lines = reference.lines()
+    return replace(
+        kspace,
+        read=partial(_read_calibrated, kspace, reference, lines),
+        glimpse=partial(_glimpse_calibrated, kspace, reference),
+        listed=kspace.listed | lines,
+        notes=(*kspace.notes, "the centre lines are filled in from a separate reference scan"),
+    )
+
+
+def _read_calibrated(kspace: Kspace, reference: Planes, lines: NDArray, index: int) -> NDArray:
+    assert kspace.listed is not None
+    values, its_values = kspace.read(index), reference.read(index)
+    if values.any() and its_values.any():
+        with reading(kspace.path, "a scan that can be calibrated"):
+            add_center_lines(values, kspace.listed[index], its_values, lines[index])
+    return values
+
+
+def _glimpse_calibrated(kspace: Kspace, reference: Planes, index: int) -> NDArray:
+    assert kspace.glimpse
+    values = kspace.glimpse(index)
+    return np.where(values.any(axis=(0, 1)), values, reference.glimpse(index))
 
 
 def add_center_lines(kspace: NDArray, lines: Lines, reference: NDArray, its_lines: Lines) -> None:

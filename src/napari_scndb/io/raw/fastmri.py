@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from napari_scndb.data.result import Result
 
 _IMAGES = ("reconstruction", "reconstruction_rss", "reconstruction_esc")
-_WHAT = "a fastMRI file"
+_WHAT = "a fastMRI or ISMRMRD file"
 _MOST_COILS = 128
 
 
@@ -97,11 +97,12 @@ def _layout(file: h5py.File, stored: Array, axes: str | None) -> Layout:
             f"columns], not {shape}; for another order, give its axes (--axes)"
         )
     if len(own) > 2 and shape[own[-1]] <= _MOST_COILS and shape[own[-3]] >= SMALLEST_SIDE:
-        likeliest = kspace_planes(array)[:1]
-        if likeliest != [plane] and (likeliest or shape[own[-1]] < SMALLEST_SIDE):
-            if len(own) == 3 or likeliest not in ([], [tuple(own[1:3])]):
-                return layout_of(stored, None, "kspace")
-            plane = tuple(own[1:3])
+        peaked, before_last = kspace_planes(array), (own[-3], own[-2])
+        is_narrow = shape[own[-1]] < SMALLEST_SIDE
+        if len(own) == 4 and (peaked[:1] == [before_last] or is_narrow):
+            plane = before_last
+        elif is_narrow or (peaked and plane not in peaked):
+            return layout_of(stored, None, "kspace")
     names = dict(zip((axis for axis in own if axis not in plane), ("slice", "coil"), strict=False))
     names |= {plane[0]: "row", plane[1]: "column"}
     return Layout(array, tuple(names.get(axis, "complex") for axis in range(len(shape))), "kspace")

@@ -14,8 +14,8 @@ ByAxis = dict[PhaseAxis, NDArray[np.bool_]]
 """``[slice, line]`` for the columns (``last``) and the rows (``first``)."""
 
 # Of the strongest line's power. The weakest measured line of a real scan has about 1e-5.
-_ROUND_OFF = 1e-7
-_ROUND_OFF_JUMP = 1e3
+_ROUND_OFF = 1e-6
+_ROUND_OFF_JUMP = 100
 EMPTY_SAMPLE = 1e-11
 # Fewer empty lines than this are spikes that somebody removed, not an acceleration.
 _FEW_GAPS = 0.02
@@ -39,7 +39,8 @@ def measured_lines(power: NDArray) -> Lines:
 
 def require_whole_lines(power: NDArray, path: Path) -> None:
     """Refuse a ``[row, column]`` power with holes. A shutter's empty corners are none."""
-    present = power > EMPTY_SAMPLE * power.max()
+    measured = np.ix_(measured_lines(power.sum(axis=1)), measured_lines(power.sum(axis=0)))
+    present = power[measured] > EMPTY_SAMPLE * power.max()
     present = present[present.any(axis=1)][:, present.any(axis=0)]
     if present.sum() < 0.75 * (span(present, 0) & span(present, 1)).sum():
         raise two_dimensional_mask(path)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,11 @@ from numpy.typing import NDArray
 from napari_scndb.data.volume import MAX_VOLUMES, Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.raw.assembler import assemble
-from napari_scndb.io.raw.calibration import add_center_lines
+from napari_scndb.io.raw.calibration import calibrated, reference_readouts
+from napari_scndb.io.raw.grid import Grid, Planes, lengths
 from napari_scndb.io.raw.kspace import Header, Kspace, check_kspace_size, echo_planar
 from napari_scndb.io.raw.partitions import Slab, require_full_partitions
-from napari_scndb.io.reading import reading
+from napari_scndb.io.raw.slices import slab_slices, sorted_slices
 
 MAX_READOUTS = 4_000_000
 READOUT = np.dtype(
@@ -101,93 +101,16 @@ def _ranks(rows: NDArray) -> NDArray:
     return ranks
 
 
-def lengths(readouts: NDArray) -> tuple[NDArray, NDArray]:
-    """The samples of each readout before its centre, and from it on, once it is cut and turned."""
-    length = readouts["samples"] - readouts["cut_first"] - readouts["cut_last"]
-    before = readouts["center_sample"] - readouts["cut_first"]
-    before = np.where((before > 0) & (before < length), before, length // 2)
-    before = np.where(readouts["is_reversed"], length - before, before)
-    return before, length - before
-
-
-@dataclass(frozen=True, eq=False)
-class _Grid:
-    """Readouts in a matrix of ``(coils, rows, lines)``, with their centres on one row."""
-
-    fetch: Callable[[NDArray], Iterable[NDArray]]
-    readouts: NDArray
-    shape: tuple[int, int, int]
-    center_row: int
-
-    def plane(self, counter: str, value: int) -> NDArray[np.complex64]:
-        chosen = self.readouts[self.readouts[counter] == value]
-        return self._gather(chosen, "line", self.shape[2]).transpose(1, 2, 0)
-
-    def partitions(self, line: int) -> NDArray[np.complex64]:
-        chosen = self.readouts[self.readouts["line"] == line]
-        return self._gather(chosen, "partition", self.readouts["partition"].max() + 1)
-
-    def lines(self, slices: NDArray) -> NDArray[np.bool_]:
-        listed = np.zeros((len(slices), self.shape[2]), bool)
-        for lines, counter in zip(listed, slices, strict=True):
-            lines[self.readouts["line"][self.readouts["slice"] == counter]] = True
-        return listed
-
-    def _gather(self, chosen: NDArray, counter: str, size: int) -> NDArray[np.complex64]:
-        """``[counter, coil, row]``, with the mean of what was measured more than once."""
-        coils, rows, _ = self.shape
-        values = np.zeros((size, coils, rows), np.complex64)
-        counts = np.bincount(chosen[counter], minlength=size)
-        columns = (chosen[name].tolist() for name in (counter, "cut_first", "is_reversed"))
-        for samples, place, first, is_reversed, before, after in zip(
-            self.fetch(chosen), *columns, *(part.tolist() for part in lengths(chosen)), strict=True
-        ):
-            kept = samples[:, first : first + before + after][:, :: -1 if is_reversed else 1]
-            start = self.center_row - before
-            kept = kept[:, max(-start, 0) : rows - start]
-            values[place, :, max(start, 0) :][:, : kept.shape[1]] += kept
-        values[counts > 1] /= counts[counts > 1, None, None]
-        return values
-
-
-@dataclass(frozen=True, eq=False)
-class _Planes:
-    """A grid's slices: by their counters or, for a 3-D scan, by their places in the slab."""
-
-    grid: _Grid
-    slices: NDArray
-    slab: Slab | None = None
-
-    def read(self, index: int) -> NDArray[np.complex64]:
-        if self.slab:
-            return self.slab(self.slices[index]).transpose(1, 2, 0)
-        return self.grid.plane("slice", self.slices[index])
-
-    def glimpse(self, index: int) -> NDArray[np.complex64]:
-        if not self.slab:
-            return self.read(index)
-        counts = np.bincount(self.grid.readouts["partition"])
-        fullest = np.flatnonzero(counts == counts.max())
-        return self.grid.plane("partition", fullest[len(fullest) // 2])
-
-    def lines(self) -> NDArray[np.bool_]:
-        if not self.slab:
-            return self.grid.lines(self.slices)
-        return np.tile(self.grid.lines(self.grid.readouts["slice"][:1]), (len(self.slices), 1))
-
-
 def _kspace(measurement: Measurement, own: NDArray, borrowed: NDArray) -> Kspace:
     path, image = measurement.path, own[own["is_image"]]
-    _check(path, image)
     header = measurement.describe(image)
-    reference, is_separate = _reference(image, own, borrowed)
+    _check(path, image)
+    reference, is_separate = reference_readouts(image, own, borrowed)
     if not is_separate:
         image = np.concatenate([image, reference[~reference["is_image"]]])
     before, after = (int(part.max()) for part in lengths(image))
     n_lines = int(max(image["line"].max(), reference["line"].max(initial=0))) + 1
-    grid = _Grid(
-        measurement.fetch, image, (int(image["coils"][0]), before + after, n_lines), before
-    )
+    grid = Grid(measurement.fetch, image, (int(image["coils"][0]), before + after, n_lines), before)
     # Half of the encoded readout is what remains once a converter has removed the oversampling.
     is_halved = 2 * before == 2 * after == header.encoded.matrix[0] // 2
     center_row = before if image["center_sample"].any() and not is_halved else None
@@ -199,16 +122,16 @@ def _kspace(measurement: Measurement, own: NDArray, borrowed: NDArray) -> Kspace
         size = max(header.encoded.matrix[2], n_partitions)
         check_kspace_size(path, (size, *grid.shape))
         check_kspace_size(path, (1, 1, size, n_lines))
-        slices, header = _slab_slices(header, image[0], size, measurement.is_siemens)
+        slices, header = slab_slices(header, image[0], size, measurement.is_siemens)
     else:
         size = 0
-        slices, header = _sorted_slices(header, image, measurement.is_siemens)
+        slices, header = sorted_slices(header, image, measurement.is_siemens)
         check_kspace_size(path, (len(slices), *grid.shape))
 
-    def planes_of(grid: _Grid) -> _Planes:
+    def planes_of(grid: Grid) -> Planes:
         coils, rows, lines = grid.shape
         slab = Slab(grid.partitions, (lines, coils, rows), size) if size else None
-        return _Planes(grid, slices, slab)
+        return Planes(grid, slices, slab)
 
     planes = planes_of(grid)
     kspace = Kspace(
@@ -223,7 +146,7 @@ def _kspace(measurement: Measurement, own: NDArray, borrowed: NDArray) -> Kspace
     )
     if not is_separate:
         return kspace
-    return _calibrated(kspace, planes_of(replace(grid, readouts=reference)))
+    return calibrated(kspace, planes_of(replace(grid, readouts=reference)))
 
 
 def _check(path: Path, image: NDArray) -> None:
@@ -243,101 +166,3 @@ def _check(path: Path, image: NDArray) -> None:
         measured = np.zeros(extent, bool)
         measured[image["partition"], image["line"]] = True
         require_full_partitions(measured, path)
-
-
-def _reference(image: NDArray, own: NDArray, borrowed: NDArray) -> tuple[NDArray, bool]:
-    """The reference readouts on the image's lines, and whether they are a scan of their own."""
-    is_own = own["is_reference"].any()
-    reference = own[own["is_reference"]] if is_own else borrowed
-    fits = np.isin(reference["slice"], image["slice"]) & (reference["coils"] == image["coils"][0])
-    reference = reference[fits]
-    extra = reference[~reference["is_image"]]
-    if not reference.size or (is_own and not extra.size):
-        return reference[:0], False
-    shares_lines = np.isin(extra["line"], image["line"]).any()
-    is_thinner = np.ptp(reference["partition"]) < np.ptp(image["partition"])
-    if is_own and not shares_lines and not is_thinner:
-        return reference, False
-
-    # A separate scan may count its lines from its own first one.
-    center = image["center_line"].max() or (image["line"].max() + 1) // 2
-    lines = reference["line"]
-    if (own_center := reference["center_line"].max()) and image["center_line"].any():
-        lines += center - own_center
-    if not lines.min() <= center <= lines.max():
-        lines += center - (lines.min() + lines.max() + 1) // 2
-    reference = reference[lines >= 0]
-    if not np.ptp(image["partition"]) or np.ptp(reference["partition"]):
-        return reference, not np.isin(reference["line"], image["line"]).all()
-    return reference[:0], False
-
-
-def _calibrated(kspace: Kspace, reference: _Planes) -> Kspace:
-    assert kspace.listed is not None
-    lines = reference.lines()
-    return replace(
-        kspace,
-        read=partial(_read_calibrated, kspace, reference, lines),
-        glimpse=partial(_glimpse_calibrated, kspace, reference),
-        listed=kspace.listed | lines,
-        notes=(*kspace.notes, "the centre lines are filled in from a separate reference scan"),
-    )
-
-
-def _read_calibrated(kspace: Kspace, reference: _Planes, lines: NDArray, index: int) -> NDArray:
-    assert kspace.listed is not None
-    values, its_values = kspace.read(index), reference.read(index)
-    if values.any() and its_values.any():
-        with reading(kspace.path, "a scan that can be calibrated"):
-            add_center_lines(values, kspace.listed[index], its_values, lines[index])
-    return values
-
-
-def _glimpse_calibrated(kspace: Kspace, reference: _Planes, index: int) -> NDArray:
-    assert kspace.glimpse
-    values = kspace.glimpse(index)
-    return np.where(values.any(axis=(0, 1)), values, reference.glimpse(index))
-
-
-def _directions(readout: np.void, is_siemens: bool) -> NDArray[np.float64] | None:
-    directions = readout["directions"].astype(np.float64)
-    if not np.allclose(directions @ directions.T, np.eye(3), atol=1e-3):
-        return None
-    return -directions if is_siemens else directions
-
-
-def _sorted_slices(header: Header, image: NDArray, is_siemens: bool) -> tuple[NDArray, Header]:
-    """The slices' counters in the order of their places: scanners count them as they excite."""
-    slices, firsts = np.unique(image["slice"], return_index=True)
-    centers = image["position"][firsts].astype(np.float64)
-    directions = _directions(image[0], is_siemens)
-    if directions is None:
-        normal = np.eye(3)[np.ptp(centers, axis=0).argmax()]
-    else:
-        normal = image[0]["directions"][2]
-    order = np.argsort(centers @ normal, kind="stable")
-    steps = np.diff((centers @ normal)[order])
-    if not (steps > 1e-3).all():
-        return slices, header
-    if directions is None:
-        steps = np.linalg.norm(np.diff(centers[order], axis=0), axis=1)
-    return slices[order], replace(
-        header,
-        slice_step=float(np.median(steps)) if steps.size else header.slice_step,
-        directions=None if directions is None else directions[:2],
-        slice_centers=centers[order],
-    )
-
-
-def _slab_slices(
-    header: Header, readout: np.void, size: int, is_siemens: bool
-) -> tuple[NDArray, Header]:
-    """The slices of a slab that remain without its oversampling."""
-    step = header.encoded.field_of_view[2] / size
-    kept = min(round(header.recon.field_of_view[2] / step) or size, size) if step else size
-    slices = np.arange(kept) + (size - kept) // 2
-    header = replace(header, slice_step=step, thickness=step)
-    if (directions := _directions(readout, is_siemens)) is None:
-        return slices, header
-    centers = readout["position"] + np.outer(slices - size // 2, step * directions[2])
-    return slices, replace(header, directions=directions[:2], slice_centers=centers)

@@ -15,8 +15,9 @@ from scipy.spatial.transform import Rotation
 from twixtools import hdr_def, mdh_def, twixprot
 
 from napari_scndb.errors import InputError
+from napari_scndb.io.raw.grid import lengths
 from napari_scndb.io.raw.kspace import Header, Space, not_cartesian
-from napari_scndb.io.raw.readouts import READOUT, Measurement, check_count, lengths
+from napari_scndb.io.raw.readouts import READOUT, Measurement, check_count
 from napari_scndb.io.raw.twix import WHAT
 from napari_scndb.io.reading import reading
 
