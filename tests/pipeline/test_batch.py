@@ -1,10 +1,20 @@
 import csv
 import shutil
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
 
+import pydicom
 import pytest
 from builders import coil_kspace, phantom, write_h5, write_nifti, write_series
 
-from napari_scndb import open_volumes
+from napari_scndb import open_volumes, save
+from napari_scndb.data.options import Options
+from napari_scndb.io.tables import read_table
+from napari_scndb.pipeline.batch import BatchRun
+from napari_scndb.pipeline.cases import Case
 
 
 @pytest.fixture
@@ -23,7 +33,7 @@ def batch(scndb, cases, tiny_path, tmp_path):
         code, _, _ = scndb(
             "reconstruct", cases, "-o", output, "--batch", "--model", tiny_path, *options
         )
-        with (output / "metrics.csv").open() as file:
+        with (output / "metrics.csv").open(encoding="utf-8") as file:
             return code, {row["case"]: row for row in csv.DictReader(file)}
 
     return run
@@ -72,3 +82,62 @@ def test_someone_elses_table_is_kept(scndb, cases, tmp_path):
     code, _, (line,) = scndb("reconstruct", cases, "-o", tmp_path, "--batch")
     assert (code, (tmp_path / "metrics.csv").read_text()) == (1, "my,own")
     assert "--overwrite" in line
+
+
+def test_an_anonymised_case_is_done_again_and_loses_the_name(batch, cases, tmp_path):
+    batch("--format", "dicom")
+    for file in (cases / "=1+1").iterdir():
+        dataset = pydicom.dcmread(file)
+        dataset.PatientName = "Anonymous"
+        dataset.save_as(file)
+    assert column(batch("--format", "dicom")[1], "status") == ["failed", "skipped", "skipped"]
+    assert batch("--format", "dicom", "--overwrite")[1]["'=1+1"]["status"] == "done"
+    assert pydicom.dcmread(min((tmp_path / "out/=1+1").iterdir())).PatientName == "Anonymous"
+
+
+def test_other_kspace_under_the_same_target_is_another_scan(batch, cases):
+    statuses = []
+    for kspace in (coil_kspace(), coil_kspace(), coil_kspace()[:, :2]):
+        write_h5(cases / "knee.h5", kspace=kspace, reconstruction_rss=phantom((2, 48, 64)))
+        statuses.append(batch("--overwrite")[1]["knee.h5"]["status"])
+    assert statuses == ["done", "skipped", "done"]
+
+
+def test_no_row_of_an_interrupted_batch_describes_a_replaced_result(batch, monkeypatch):
+    def save_then_stop(result, path, **options):
+        save(result, path, **options)
+        if path.stem == "head":
+            raise KeyboardInterrupt
+
+    batch()
+    monkeypatch.setattr("napari_scndb.pipeline.batch.save", save_then_stop)
+    code, rows = batch("--seed", 1, "--overwrite")
+    assert (code, column(rows, "status")) == (130, ["done", "interrupted", "done"])
+    assert column(rows, "seed") == ["1", "", "0"]
+
+
+def test_two_batches_at_once_share_the_work_and_the_table(cases, tmp_path):
+    (tmp_path / "more").mkdir()
+    write_nifti(tmp_path / "more/other.nii", phantom())
+
+    def run(folder):
+        started = BatchRun(folder, tmp_path / "out", "h5", False, print)
+        barrier.wait()
+        return [item.status for item in started.run(Case(folder), Options(method="zero-filled"))]
+
+    barrier = threading.Barrier(3)
+    with ThreadPoolExecutor(3) as pool:
+        statuses = Counter(chain(*pool.map(run, [cases, cases, tmp_path / "more"])))
+    assert statuses == {"done": 4, "skipped": 3}
+    assert len(read_table(tmp_path / "out/metrics.csv", "case")) == 4
+
+
+def test_the_table_has_the_cautions_and_no_folder_names(batch, cases, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (references := Path("PHANTOM 77 full")).mkdir()
+    (references / "head.nii.gz").write_bytes(b"junk")
+    (cases / "gone.nii").symlink_to(tmp_path / "PHANTOM-77 elsewhere/scan.nii")
+    _, rows = batch("--undersampled", "--reference", references)
+    assert rows["head.nii.gz"]["message"].startswith("reference/head.nii.gz: damaged")
+    assert not any(word in str(rows) for word in ("PHANTOM", tmp_path.name))
+    assert "not 12×" in batch("--acceleration", 12)[1]["head.nii.gz"]["cautions"]

@@ -9,7 +9,10 @@ import pytest
 from builders import AXIAL, phantom
 
 from napari_scndb import InputError, Mask, Volume, open_volumes, reconstruct
+from napari_scndb.data.lesions import insert_lesions
 from napari_scndb.data.options import Options
+from napari_scndb.physics.lesion import Lesion
+from napari_scndb.pipeline.outside import OutsideRun
 from napari_scndb.pipeline.run import Run
 from napari_scndb.review import findings
 from napari_scndb.review.exports import export_findings
@@ -110,3 +113,21 @@ def test_the_csv_has_each_slices_scores_also_for_runs_that_are_not_open(volume, 
         (str(index), str(index + 1), result.slice_metrics(index).reconstruction.tissue_psnr)
         for index, result in ((0, closed), (2, opened))
     ]
+
+
+def test_a_review_with_inserted_lesions_is_found_from_the_plain_scan(volume):
+    sick = insert_lesions(volume, [Lesion(1, 24, 32)])
+    result = reconstruct(sick, method="zero-filled")
+    reviewed(result)
+    plain = reconstruct(volume, method="zero-filled")
+    assert Review.of(plain).rows() == []
+    resumed = ResumedRun(*Review.all_of(plain), volume)
+    assert resumed.can_restore
+    np.testing.assert_array_equal(resumed.result.reference.image, sick.image)
+
+
+def test_a_review_of_a_reconstruction_made_elsewhere_opens_without_its_file(volume):
+    result = OutsideRun(volume, Volume.from_array(volume.image + 1), title="Theirs").complete()
+    again = ResumedRun(reviewed(result), volume).result
+    assert (again.method, again.caption()) == ("Theirs", result.caption())
+    np.testing.assert_array_equal(again.image, result.image)

@@ -9,10 +9,18 @@ from napari_scndb.data.reference import find_reference
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io import open_volumes
-from napari_scndb.io.formats import UnclearArray
+from napari_scndb.io.formats import UnclearArray, suffixes
 from napari_scndb.pipeline.run import Run
 
 OnNote = Callable[[str], object]
+
+
+def case_name(path: Path) -> str:
+    """Without the suffix of its format."""
+    for suffix in suffixes():
+        if path.name.lower().endswith(suffix):
+            return path.name[: -len(suffix)]
+    return path.name
 
 
 class SeveralVolumes(InputError):

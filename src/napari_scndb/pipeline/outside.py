@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.data.options import MASK_SETTINGS, Options
-from napari_scndb.data.record import OUTSIDE, Record, Settings
+from napari_scndb.data.options import Options
+from napari_scndb.data.record import OUTSIDE, Record
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io import open_volumes
 from napari_scndb.physics.fourier import center_crop
-from napari_scndb.physics.masks import MASK_KINDS, Mask
+from napari_scndb.physics.masks import Mask
 from napari_scndb.physics.matching import Mismatch, match_reference
 from napari_scndb.pipeline.run import Run
+from napari_scndb.pipeline.stored import SAMPLING, sampling_options
 
-_SAMPLING = ("phase_axis", "simulation", "seed")
 _LEAST_CORRELATION = 0.7
 
 
@@ -48,11 +48,11 @@ class OutsideRun(Run):
             raise InputError(
                 f"{made.label} was made without the inserted lesions; remove them first"
             )
-        given = _options_of(record.settings, volume) if record else options or Options()
+        given = sampling_options(record.settings, volume) if record else options or Options()
         is_full = volume.source != "undersampled"
         is_unknown = is_full and given.mask is None
         mask = Mask("regular", 1) if is_unknown else given.mask if is_full else None
-        sampling = {name: getattr(given, name) for name in _SAMPLING}
+        sampling = {name: getattr(given, name) for name in SAMPLING}
         super().__init__(volume, Options(mask, method="zero-filled", **sampling), reference)
 
         result = self.result
@@ -108,18 +108,6 @@ def _own_record(made: Volume, volume: Volume) -> Record | None:
     if not first.is_of([volume]) or made.shape != volume.shape:
         raise InputError(f"{made.label} is a reconstruction of another scan, or of other lesions")
     return record
-
-
-def _options_of(settings: Settings, volume: Volume) -> Options:
-    given = {name: getattr(settings, name) for name in _SAMPLING}
-    if settings.mask in MASK_KINDS:
-        rule = {name: getattr(settings, name) for name in MASK_SETTINGS}
-        return Options.of(settings.mask, **rule, **given)
-    if settings.mask != "custom":
-        return Options.of(**given)
-    shape = volume.raw.shape if volume.raw else volume.shape[1:]
-    lines = np.arange(shape[-1 if settings.phase_axis == "last" else 0])
-    return Options.of(np.isin(lines, settings.sampled_lines or ()), **given)
 
 
 def _matched(made: Volume, target: Volume) -> tuple[NDArray[np.float32], list[str]]:

@@ -14,7 +14,7 @@ from napari_scndb.display.figure import draw_figure
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.io.tables import write_table
-from napari_scndb.review.findings import FLAGS, SCORES, Review
+from napari_scndb.review.findings import FLAGS, SCORES, Review, scan_of_review
 from napari_scndb.review.images import kept_scores, slice_scores
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".tif", ".tiff")
@@ -31,7 +31,7 @@ def export_findings(result: Result, path: Path, *, overwrite: bool = False) -> N
         for row in review.rows():
             scores = (is_open and slice_scores(result, row["slice"])) or kept.get(row["slice"], {})
             cells = {name: scores.get(name) for name in SCORE_NAMES}
-            rows.append({"scan": result.volume.digest[:12], **row, **cells, **run})
+            rows.append({"scan": _checksum(result), **row, **cells, **run})
     if not rows:
         raise InputError("this scan has no findings yet")
     write_table(path, list(rows[0]), rows, overwrite=overwrite)
@@ -78,6 +78,7 @@ def export_report(
     page = templates.get_template("report.html").render(
         notice=RESEARCH_NOTICE,
         result=result,
+        checksum=_checksum(result),
         identity={name: value for name, value in identity.items() if value},
         slices=slices,
         worst=worst,
@@ -86,3 +87,7 @@ def export_report(
     )
     with write_atomically(path, overwrite=overwrite) as draft:
         draft.write_text(page, "utf-8")
+
+
+def _checksum(result: Result) -> str:
+    return scan_of_review(result.volume).digest[:12]

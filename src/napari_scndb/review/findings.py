@@ -52,6 +52,11 @@ def reviews_folder() -> Path:
     return Path(os.environ.get(_SHARED_FOLDER) or user_data_path("napari-scndb") / "reviews")
 
 
+def scan_of_review(volume: Volume) -> Volume:
+    """Inserted lesions count as a setting, so such a review is found when its file is opened."""
+    return volume.without_lesions or volume
+
+
 class Review:
     """The findings on one scan under one set of settings, by reader and slice.
 
@@ -79,11 +84,12 @@ class Review:
 
     @classmethod
     def _new(cls, result: Result) -> "Review":
-        identity = json.dumps([result.volume.identity, result.settings.identity()], sort_keys=True)
+        volume = scan_of_review(result.volume)
+        identity = json.dumps([volume.identity, result.settings.identity()], sort_keys=True)
         name = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        folder = _scan_folder(result.volume.digest) / name
+        folder = _scan_folder(volume.digest) / name
         run = {
-            **Record.of(result.settings, [result.volume]).stored(),
+            **Record.of(result.settings, [volume]).stored(),
             "true_acceleration": result.true_acceleration,
             "name": result.short_name(),
             "method": result.method,
@@ -97,15 +103,16 @@ class Review:
     @classmethod
     def all_of(cls, result: Result) -> list["Review"]:
         """Every saved review of this result's scan, whatever its settings."""
-        volume = result.volume
+        volume = scan_of_review(result.volume)
         folders = {_scan_folder(volume.digest), _scan_folder(volume.earlier_digest)}
         paths = sorted(path for folder in folders for path in folder.glob(f"[!.]*/{_RUN_FILE}"))
         reviews = (cls(path.parent, journal.read_json(path)) for path in paths)
         return [review for review in reviews if review.made_with.is_of([volume])]
 
     def describes(self, result: Result) -> bool:
-        same_record = self.made_with.describes(result.settings, [result.volume])
-        return same_record and not self.is_of_earlier_reading(result.volume)
+        volume = scan_of_review(result.volume)
+        same_record = self.made_with.describes(result.settings, [volume])
+        return same_record and not self.is_of_earlier_reading(volume)
 
     def is_of_earlier_reading(self, volume: Volume) -> bool:
         """Whether its readers saw other pixels of this file, perhaps in other slices."""

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, cast
 
 from napari_scndb.data.geometry import Geometry
-from napari_scndb.data.options import MASK_SETTINGS, Options
+from napari_scndb.data.lesions import insert_lesions
+from napari_scndb.data.options import Options
 from napari_scndb.data.record import Settings
-from napari_scndb.data.volume import Volume
+from napari_scndb.data.volume import Source, Volume
 from napari_scndb.errors import InputError, describe
 from napari_scndb.methods.method import Step
+from napari_scndb.physics.lesion import Lesion
 from napari_scndb.physics.masks import Mask
 from napari_scndb.pipeline.run import Run
-from napari_scndb.review.findings import Review
+from napari_scndb.pipeline.stored import sampling_options
+from napari_scndb.review.findings import Review, scan_of_review
 from napari_scndb.review.images import load_slices
 
 
@@ -43,8 +43,7 @@ class ResumedRun(Run):
             super().__init__(volume, _options(review, volume), reference)
             self.can_restore = self.result.settings.identity() == settings.identity()
         if not self.can_restore:
-            shown = _sampling(settings, _stored_lines(settings, volume))
-            super().__init__(volume, replace(shown, method="zero-filled"), reference)
+            super().__init__(volume, _without_method(settings, volume), reference)
             self.result = replace(
                 self.result,
                 settings=settings,
@@ -77,46 +76,34 @@ class ResumedRun(Run):
 
 
 def _as_reviewed(volume: Volume, review: Review) -> Volume:
+    settings, volume = review.made_with.settings, scan_of_review(volume)
     if review.is_of_earlier_reading(volume):
         assert volume.load_as_before
         pixels = volume.load_as_before()
         volume = replace(volume, shape=pixels.shape, load=pixels.view, load_as_before=None)
         if volume.nifti_header:  # its slices were cut along another axis
             volume = replace(volume, geometry=Geometry(), nifti_header=None)
-    if not volume.raw and volume.source != (source := review.made_with.settings.source):
-        return replace(volume, source=source)  # type: ignore[arg-type]
-    return volume
+    if not volume.raw and volume.source != settings.source:
+        volume = replace(volume, source=cast(Source, settings.source))
+    inserted = settings.lesions[len(volume.recorded_lesions) :]
+    return insert_lesions(volume, [Lesion(**fields) for fields in inserted])  # type: ignore[arg-type]
 
 
 def _options(review: Review, volume: Volume) -> Options:
     settings = review.made_with.settings
-    mask: Mask | NDArray | None = _stored_lines(settings, volume)
-    if settings.mask and settings.acceleration:
-        mask = Mask(settings.mask, **{name: getattr(settings, name) for name in MASK_SETTINGS})
     same = ("method", "parameters", "guide", "steps", "samples")
     return replace(
-        _sampling(settings, mask),
+        sampling_options(settings, volume),
         model=_model(settings.model_sha256, review) if settings.model_sha256 else None,
         **{name: getattr(settings, name) for name in same},
     )
 
 
-def _sampling(settings: Settings, mask: Mask | NDArray | None) -> Options:
-    return Options(
-        mask,
-        phase_axis=settings.phase_axis,
-        simulation=settings.simulation or Options.simulation,
-        seed=settings.seed,
-    )
-
-
-def _stored_lines(settings: Settings, volume: Volume) -> NDArray | None:
-    """The mask from the record, so that no mask file is needed."""
-    if settings.source == "undersampled" or settings.sampled_lines is None:
-        return None
-    shape = volume.raw.shape if volume.raw else volume.shape[1:]
-    width = shape[-1 if settings.phase_axis == "last" else 0]
-    return np.isin(np.arange(width), np.hstack(settings.sampled_lines))
+def _without_method(settings: Settings, volume: Volume) -> Options:
+    """Options that give the review's zero-filled image."""
+    options = replace(sampling_options(settings, volume), method="zero-filled")
+    is_unknown = options.mask is None and volume.source != "undersampled"
+    return replace(options, mask=Mask("regular", 1)) if is_unknown else options
 
 
 def _model(sha256: str, review: Review) -> Any:
