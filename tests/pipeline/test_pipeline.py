@@ -109,8 +109,9 @@ def test_an_undersampled_image_is_taken_as_it_is(tiny, volume):
     assert_same_image(alone.image, simulated.image)
     assert (alone.metrics, alone.true_acceleration, alone.settings.simulation) == (None,) * 3
     assert reconstruct(acquired, model=tiny, reference=volume).metrics == simulated.metrics
-    with pytest.raises(InputError, match="takes no mask"):
-        reconstruct(acquired, Mask(), model=tiny)
+    named = reconstruct(acquired, Mask(), model=tiny)
+    assert_same_image(named.image, reconstruct(volume, model=tiny).image)
+    assert (named.settings.guide, named.settings.simulation) == ("mask", None)
 
 
 @pytest.mark.parametrize(

@@ -218,8 +218,11 @@ def _reconstruct_one(
     check_destination(output, result.volume, result.input_files, overwrite)
     for note in notes:
         warn(note)
+    told = result.warnings
     with progress("slices", len(run.scan)) as advance:
         run.complete(lambda *_: advance())
+    for warning in result.warnings[len(told) :]:
+        warn(f"{result.volume.label}: {warning}")
     save(result, output, overwrite=overwrite)
     if as_json:
         print(json.dumps(result.summary()))

@@ -32,7 +32,7 @@ class Options:
     ----------
     mask
         A rule, or 0s and 1s with one entry per line of centred k-space. None means
-        ``equispaced_fraction`` at 4×. An undersampled volume takes none.
+        ``equispaced_fraction`` at 4×. For an undersampled image it names the scanner's mask.
     mask_file
         Where those 0s and 1s came from.
     phase_axis

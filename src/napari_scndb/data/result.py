@@ -18,6 +18,7 @@ from napari_scndb.data.metrics import (
     slice_error,
 )
 from napari_scndb.data.record import OUTSIDE, Record, Settings, encode_record
+from napari_scndb.data.trust import BEYOND_TRUST, SliceTrust, is_beyond_trust, slice_trust
 from napari_scndb.data.volume import Volume
 from napari_scndb.physics.fourier import center_crop
 
@@ -73,6 +74,7 @@ class Result:
         self.zero_filled = np.full(self.volume.shape, np.nan, np.float32)
         self.spread = self.image.copy() if self.settings.samples > 1 else None
         self.error_bound: NDArray[np.float32] | None = None
+        self._trust: dict[int, SliceTrust] = {}
         self.finished = np.zeros(self.volume.shape[0], bool)
         self._errors: dict[int, tuple[SliceError, SliceError]] = {}
 
@@ -93,9 +95,19 @@ class Result:
         self.finished[index] = True
 
     def add_error_bound(self, index: int, bound: NDArray) -> None:
+        """After :meth:`add_slice`, since the bound is judged against that image."""
         if self.error_bound is None:
             self.error_bound = np.full(self.volume.shape, np.nan, np.float32)
         self.error_bound[index] = bound
+        self._trust[index] = slice_trust(self.image[index], bound)
+        others = [warning for warning in self.warnings if warning != BEYOND_TRUST]
+        self.warnings = (*others, *[BEYOND_TRUST] * is_beyond_trust(self._trust.values()))
+
+    @property
+    def notices(self) -> list[str]:
+        """What every picture and file of this result must say, in a few words each."""
+        distrust = "MOSTLY BEYOND TRUST" * (BEYOND_TRUST in self.warnings)
+        return list(filter(None, [self.volume.lesion_notice, distrust]))
 
     def body(self, index: int) -> NDArray[np.bool_]:
         """The pixels that tissue scores cover. Without a reference, the input's own body."""
@@ -195,7 +207,7 @@ class Result:
     def caption(self) -> str:
         """The settings in one line."""
         settings = self.settings
-        parts = list(filter(None, [self.volume.lesion_notice]))
+        parts = self.notices
         parts += ["made elsewhere"] * (settings.method == OUTSIDE)
         if settings.mask or settings.source == "undersampled":
             parts.append(_SOURCES[settings.source].format(settings.simulation))

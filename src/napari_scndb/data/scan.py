@@ -71,6 +71,8 @@ class Scan:
         if self.sampling is None:
             return Acquisition(self._magnitude(index))
         lines = self.sampling.measured[index]
+        if self.volume.is_undersampled_image:
+            return Acquisition(self._magnitude(index), lines, None, self.sampling.full[index])
         measured = keep_lines(self._coil_images(index), lines)
         given = measured if "raw" in self.guides else None
         return Acquisition(root_sum_of_squares(measured), lines, given, self.sampling.full[index])
@@ -155,9 +157,10 @@ def scan_of(volume: Volume, options: Options) -> Scan:
     raw, mask, seed, n_slices = volume.raw, options.mask, options.seed, volume.shape[0]
     axis: PhaseAxis = "last" if (options.phase_axis or volume.phase_axis) == "last" else "first"
 
-    if volume.source == "undersampled":
+    # For an undersampled image a mask removes nothing: it names the lines that the scanner took.
+    if volume.source == "undersampled" and (raw or mask is None):
         if mask is not None:
-            raise InputError(f"{volume.label} is already undersampled, so it takes no mask")
+            raise InputError(f"{volume.label} is undersampled raw data, so it takes no mask")
         if raw and axis != volume.phase_axis:
             raise InputError(f"{volume.label}: its own mask runs along the other axis")
         if raw is None or raw.mask is None:
@@ -173,7 +176,8 @@ def scan_of(volume: Volume, options: Options) -> Scan:
         lines, axis = _own_lines(mask, shape, axis, options.phase_axis is not None)
     full = raw.acquired if raw and axis == volume.phase_axis else np.ones_like(lines)
     sampling = Sampling.of(lines & full, full, n_slices, axis, rule)
-    return Scan(volume, sampling, None if raw else options.simulation, seed, axis)
+    simulation = options.simulation if volume.source == "magnitude" else None
+    return Scan(volume, sampling, simulation, seed, axis)
 
 
 def _own_lines(

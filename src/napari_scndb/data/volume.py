@@ -151,6 +151,10 @@ class Volume:
     def n_negative(self) -> int:
         return int(np.count_nonzero(self.image < 0)) if self.signed else 0
 
+    @property
+    def is_undersampled_image(self) -> bool:
+        return self.source == "undersampled" and self.raw is None
+
     @cached_property
     def found_sampling(self) -> FoundSampling:
         """What the image and its header show of how it was sampled, along either axis."""

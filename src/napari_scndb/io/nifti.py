@@ -165,6 +165,10 @@ def require_even_slices(_: Path, volume: Volume) -> None:
         )
 
 
+# The header's description holds 80 characters.
+_SHORT_NOTICE = "Research only. Not for clinical use."
+
+
 def write_nifti(result: "Result", path: Path) -> None:
     volume = result.volume
     header: Any = Nifti1Header()
@@ -187,6 +191,8 @@ def write_nifti(result: "Result", path: Path) -> None:
             header["qform_code"] = 0  # it cannot hold a tilted stack's shear
         header.set_xyzt_units("mm" if volume.geometry.spacing else "unknown")
         header.set_dim_info(*((0, 1) if result.settings.phase_axis == "last" else (1, 0)), 2)
-    header["descrip"] = f"{volume.lesion_notice} {RESEARCH_NOTICE}".strip()
+    header["descrip"] = " ".join(
+        [*result.notices, _SHORT_NOTICE if result.notices else RESEARCH_NOTICE]
+    )
     header.extensions.append(Nifti1Extension("comment", result.record_text().encode()))
     nibabel.save(Nifti1Image(data, None, header), path)

@@ -42,6 +42,8 @@ class Method(ABC):
     is_learned: ClassVar[bool] = False
     """Whether it takes a checkpoint and a device."""
     fewest_calibration_lines: ClassVar[int] = 0
+    finds_sampling: ClassVar[bool] = False
+    """Whether the guide ``none`` works from the sampling that the image and its header show."""
 
     @classmethod
     @abstractmethod

@@ -74,7 +74,8 @@ class Model(Method, Generic[Networks]):
     def why_left_alone(self, scan: Scan, guide: str) -> str | None:
         if scan.true_acceleration == 1:
             return "every line is measured, so the image is left as it is"
-        return why_not_aliased(scan) if guide == "none" and self.spares_intact else None
+        checks = guide == "none" and self.spares_intact and not self.finds_sampling
+        return why_not_aliased(scan) if checks else None
 
     def _on(self, device: str) -> Networks:
         if next(self.networks.parameters()).device == torch.device(device):

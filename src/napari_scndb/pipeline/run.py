@@ -20,7 +20,13 @@ from napari_scndb.methods import method_class
 from napari_scndb.methods.devices import batch_size_for, is_out_of_memory
 from napari_scndb.methods.method import Step
 from napari_scndb.physics.masks import MIRRORS, Mask
-from napari_scndb.pipeline.settle import device_for, input_cautions, scan_for, settings_for
+from napari_scndb.pipeline.settle import (
+    device_for,
+    found_in,
+    input_cautions,
+    scan_for,
+    settings_for,
+)
 
 _SPREAD_BLUR = 2.5
 
@@ -39,7 +45,7 @@ def reconstruct(
     ----------
     mask
         A :class:`Mask`, or 0s and 1s with one entry per line of centred k-space. None means
-        ``equispaced_fraction`` at 4×. An undersampled volume takes none.
+        ``equispaced_fraction`` at 4×. For an undersampled image it names the scanner's mask.
     reference
         A fully sampled scan with the same geometry, to score an undersampled volume against.
     on_slice
@@ -69,6 +75,12 @@ class Run:
         self.batch_size = options.batch_size or batch_size_for(settings.device, volume.shape[1:])
         reason = method.why_left_alone(scan, settings.guide)
         self._is_left_alone = reason is not None
+        self._found = None
+        if method.finds_sampling and settings.guide == "none" and not reason:
+            self._found = found_in(scan)
+            self._is_left_alone = self._found.verdict == "full"
+            reason = f"from the image alone: {self._found.description}"
+            reason += ", so it is left as it is" * self._is_left_alone
         reference = pick_reference(volume, reference)
         cautions = (*input_cautions(volume), *reference_cautions(volume, reference))
         self.result = Result(
@@ -135,10 +147,6 @@ class Run:
                 samples.append(last)
             self.result.seconds += time.perf_counter() - started
 
-            if bounds := [step.error_bound for step in samples if step.error_bound is not None]:
-                for index, bound in zip(indices, np.mean(bounds, axis=0), strict=True):
-                    self.result.add_error_bound(index, to_frame(bound))
-
             def add(place: int) -> None:
                 own = [step.estimate[place] for step in samples]
                 self.result.add_slice(
@@ -149,6 +157,9 @@ class Run:
                 )
 
             list(each(add, range(len(indices))))
+            if bounds := [step.error_bound for step in samples if step.error_bound is not None]:
+                for index, bound in zip(indices, np.mean(bounds, axis=0), strict=True):
+                    self.result.add_error_bound(index, to_frame(bound))
 
     def _walk(
         self, acquisitions: Sequence[Acquisition], indices: Sequence[int], sample: int
@@ -160,9 +171,13 @@ class Run:
             return
         # Samples see the slice mirrored in turn. Where they disagree, the network is guessing.
         axes = MIRRORS[sample % len(MIRRORS)]
+        guide = settings.guide
+        if self._found:
+            guide = "none" if self._found.lines is None else "mask"
+            acquisitions = [Acquisition(a.zero_filled, self._found.lines) for a in acquisitions]
         for step in self.method.restore(
             [item.mirrored(axes) for item in acquisitions],
-            guide=settings.guide,
+            guide=guide,
             steps=settings.steps,
             rngs=[np.random.default_rng([settings.seed, index, sample]) for index in indices],
             device=settings.device,

@@ -9,10 +9,11 @@ import numpy as np
 from napari_scndb.data.options import Options
 from napari_scndb.data.record import Settings
 from napari_scndb.data.scan import Scan, scan_of
-from napari_scndb.data.volume import Volume
+from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.methods.devices import pick_device
 from napari_scndb.methods.method import CannotCalibrate, Method
+from napari_scndb.physics.found_sampling import JUDGED_SLICES, FoundSampling, find_sampling
 from napari_scndb.physics.masks import MIRRORS
 from napari_scndb.physics.simulate import NOISY_COILS
 
@@ -26,7 +27,26 @@ def scan_for(volume: Volume, method: Method, options: Options) -> Scan:
         if options.simulation == "plain":
             raise InputError(f"{method.label} needs coils, and the plain simulation has none")
         options = replace(options, simulation=NOISY_COILS)
+    is_unexplained = volume.is_undersampled_image and options.mask is None
+    if method.finds_sampling and is_unexplained and not options.phase_axis:
+        volume.require_magnitude()
+        options = replace(options, phase_axis=volume.found_sampling.phase_axis)
     return scan_of(volume, options)
+
+
+def found_in(scan: Scan) -> FoundSampling:
+    """What the zero-filled image and its header show of the sampling along the phase axis."""
+    volume, axis = scan.volume, scan.phase_axis
+    if not volume.is_undersampled_image:
+        judged = spread_indices(len(scan), JUDGED_SLICES)
+        slices = np.stack([scan[index].zero_filled for index in judged])
+        return find_sampling(scan.turned(slices), None, axis)
+    if volume.found_sampling.phase_axis in (None, axis):
+        return volume.found_sampling
+    found = find_sampling(volume.image, volume.stated_sampling, axis)
+    if found.verdict == "full":
+        return replace(found, description="any skipped lines lie along the other phase axis")
+    return found
 
 
 def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
@@ -68,7 +88,7 @@ def input_cautions(volume: Volume) -> Iterator[str]:
 
 def _mask_settings(scan: Scan) -> dict[str, Any]:
     rule, lines = scan.sampling.rule if scan.sampling else None, scan.lines
-    own_mask = "file" if scan.volume.source == "undersampled" else "custom"
+    own_mask = "file" if scan.volume.raw and scan.volume.source == "undersampled" else "custom"
     share, count = (rule.center, rule.center_count) if rule else (None, None)
     return {
         "mask": rule.kind if rule else None if lines is None else own_mask,

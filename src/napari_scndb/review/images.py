@@ -60,9 +60,9 @@ def load_slices(folder: Path, result: Result) -> None:
                 image, zero_filled, spread, bound = (file.get(f"{index}_{n}") for n in _ARRAYS)
                 if spread is None:
                     result.spread = None
+                result.add_slice(index, zero_filled, image, spread)
                 if bound is not None:
                     result.add_error_bound(index, bound)
-                result.add_slice(index, zero_filled, image, spread)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -131,10 +131,10 @@ def _series_tags(result: "Result", source: Tags, gain: float) -> Dataset:
     dataset.SeriesInstanceUID = generate_uid(prefix=None)
     simulated = " simulated" if result.settings.simulation else ""
     rate = f" {result.true_acceleration:.1f}x" if result.true_acceleration else ""
-    cautions = [result.volume.lesion_notice, "" if placed else "ORIENTATION UNKNOWN"]
+    cautions = [*result.notices, "" if placed else "ORIENTATION UNKNOWN"]
     ending = "".join(f" {caution}" for caution in cautions if caution)
     title = f"RESEARCH {result.method}{simulated}{rate}"
-    dataset.SeriesDescription = title[: 64 - len(ending)] + ending  # the tag's limit
+    dataset.SeriesDescription = title[: max(64 - len(ending), 0)] + ending  # the tag's limit
     dataset.DerivationDescription = f"{RESEARCH_NOTICE} {result.caption()}." + (
         "" if placed else " Orientation and position are nominal, not measured."
     )

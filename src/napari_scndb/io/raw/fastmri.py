@@ -158,6 +158,8 @@ def _header(file: h5py.File, kspace: Kspace) -> Header:
 def write_submission(result: "Result", path: Path) -> None:
     with h5py.File(path, "w") as file:
         file["reconstruction"] = result.image
+        if result.error_bound is not None:
+            file["error_bound"] = result.error_bound
         file.attrs["scndb"] = result.record_text()
         if spacing := result.volume.geometry.spacing:
             file.attrs["spacing_mm"] = spacing

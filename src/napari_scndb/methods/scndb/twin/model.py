@@ -16,6 +16,7 @@ from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 class TwinModel(Model[TwinNetworks]):
     kind = "twin"
     title = "SC-NDB"
+    finds_sampling = True
 
     @property
     def max_steps(self) -> int:

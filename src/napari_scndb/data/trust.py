@@ -1,0 +1,39 @@
+"""Judges from a result's error bound, with no reference, whether most of it can be believed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.data.metrics import body_of, body_threshold
+
+# A pixel whose bound is this share of typical tissue could hide a lesion of ordinary contrast.
+TRUSTED_SHARE = 0.2
+BEYOND_TRUST = (
+    "most of the body is beyond trust: its error may exceed a fifth of the tissue's brightness, "
+    "so structures may be missing or invented"
+)
+
+
+@dataclass(frozen=True)
+class SliceTrust:
+    """The signal in a slice's body, and the share of that body which is beyond trust."""
+
+    signal: float
+    untrusted_share: float
+
+
+def slice_trust(image: NDArray, bound: NDArray) -> SliceTrust:
+    body = body_of(image, body_threshold(image))
+    if not body.any():
+        return SliceTrust(0.0, 0.0)
+    tissue = float(np.median(image[body]))
+    return SliceTrust(
+        tissue * int(body.sum()), float(np.mean(bound[body] > TRUSTED_SHARE * tissue))
+    )
+
+
+def is_beyond_trust(slices: Iterable[SliceTrust]) -> bool:
+    """Slices count by their signal, so that those of air and noise decide nothing."""
+    return sum(item.signal * (item.untrusted_share - 0.5) for item in slices) > 0

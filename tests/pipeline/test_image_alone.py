@@ -1,0 +1,88 @@
+"""An image that is all there is: its sampling is found or named, and its result is judged."""
+
+import h5py
+import nibabel
+import numpy as np
+import pytest
+from builders import write_nifti
+
+from napari_scndb import Mask, Volume, acquire, open_sample, reconstruct
+from napari_scndb.data.trust import BEYOND_TRUST, is_beyond_trust, slice_trust
+from napari_scndb.methods.scndb.twin.model import TwinModel
+
+
+@pytest.fixture(scope="module")
+def brain():
+    return Volume.from_array(open_sample().image[12, ::2, ::2])
+
+
+@pytest.fixture
+def given(monkeypatch):
+    """The guide and the mask that reach the network."""
+    calls, restore = [], TwinModel.restore
+
+    def spy(model, acquisitions, *, guide, **settings):
+        calls.append((guide, acquisitions[0].mask))
+        return restore(model, acquisitions, guide=guide, **settings)
+
+    monkeypatch.setattr(TwinModel, "restore", spy)
+    return calls
+
+
+def as_acquired(volume, mask, axis="last"):
+    image = acquire(volume, mask, phase_axis=axis).zero_filled(0)
+    return Volume.from_array(image).as_undersampled()
+
+
+@pytest.mark.parametrize("axis", ["last", "first"])
+def test_a_comb_and_its_axis_are_found_told_and_used(twin, brain, given, axis):
+    mask = Mask("regular", 2)
+    result = reconstruct(as_acquired(brain, mask, axis), model=twin)
+    assert result.settings.phase_axis == axis
+    assert "from the image alone" in result.warnings[0] and "2×" in result.warnings[0]
+    assert given[0][1].sum() == pytest.approx(mask.lines(128).sum(), abs=6)
+
+
+def test_a_clean_image_is_left_alone_unless_its_mask_is_named(twin, brain, given):
+    clean = brain.as_undersampled()
+    np.testing.assert_array_equal(reconstruct(clean, model=twin).image, brain.image)
+    assert not given
+    named = reconstruct(clean, Mask("regular", 1, phase_resolution=0.9), model=twin)
+    np.testing.assert_array_equal(named.zero_filled, brain.image)
+    assert given[0][1].sum() == 115
+
+
+def test_the_wrong_axis_is_named(twin, brain):
+    result = reconstruct(as_acquired(brain, Mask(), "first"), model=twin, phase_axis="last")
+    assert "other phase axis" in result.warnings[0]
+
+
+def test_the_guide_none_never_sees_the_true_mask(twin, brain, given):
+    reconstruct(brain, Mask("random", 4), model=twin, guide="none")
+    assert given == [("none", None)]
+
+
+def test_trust_follows_the_bound_and_ignores_slices_of_noise(brain):
+    image = brain.image[0]
+    noise = np.random.default_rng(0).uniform(0, 0.02 * image.max(), image.shape)
+    tight, loose = (slice_trust(image, share * image) for share in (0.05, 0.5))
+    assert not is_beyond_trust([tight, slice_trust(noise, noise), slice_trust(0 * image, image)])
+    assert is_beyond_trust([tight, loose, loose])
+
+
+@pytest.mark.parametrize(("share", "is_told"), [(1e-6, True), (1e6, False)])
+def test_a_result_beyond_trust_says_so_everywhere(
+    scndb, twin_path, brain, tmp_path, monkeypatch, share, is_told
+):
+    monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_SHARE", share)
+    scan = write_nifti(tmp_path / "scan.nii", brain.image)
+    for name in ("out.nii", "out.h5"):
+        code, out, lines = scndb("reconstruct", scan, "-o", tmp_path / name, "--model", twin_path)
+        assert (code, any(BEYOND_TRUST in line for line in lines)) == (0, is_told)
+        assert ("BEYOND TRUST" in out) == is_told
+    assert (
+        b"BEYOND TRUST" in nibabel.load(tmp_path / "out.nii").header["descrip"].item()
+    ) == is_told
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert (BEYOND_TRUST in file.attrs["scndb"]) == is_told
+        assert file["error_bound"].shape == brain.shape
