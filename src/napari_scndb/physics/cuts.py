@@ -16,7 +16,7 @@ from napari_scndb.physics.stated_sampling import StatedSampling
 
 _EIGHTHS = (5 / 8, 6 / 8, 7 / 8)
 # Steps in decibels. Ordinary scans roll off beyond 0.6 of the band, so only a cliff counts there.
-_CLEAR_STEP, _ONE_SIDE_STEP, _CLIFF = 4.0, 7.4, 14.0
+_CLEAR_STEP, _ONE_SIDE_STEP, _CLIFF = 4.4, 7.4, 14.0
 _INNER_BAND = 0.58
 
 
@@ -102,9 +102,11 @@ def seen_cut(phase: Spectrum, readout: Spectrum, start: float = 0.2) -> Cut:
         return Cut()
     if readout.steepest(place - 0.08, place + 0.12)[1] > step / 2:
         return Cut()
-    eighths = min(_EIGHTHS, key=lambda share: abs(2 * share - 1 - place))
-    if step < _ONE_SIDE_STEP and abs(2 * eighths - 1 - place) < 0.07:
-        return Cut(partial_fourier=eighths)
+    if step < _ONE_SIDE_STEP:
+        # Anatomy makes such steps too, so only the commonest partial Fourier is believed.
+        is_rolling_off = step < 5.2 and phase.fall_at(place) > 17
+        is_six_eighths = 0.47 < place < 0.53 and not is_rolling_off
+        return Cut(partial_fourier=6 / 8) if is_six_eighths else Cut()
     # The step lies a little outside the last line, and scanners offer round shares.
     place -= 0.5 / (len(phase.levels) - 1)
     return Cut(phase_resolution=0.5 if abs(place - 0.51) < 0.04 else round(place, 2))

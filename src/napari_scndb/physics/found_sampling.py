@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from napari_scndb.physics.combs import Comb, match_comb
 from napari_scndb.physics.cuts import Cut, Spectrum, seen_cut, stated_cut
-from napari_scndb.physics.ghosts import SMALLEST_SIDE, Ghosts
+from napari_scndb.physics.ghosts import SMALLEST_SIDE, Ghosts, copied_share
 from napari_scndb.physics.masks import Lines, PhaseAxis
 from napari_scndb.physics.stated_sampling import StatedSampling
 
 JUDGED_SLICES = 5
 # Chosen on the train and val splits: strengths of ghosts, and their correlation with a comb's.
 _COMB_STRENGTH, _COMB_FIT, _GHOST_STRENGTH = 9.5, 0.7, 12.0
+_COPIED_SHARE = 0.03
 _DIRECTIONS = {"last": "on the last axis", "first": "on the first axis"}
 
 
@@ -71,14 +72,11 @@ def find_sampling(
 
     all_ghosts = {axis: Ghosts.of(views[axis]) for axis in axes}
     axis = max(axes, key=lambda axis: all_ghosts[axis].strength())
-    ghosts, width = all_ghosts[axis], views[axis].shape[2]
     doubt = 2 if stated and stated.phase_axis not in (None, axis) else 1
-    if ghosts.strength() > doubt * _COMB_STRENGTH:
-        comb, fit = match_comb(ghosts, spectra[axis][0].levels)
-        if fit > _COMB_FIT:
-            return _known(axis, width, comb, cut_along(axis, comb))
-    # A cut rings, which passes for ghosts at small shifts.
-    if ghosts.strength(width // 8) > doubt * _GHOST_STRENGTH:
+    comb, is_aliased = _comb_of(views[axis], all_ghosts[axis], spectra[axis][0], doubt)
+    if comb:
+        return _known(axis, comb.width, comb, cut_along(axis, comb))
+    if is_aliased:
         text = f"undersampled {_DIRECTIONS[axis]}, but the lines are unknown: they form no comb"
         return FoundSampling("unknown", text, axis, is_aliased=True)
     if stated and stated.phase_axis and not phase_axis:
@@ -87,6 +85,25 @@ def find_sampling(
         if cut := cut_along(axis):
             return _known(axis, views[axis].shape[2], None, cut)
     return FoundSampling("full", "fully sampled: the image shows no skipped lines")
+
+
+def _comb_of(
+    slices: NDArray, ghosts: Ghosts, spectrum: Spectrum, doubt: float
+) -> tuple[Comb | None, bool]:
+    """The comb, and whether there are ghosts at all. ``doubt`` raises the thresholds."""
+    width, strength = slices.shape[2], ghosts.strength() / doubt
+    if strength <= _COMB_STRENGTH:
+        return None, False
+    comb, fit = match_comb(ghosts, spectrum.levels)
+    if fit <= _COMB_FIT:
+        # A cut rings, which passes for ghosts at small shifts.
+        return None, ghosts.strength(width // 8) / doubt > _GHOST_STRENGTH
+    if comb.spacing in (2, 3, 4):
+        # Parallel imaging leaves its noise alike at these shifts, and EPI a faint ghost.
+        is_aliased = copied_share(slices, round(width / comb.spacing)) > _COPIED_SHARE
+    else:
+        is_aliased = strength > _GHOST_STRENGTH
+    return (comb, True) if is_aliased else (None, False)
 
 
 def _judged(slices: NDArray) -> NDArray[np.float32]:

@@ -156,6 +156,8 @@ def _refuse(paths: list[Path], skipped: dict[str, list[Path]]) -> NoReturn:
     if len(paths) == 1 and list(skipped.values()) == [paths]:
         reason = next(iter(skipped))
         unknown = "not a DICOM, NIfTI or raw data file"
+        if paths[0].suffix.lower() == ".hdr":
+            unknown = "a header whose data file (.img or .cfl) is missing"
         raise NoDicomImages(f"{paths[0]}: {unknown if reason == 'not DICOM' else reason}")
     causes = [f"{_listed(names)}: {reason}" for reason, names in skipped.items()]
     if any(format_of(path) != "dicom" for path in skipped.get("not DICOM", [])):
