@@ -1,0 +1,28 @@
+"""The inputs of ``../shared/cases``, each of which release 0.2.0 misread or refused."""
+
+import runpy
+
+import pytest
+
+CASES = """
+    kspace_coils_last kspace_uncentred kspace_recon_matrix_larger kspace_wrong_centre_in_header
+    kspace_target_other_scale kspace_real_imag_axis kspace_bart_cfl kspace_short_echo
+    kspace_row_mask kspace_mask_per_slice kspace_empty_middle_slice
+    dicom_zip dicom_no_series_uid dicom_derived_image_in_series dicom_decimal_comma
+    dicom_jpeg_12_bit dicom_mosaic_without_csa
+    export_study_uid_leading_zero export_keeps_clinical_tags
+    nifti_nan_background nifti_slices_on_first_axis
+    batch_keeps_old_patient
+""".split()  # noqa: SIM905
+
+
+@pytest.fixture(scope="module")
+def cases(shared):
+    return runpy.run_path(str(shared / "cases/cases.py"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
+@pytest.mark.parametrize("name", CASES)
+def test_the_case_holds(cases, shared, tmp_path, name):
+    holds, seen = cases[name](tmp_path, shared)
+    assert holds, seen
