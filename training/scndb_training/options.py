@@ -5,21 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from napari_scndb.errors import InputError
-
 Checkpoint = Annotated[Path | None, Option(help="A checkpoint. Default: the packaged one.")]
 Data = Annotated[Path, Argument(help="A folder of scans, or a manifest (CSV).")]
 Device = Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")]
 Folder = Annotated[Path, Option("--output", "-o", help="The run's folder. Reuse it to resume.")]
 Split = Annotated[str, Option(help="Splits, with commas between; or all.")]
-
-
-def listed(text: str) -> list[str]:
-    return list(dict.fromkeys(part.strip() for part in text.split(",")))
-
-
-def numbers(text: str, option: str) -> list[float]:
-    try:
-        return [float(part) for part in listed(text)]
-    except ValueError as error:
-        raise InputError(f"{option} takes numbers ({error})") from error

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from napari_scndb import __version__
-from napari_scndb.cli import study
+from napari_scndb.cli import study, sweep
+from napari_scndb.cli.arguments import Axes, Domain, Json, ScanPath, Variable, resolved
 from napari_scndb.cli.terminal import make_app, progress, require_extra, run_app, tell, warn
 from napari_scndb.data.options import Options, read_assignments
 from napari_scndb.data.volume import Volume
@@ -23,14 +24,6 @@ from napari_scndb.pipeline.run import preloaded
 
 app = make_app("Reconstruct accelerated MRI with SC-NDB. Research software, not a medical device.")
 app.add_typer(study.app, name="study")
-
-_PATH_HELP = "Raw data, an array, a NIfTI or DICOM file, a DICOM folder, or 'sample'."
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Axes = Annotated[
-    str | None, Option(help="A bare array's, such as row,column,slice. Default: inferred.")
-]
-Variable = Annotated[str | None, Option(help="Which array of a .mat, .npz or .h5 file.")]
-Domain = Annotated[str | None, Option(help="A bare array's: kspace or image. Default: inferred.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,13 +39,9 @@ def _options(
     pass
 
 
-def _resolved(path: Path) -> Path:
-    return SAMPLE_PATH if path == Path("sample") and not path.exists() else path
-
-
 @app.command()
 def view(
-    path: Annotated[Path, Argument(help=_PATH_HELP)] = SAMPLE_PATH,
+    path: ScanPath = SAMPLE_PATH,
     axes: Axes = None,
     variable: Variable = None,
     domain: Domain = None,
@@ -61,7 +50,7 @@ def view(
     require_extra("napari", "gui")
     notes: list[str] = []
     volumes = open_volumes(
-        _resolved(path), notes.append, axes=axes, variable=variable, domain=domain
+        resolved(path), notes.append, axes=axes, variable=variable, domain=domain
     )
     if len(volumes) == 1:
         _ = volumes[0].image  # a bad file is told here, before any window opens
@@ -72,7 +61,7 @@ def view(
 
 @app.command()
 def info(
-    path: Annotated[Path, Argument(help=_PATH_HELP)],
+    path: ScanPath,
     as_json: Json = False,
     axes: Axes = None,
     variable: Variable = None,
@@ -81,7 +70,7 @@ def info(
     """List the volumes in a file or folder."""
     notes: list[str] = []
     volumes = open_volumes(
-        _resolved(path), notes.append, axes=axes, variable=variable, domain=domain
+        resolved(path), notes.append, axes=axes, variable=variable, domain=domain
     )
     notes += [f"{volume.label}: {note}" for volume in volumes for note in volume.notes]
     if as_json:
@@ -112,7 +101,7 @@ def _listing(volumes: list[Volume]) -> tuple[str, list[str]]:
 
 @app.command()
 def reconstruct(
-    path: Annotated[Path, Argument(help=_PATH_HELP)],
+    path: ScanPath,
     output: Annotated[
         Path, Option("--output", "-o", help="FILE.h5, FILE.nii.gz, or a folder for DICOM.")
     ],
@@ -197,7 +186,7 @@ def reconstruct(
     if undersampled and (options.mask is not None or simulation):
         raise InputError("--undersampled takes the image as it is: no mask and no simulation")
     case = Case(
-        path if batch else _resolved(path), volume, undersampled, reference, axes, variable, domain
+        path if batch else resolved(path), volume, undersampled, reference, axes, variable, domain
     )
     if batch:
         _reconstruct_batch(case, options, output, file_format or "h5", overwrite, as_json)
@@ -255,6 +244,9 @@ def _reconstruct_batch(
     print(json.dumps({"cases": entries}) if as_json else f"{totals}; see {batch.table}")
     if counts["failed"]:
         raise Exit(1)
+
+
+app.command()(sweep.sweep)
 
 
 def main() -> None:

@@ -35,6 +35,13 @@ def warn(message: str) -> None:
     tell(f"warning: {message}")
 
 
+def markdown_table(titles: list[str], rows: list[list[str]]) -> str:
+    lines = (titles, ["---"] * len(titles), *rows)
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
+    )
+
+
 def require_extra(module: str, extra: str) -> None:
     if not find_spec(module):
         raise InputError(f'this needs the {extra} extra: pip install ".[{extra}]" in the checkout')

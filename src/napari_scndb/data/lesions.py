@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import cycle, islice, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,8 @@ from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_im
 from napari_scndb.physics.lesion import Lesion, Spacing
 
 MAX_LESIONS = 1000
-DEFAULT_CONTRASTS = (0.5, -0.5)
-_SCATTERED_SLICES = 3
+DEFAULT_DIAMETERS, DEFAULT_CONTRASTS = (4.0,), (0.5, -0.5)
+SCATTERED_SLICES = 3
 _MARGIN_PIXELS = 2
 _MAP_BLUR = 1.0
 
@@ -54,7 +54,7 @@ def insert_lesions(volume: Volume, lesions: Iterable[Lesion]) -> Volume:
 
 def scatter_lesions(
     volume: Volume,
-    diameters: Sequence[float] = (4,),
+    diameters: Sequence[float] = DEFAULT_DIAMETERS,
     contrasts: Sequence[float] = DEFAULT_CONTRASTS,
     *,
     count: int = 8,
@@ -62,22 +62,21 @@ def scatter_lesions(
     phase_axis: str | None = None,
     seed: int = 0,
 ) -> list[Lesion]:
-    """Up to ``count`` lesions in the tissue of each of ``slices``, by default three spread ones.
+    """Lesions in the tissue of each of ``slices``, by default three evenly spread ones.
 
-    Sizes and contrasts take turns, and one that finds no room is left out. No two share a line
-    along the phase axis, so that none aliases onto another.
+    Each size and contrast has a turn, and more until ``count`` is reached. One that finds no room
+    is left out. No two share a line along the phase axis, so that none aliases onto another.
     """
     clean = volume.without_lesions or volume
     spacing, threshold = pixel_spacing(clean), body_threshold(clean.image)
     across = 0 if (phase_axis or clean.phase_axis) == "last" else 1
     kinds = [Lesion(0, 0, 0, *kind) for kind in product(sorted(diameters)[::-1], contrasts)]
     rng, margin, placed = np.random.default_rng(seed), _MARGIN_PIXELS * max(spacing), []
-    for index in spread_indices(clean.shape[0], _SCATTERED_SLICES) if slices is None else slices:
+    for index in spread_indices(clean.shape[0], SCATTERED_SLICES) if slices is None else slices:
         tissue = np.pad(ndimage.gaussian_filter(clean.image[index], 1) > threshold, 1)
         room = ndimage.distance_transform_edt(tissue, spacing)[1:-1, 1:-1]
         lines = np.indices(room.shape)[across] * spacing[across]
-        for turn in range(count):
-            kind = kinds[turn % len(kinds)]
+        for kind in islice(cycle(kinds), max(count, len(kinds))):
             if len(free := np.argwhere(room > kind.diameter / 2 + margin)):
                 row, column = rng.choice(free).tolist()
                 placed.append(replace(kind, slice=int(index), row=row, column=column))

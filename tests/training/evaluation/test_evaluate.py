@@ -1,11 +1,14 @@
-import csv
+import re
 import shutil
 
 import numpy as np
 import pytest
-from builders import phantom, write_nifti
+from builders import coil_kspace, phantom, write_h5, write_nifti
 from PIL import Image
 
+from napari_scndb import Mask, open_volumes, reconstruct
+from napari_scndb.io.tables import read_table
+from napari_scndb.methods.method import Step
 from scndb_training.cli import main
 from scndb_training.evaluation.benchmark import TimedRun, measure
 from scndb_training.evaluation.summary import margin_table
@@ -16,7 +19,8 @@ needs_bart = pytest.mark.skipif(not shutil.which("bart"), reason="needs the prog
 @pytest.fixture
 def evaluate(command, tmp_path):
     def run(data, *options):
-        output = ["-o", tmp_path / "scores.csv", "--split", "all", "--acceleration", 4]
+        rate = ["--acceleration", 4] * ("--protocol" not in options)
+        output = ["-o", tmp_path / "scores.csv", "--split", "all", *rate]
         return command(main, "evaluate", data, *output, *options)
 
     return run
@@ -28,8 +32,7 @@ def test_models_share_masks_and_skip_guides_they_lack(
     models = ["--model", tiny_path, "--model", site_model_path, "--guide", "mask,raw"]
     figures = ["--figure", tmp_path / "a.png", "--time-figure", tmp_path / "b.png"]
     code, tables, _ = evaluate(scan_file, *models, *figures, "--noise", 0.01)
-    with (tmp_path / "scores.csv").open() as file:
-        rows = list(csv.DictReader(file))
+    rows = read_table(tmp_path / "scores.csv", "file")
     runs = [(row["model"], row["guide"]) for row in rows]
     assert (code, runs) == (0, [("tiny", "mask"), ("tiny", "raw"), ("north", "raw")])
     assert len({row["zero_filled_psnr"] for row in rows}) == 1
@@ -42,7 +45,11 @@ def test_models_share_masks_and_skip_guides_they_lack(
     ("options", "cause"),
     [
         (["--anatomy", "knee"], "no volume has the anatomy 'knee'"),
-        (["--steps", "1.5"], "whole numbers"),
+        (["--steps", "1.5"], "with no fraction"),
+        (["--protocol", "R2+4x"], "is no protocol"),
+        (["--protocol", "R2", "--mask", "random"], "give one of the two"),
+        (["--files", "*.h5"], "is named like"),
+        (["-p", "ridge=1"], "none of these methods has"),
         (["--figure", "a.docx"], "ends in .png"),
     ],
 )
@@ -51,9 +58,51 @@ def test_bad_options_write_nothing(evaluate, scan_file, tmp_path, options, cause
     assert (code, cause in line, (tmp_path / "scores.csv").exists()) == (1, True, False)
 
 
+def test_each_file_has_its_rival_at_its_best_under_each_protocol(evaluate, tiny_path, tmp_path):
+    path = write_h5(tmp_path / "raw.h5", kspace=coil_kspace((1, 4, 48, 64)))
+    rival = ["--method", "grappa", "-p", "regularisation=100,0.1", "--best", "--by-file"]
+    masks = ["--protocol", "R2,3x,PF6/8,R2+PR1/2", "--figure", tmp_path / "a.png"]
+    code, tables, _ = evaluate(path, "--model", tiny_path, *rival, *masks)
+    rows = read_table(tmp_path / "scores.csv", "file")
+    assert (code, len(rows), {row["guide"] for row in rows}) == (0, 12, {"raw"})
+    volume, cells = open_volumes(path)[0], []
+    for mask in (
+        Mask("regular", 2),
+        Mask(acceleration=3),
+        Mask("regular", 1, partial_fourier=0.75),
+        Mask("regular", 2, phase_resolution=0.5),
+    ):
+        runs = [reconstruct(volume, mask, method="grappa", regularisation=r) for r in (100, 0.1)]
+        best = max((run.metrics.reconstruction for run in runs), key=lambda s: s.tissue_psnr)
+        cells.append(f"{best.tissue_psnr:.1f} / {best.tissue_ssim:.3f}")
+    assert (
+        f"| raw.h5 | real k-space | GRAPPA, best of 2 | raw | 1 | {' | '.join(cells)} |" in tables
+    )
+    assert Image.open(tmp_path / "a.png").width > 5 * 220  # the reference and all four masks
+
+
+def test_a_rival_that_needs_coils_shares_its_data_with_the_model(evaluate, scan_file, tiny_path):
+    code, tables, _ = evaluate(scan_file, "--model", tiny_path, "--method", "grappa")
+    assert code == 0
+    assert re.search(r"\| coils\+noise .* GRAPPA [\d.]+, raw \| raw \| 1 of 1", tables)
+
+
+@pytest.mark.parametrize(("share", "cell"), [(0.6, "100% / 1.00"), (0.4, "0% / 1.00")])
+def test_an_error_bound_is_scored(evaluate, scan_file, tiny, tiny_path, monkeypatch, share, cell):
+    planes = iter(phantom())
+
+    def restore(*_, **__):
+        truth = next(planes)[None]
+        yield Step(1, truth, 1.5 * truth, share * truth)
+
+    monkeypatch.setattr(type(tiny), "restore", restore)
+    _, tables, _ = evaluate(scan_file, "--model", tiny_path, "--by-file")
+    assert tables.endswith(f"| tiny | mask | 1 | {cell} |\n")
+
+
 def test_wilcoxon_counts_subjects_and_not_volumes():
     def rows(subjects):
-        same = {"data": "coils", "mask": "random", "acceleration": 4, "anatomy": "brain"}
+        same = {"data": "coils", "sampling": "random 4×", "anatomy": "brain"}
         return [
             same
             | {"model": model, "guide": "none", "steps": 1, "seed": seed}

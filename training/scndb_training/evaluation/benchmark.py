@@ -16,7 +16,7 @@ import psutil
 import torch
 from skimage.transform import resize
 
-from napari_scndb.cli.terminal import progress, warn
+from napari_scndb.cli.terminal import markdown_table, progress, warn
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import describe
 from napari_scndb.io import open_sample
@@ -27,7 +27,6 @@ from napari_scndb.methods.scndb.network import BridgeNetworks
 from napari_scndb.methods.scndb.restorer import BridgeModel
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.simulated_raw import with_simulated_kspace
-from scndb_training.evaluation.summary import markdown_table
 
 _TITLES = [
     "run",

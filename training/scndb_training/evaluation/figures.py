@@ -1,88 +1,68 @@
 """An evaluation's two pictures: the methods side by side, and quality against time."""
 
-import textwrap
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 from numpy.typing import NDArray
 
 from napari_scndb.data.result import Result
-from napari_scndb.display.view import View, window_of
+from napari_scndb.data.volume import Volume
+from napari_scndb.display.comparison import Comparison, cells_of
 from napari_scndb.io.atomic import write_atomically
-from scndb_training.evaluation.summary import Rows, grouped, mean, seconds_per_slice
+from napari_scndb.pipeline.rows import Row
+from scndb_training.evaluation.summary import Rows, by_columns, mean, seconds_per_slice
 
-_MAX_ANATOMIES, _MAX_COLUMNS = 4, 12
-_ERROR_LIMIT = 0.2
-_PANE_INCHES = 2.0
+_MAX_ANATOMIES = 4
 
 
-class Comparison:
-    """Keeps the middle slice of each anatomy's first volume, under the first mask. Nothing is
-    picked for its looks."""
+class FirstCases:
+    """Keeps the middle slice of each anatomy's first volume. Nothing is picked for its looks."""
 
     def __init__(self) -> None:
-        self._cases: dict[str, tuple[dict[str, Any], dict[str, tuple[NDArray, str]]]] = {}
+        self._cases: dict[str, tuple[int, Volume]] = {}
+        self._pictures: dict[tuple, NDArray] = {}
 
-    def add(self, row: dict[str, Any], result: Result) -> None:
-        index, view = result.volume.shape[0] // 2, View.of(result.volume.geometry)
-        metrics = result.slice_metrics(index)
-        assert result.reference and metrics
+    def add(self, row: Row, result: Result) -> None:
+        assert result.reference
+        if len(self._cases) < _MAX_ANATOMIES:
+            self._cases.setdefault(row["anatomy"], (row["seed"], result.reference))
+        if row["seed"] in (seed for seed, _ in self._cases.values()):
+            self._pictures[_run_of(row)] = result.image[result.volume.shape[0] // 2].copy()
 
-        def pane(images: NDArray, scores: Any) -> tuple[NDArray, str]:
-            note = "tissue {} dB, SSIM {}".format(*scores.formatted()) if scores else row["anatomy"]
-            return np.array(view(images[index])), note
-
-        if row["anatomy"] not in self._cases:
-            if len(self._cases) == _MAX_ANATOMIES:
-                return
-            inputs = {
-                "Reference": pane(result.reference.image, None),
-                "Zero-filled": pane(result.zero_filled, metrics.zero_filled),
-            }
-            self._cases[row["anatomy"]] = row, inputs
-        first, panes = self._cases[row["anatomy"]]
-        is_same_case = all(row[k] == first[k] for k in ("seed", "mask", "acceleration", "data"))
-        if is_same_case and len(panes) < _MAX_COLUMNS:
-            title = f"{row['model']}\nguide {row['guide']}, steps {row['steps']}"
-            panes[title] = pane(result.image, metrics.reconstruction)
-
-    def save(self, path: Path, credits: list[str]) -> None:
-        cases = list(self._cases.values())
-        titles = list(dict.fromkeys(title for _, panes in cases for title in panes))
-        size = (_PANE_INCHES * len(titles), 2.15 * _PANE_INCHES * len(cases) + 0.9)
-        figure = Figure(figsize=size, layout="constrained")
-        grid = figure.subplots(2 * len(cases), len(titles), squeeze=False)
-        for axes in grid.flat:
-            axes.set_axis_off()
-        for place, (_, panes) in enumerate(cases):
-            reference = panes["Reference"][0]
-            low, high = window_of(reference[None])
-            for title, (image, note) in panes.items():
-                above, below = grid[2 * place : 2 * place + 2, titles.index(title)]
-                above.imshow(image, cmap="gray", vmin=low, vmax=high)
-                above.set_title(f"{title}\n{note}", fontsize=9, parse_math=False)
-                if title != "Reference":
-                    limit = _ERROR_LIMIT * reference.max()
-                    below.imshow(np.abs(image - reference), cmap="inferno", vmin=0, vmax=limit)
-        settings = dict.fromkeys(
-            f"{row['data']}, {row['mask']}, true rate {row['true_acceleration']:.2f}×"
-            for row, _ in cases
-        )
-        caption = [f"Below: the absolute error, up to {_ERROR_LIMIT:.0%} of the peak", *settings]
-        text = textwrap.fill(". ".join([*caption, *credits]) + ".", 28 * len(titles))
-        figure.supxlabel(text, fontsize=9, parse_math=False)
+    def save(self, path: Path, rows: Rows, credits: list[str]) -> None:
+        parts = []
+        for anatomy, (seed, reference) in self._cases.items():
+            # Their titles and parameters already name the methods without weights.
+            own = [
+                r | {"model": r["model_sha256"] and r["model"]} for r in rows if r["seed"] == seed
+            ]
+            cells = cells_of(own, lambda row: self._pictures[_run_of(row)])
+            note = ". ".join(
+                [f"Anatomy: {anatomy}", *credits * (len(parts) == len(self._cases) - 1)]
+            )
+            parts.append(Comparison(reference, reference.shape[0] // 2, cells, note=note))
+        widths, heights = zip(*(part.inches for part in parts), strict=True)
+        figure = Figure(figsize=(max(widths), sum(heights)))
+        for place, part in enumerate(parts):
+            below = sum(heights[place + 1 :]) / sum(heights)
+            part.draw(
+                figure, (0, below, widths[place] / max(widths), heights[place] / sum(heights))
+            )
         _save(figure, path)
+
+
+def _run_of(row: Row) -> tuple:
+    names = ("seed", "data", "sampling", "method", "parameters", "model_sha256", "guide", "steps")
+    return tuple(row[name] for name in names)
 
 
 def save_time_figure(rows: Rows, path: Path) -> None:
     """A line for each method and setting; each point is labelled with its step count."""
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    for members in grouped(rows, ("model", "guide", "data", "mask", "acceleration")).values():
-        by_steps = sorted(grouped(members, ["steps"]).items())
+    for members in by_columns(rows, ("model", "guide", "data", "sampling")).values():
+        by_steps = sorted(by_columns(members, ["steps"]).items())
         points = [
             (
                 seconds_per_slice(own),
@@ -90,7 +70,7 @@ def save_time_figure(rows: Rows, path: Path) -> None:
             )
             for _, own in by_steps
         ]
-        label = "{model}, guide {guide}; {data}, {mask}, {acceleration:g}×".format(**members[0])
+        label = "{model}, guide {guide}; {data}, {sampling}".format(**members[0])
         axes.plot(*zip(*points, strict=True), "o-", label=label.replace("$", r"\$"))
         for ((steps,), _), point in zip(by_steps, points, strict=True):
             axes.annotate(str(steps), point, xytext=(4, 4), textcoords="offset points")

@@ -1,81 +1,118 @@
-"""Two checks for harm: do small lesions survive, and is a clean image left alone?"""
+"""Two checks for harm: do lesions survive, and is a clean image left alone?"""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from itertools import count
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
 
-from napari_scndb.cli.terminal import progress
+from napari_scndb.cli.terminal import markdown_table, progress
+from napari_scndb.data.geometry import Geometry
+from napari_scndb.data.lesion_scores import false_spots, score_lesions
+from napari_scndb.data.lesions import (
+    DEFAULT_CONTRASTS,
+    insert_lesions,
+    lesion_unit,
+    scatter_lesions,
+)
+from napari_scndb.data.options import Options
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
-from napari_scndb.methods.model import Model
-from napari_scndb.physics.masks import Mask
-from napari_scndb.pipeline.run import reconstruct
-from scndb_training.evaluation.summary import markdown_table
+from napari_scndb.methods.method import CannotCalibrate
+from napari_scndb.physics.lesion import Lesion
+from napari_scndb.pipeline.rows import Row
+from napari_scndb.pipeline.run import Run
+from scndb_training.data.corpus import Entry
+from scndb_training.evaluation.evaluate import case_row, warn_unscored
+from scndb_training.evaluation.selection import Contest
+from scndb_training.evaluation.summary import by_columns, mean
 
-DIAMETERS = (2, 4, 6, 8)
-CONTRASTS = {"bright": 0.5, "dark": -0.5}
-_CLEARANCE = 12
+_GROUP = ("data", "model", "guide", "sampling", "phase_axis")
+_CASE = ("file", "subject", "anatomy", *_GROUP, "true_acceleration", "seed")
 
 
-def place_lesions(image: NDArray, rng: np.random.Generator) -> Iterator[tuple[str, int, NDArray]]:
-    """Discs in tissue, in separate rows so that none aliases onto another."""
-    free = ndimage.minimum_filter(image, _CLEARANCE, mode="constant") > 0.15 * np.percentile(
-        image, 99
-    )
-    rows, columns = np.indices(image.shape)
-    for kind, diameter in product(CONTRASTS, DIAMETERS):
-        if not free.any():
+def with_field_of_view(entry: Entry, millimetres: float | None) -> Entry:
+    """A scan without a spacing gets square pixels, with this width along its longer side."""
+    if entry.volume.geometry.spacing or not millimetres:
+        return entry
+    step = millimetres / max(entry.volume.shape[1:])
+    return replace(entry, volume=replace(entry.volume, geometry=Geometry((step,) * 3)))
+
+
+def lesion_sets(
+    volume: Volume, sizes: Sequence[float], phase_axis: str | None, seed: int
+) -> Iterator[list[Lesion]]:
+    """Sets for one slice, which together have a bright and a dark lesion of each size that fits."""
+    pending = sorted(sizes)
+    for turn in count():
+        if not pending:
             return
-        row, column = rng.choice(np.argwhere(free))
-        free[max(row - _CLEARANCE, 0) : row + _CLEARANCE] = False
-        yield kind, diameter, np.hypot(rows - row - 0.5, columns - column - 0.5) <= diameter / 2
+        where = {"phase_axis": phase_axis, "seed": 1000 * seed + turn}
+        lesions = scatter_lesions(volume, pending, count=0, **where)
+        placed = [lesion.diameter for lesion in lesions]
+        whole = [size for size in pending if placed.count(size) == len(DEFAULT_CONTRASTS)]
+        settled = whole or pending[-1:]
+        pending = [size for size in pending if size not in settled]
+        if own := [lesion for lesion in lesions if lesion.diameter in settled]:
+            yield own
 
 
-def lesion_table(model: Model, volumes: list[Volume], rates: list[float], device: str) -> str:
-    """The share of each lesion's contrast that is left, as zero-filled → SC-NDB.
-
-    Each slice is reconstructed with and without its lesions, and the difference is averaged over
-    each disc. The least share in brackets is the worst single lesion's.
-    """
-    kept: dict[tuple[float, str, int], list[list[float]]] = defaultdict(list)
-    with progress("lesions", len(volumes) * len(rates)) as advance:
-        for rate, (seed, volume) in product(rates, enumerate(volumes)):
-            clean = volume.image[0]
-            lesions = list(place_lesions(clean, np.random.default_rng(seed)))
-            sick = clean * (1 + sum(CONTRASTS[kind] * disc for kind, _, disc in lesions))
-            mask = Mask(acceleration=rate, seed=seed)
-            pair = reconstruct(
-                Volume.from_array(np.stack([clean, sick])), mask, model=model, device=device
-            )
-            for kind, diameter, disc in lesions:
-                changes = [
-                    (after - before)[disc].sum() for before, after in (pair.zero_filled, pair.image)
-                ]
-                kept[rate, kind, diameter].append(changes / (sick - clean)[disc].sum())
+def lesion_rows(
+    contest: Contest, entries: list[Entry], sizes: Sequence[float], repeats: int
+) -> list[Row]:
+    """A row for each lesion under each method and condition. Each volume has one slice."""
+    rows: list[Row] = []
+    cases = [entry for entry in entries for _ in range(repeats)]
+    with progress("volumes", len(cases)) as advance:
+        for seed, entry in enumerate(cases):
+            sick: dict[tuple[Volume, str | None], list[Volume]] = {}
+            for name, volume, options in contest.runs(entry.volume, seed):
+                if (key := (volume, options.phase_axis)) not in sick:
+                    sets = lesion_sets(entry.volume, sizes, options.phase_axis, seed)
+                    sick[key] = [insert_lesions(volume, lesions) for lesions in sets]
+                try:
+                    clean = Run(volume, options).complete()
+                    results = [Run(other, options).complete() for other in sick[key]]
+                except CannotCalibrate as error:
+                    warn_unscored(name, entry, options, error)
+                    continue
+                row = case_row(contest, name, entry, clean)
+                case = {column: row[column] for column in _CASE} | {"unit": lesion_unit(volume)}
+                for result in results:
+                    spots = {"false_spots": len(false_spots(result, clean, 0))}
+                    for score in map(asdict, score_lesions(result, clean, 0)):
+                        rows.append(case | score.pop("lesion") | score | spots)
             advance()
-    if not kept:
+    if not rows:
         raise InputError("no slice has room for a lesion")
-
-    def cell(shares: list[list[float]]) -> str:
-        if not shares:
-            return "–"
-        before, after = np.transpose(shares)
-        return f"{before.mean():.0%} → {after.mean():.0%} ({after.min():.0%})"
-
-    rows = [
-        [f"{rate:g}×", kind, *(cell(kept[rate, kind, size]) for size in DIAMETERS)]
-        for rate, kind in product(rates, CONTRASTS)
-    ]
-    return markdown_table(["rate", "lesion", *(f"{size} pixels" for size in DIAMETERS)], rows)
+    return rows
 
 
-def intact_psnr(model: Model, volumes: list[Volume], device: str) -> list[float]:
+def lesion_tables(rows: list[Row]) -> str:
+    """The mean share of contrast that is kept, as zero-filled → result (the worst lesion's).
+
+    Scans without a spacing have a table of their own, in pixels.
+    """
+    tables = []
+    for (unit,), scans in by_columns(rows, ["unit"]).items():
+        sizes, lines = sorted({row["diameter"] for row in scans}), []
+        for key, own in by_columns(scans, _GROUP).items():
+            cells = [_cell([row for row in own if row["diameter"] == size]) for size in sizes]
+            strays = [f"{max(row['ghost'] for row in own):.0%}", f"{mean(own, 'false_spots'):.1f}"]
+            lines.append([*key, str(len(own)), *cells, *strays])
+        titles = [*_GROUP, "lesions", *(f"{size:g} {unit}" for size in sizes)]
+        tables.append(markdown_table([*titles, "strongest ghost", "false spots a slice"], lines))
+    return "\n\n".join(tables)
+
+
+def intact_psnr(options: Options, volumes: list[Volume]) -> list[float]:
     """The PSNR of fully sampled volumes that are wrongly marked as undersampled."""
-    results = (
-        reconstruct(v.as_undersampled(), model=model, reference=v, device=device) for v in volumes
-    )
+    results = (Run(v.as_undersampled(), options, v).complete() for v in volumes)
     return [result.metrics.reconstruction.psnr or np.inf for result in results if result.metrics]
+
+
+def _cell(rows: list[Row]) -> str:
+    if not rows:
+        return "–"
+    least = min(row["kept"] for row in rows)
+    return f"{mean(rows, 'zero_filled_kept'):.0%} → {mean(rows, 'kept'):.0%} ({least:.0%})"

@@ -1,38 +1,37 @@
 """An evaluation's rows as Markdown tables by anatomy."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import stats
 
-from napari_scndb.data.result import Metrics
+from napari_scndb.cli.terminal import markdown_table
+from napari_scndb.display.row_names import grouped
+from napari_scndb.pipeline.rows import Row
 
-_SETTING = ("data", "mask", "acceleration", "anatomy")
+_SETTING = ("data", "sampling", "anatomy")
 _METHOD = ("model", "guide", "steps")
-_GROUP = ("data", "mask", "guide", "acceleration", "steps", "anatomy")
+_GROUP = ("data", "sampling", "guide", "steps", "anatomy")
 _FIGURES = (
     *("true rate", "volumes", "tissue PSNR, dB", "gain", "least gain", "tissue SSIM", "p"),
     *("PSNR, dB", "SSIM", "s/slice"),
 )
+_FILE_TABLES = {
+    "Tissue PSNR, dB / tissue SSIM": {"tissue_psnr": ".1f", "tissue_ssim": ".3f"},
+    "The error bound: the share of the body within it / its rank correlation with the error": {
+        "bound_coverage": ".0%",
+        "rho_bound_tissue": ".2f",
+    },
+}
 # With fewer subjects even a unanimous result cannot reach p < 0.05.
 _FEWEST_SUBJECTS = 6
 
-Rows = list[dict[str, Any]]
+Rows = list[Row]
 
 
-def score_columns(metrics: Metrics) -> dict[str, float | None]:
-    before = {f"zero_filled_{name}": value for name, value in asdict(metrics.zero_filled).items()}
-    return asdict(metrics.reconstruction) | before
-
-
-def grouped(rows: Rows, names: Iterable[str]) -> dict[tuple, Rows]:
-    groups, names = defaultdict(list), tuple(names)
-    for row in rows:
-        groups[tuple(row[name] for name in names)].append(row)
-    return dict(groups)
+def by_columns(rows: Rows, names: Sequence[str]) -> dict[tuple, Rows]:
+    return grouped(rows, lambda row: tuple(row[name] for name in names))
 
 
 def mean(rows: Rows, name: str) -> float:
@@ -45,13 +44,16 @@ def seconds_per_slice(rows: Rows) -> float:
 
 def summary_table(rows: Rows) -> str:
     """Means over volumes, as zero-filled → result. p is Wilcoxon's, on each subject's mean gain."""
-    group = ("model",) * (len(grouped(rows, ["model"])) > 1) + _GROUP
-    correlations = list(dict.fromkeys(n for row in rows for n in row if n.startswith("rho_")))
+    group = ("model",) * (len(by_columns(rows, ["model"])) > 1) + _GROUP
+    filled = dict.fromkeys(name for row in rows for name in row if row[name] is not None)
+    extras = [name for name in filled if name.startswith(("rho_", "bound_"))]
     lines = [
-        _texts(key) + _figures(members) + [f"{mean(members, name):.3f}" for name in correlations]
-        for key, members in sorted(grouped(rows, group).items())
+        _texts(key)
+        + _figures(members)
+        + [_means([r for r in members if r.get(n) is not None], {n: ".3f"}) for n in extras]
+        for key, members in sorted(by_columns(rows, group).items())
     ]
-    return markdown_table([*group, *_FIGURES, *correlations], lines)
+    return markdown_table([*group, *_FIGURES, *extras], lines)
 
 
 def margin_table(rows: Rows) -> str:
@@ -60,8 +62,8 @@ def margin_table(rows: Rows) -> str:
     It uses the same guide where it was run with it, and otherwise its first.
     """
     first, lines = rows[0]["model"], []
-    for setting, members in sorted(grouped(rows, _SETTING).items()):
-        methods = grouped(members, _METHOD)
+    for setting, members in sorted(by_columns(rows, _SETTING).items()):
+        methods = by_columns(members, _METHOD)
         own = [key for key in methods if key[0] == first]
         for key, theirs in methods.items():
             if key[0] == first or not own:
@@ -81,11 +83,23 @@ def margin_table(rows: Rows) -> str:
     return markdown_table([*_SETTING, *titles], lines)
 
 
-def markdown_table(titles: list[str], rows: list[list[str]]) -> str:
-    lines = (titles, ["---"] * len(titles), *rows)
-    return "\n".join(
-        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
-    )
+def file_tables(rows: Rows) -> Iterator[str]:
+    """Masks across: tissue PSNR / SSIM, then any error bound's coverage / rank correlation."""
+    masks = list(dict.fromkeys(row["sampling"] for row in rows))
+    for title, figures in _FILE_TABLES.items():
+        lines = []
+        having = [row for row in rows if all(row.get(name) is not None for name in figures)]
+        for (file, data), scans in by_columns(having, ("file", "data")).items():
+            for method, own in by_columns(scans, _METHOD).items():
+                by_mask = by_columns(own, ["sampling"])
+                cells = [_means(by_mask.get((mask,), []), figures) for mask in masks]
+                lines.append([file, data, *_texts(method), *cells])
+        if lines:
+            yield f"{title}\n\n" + markdown_table(["file", "data", *_METHOD, *masks], lines)
+
+
+def _means(rows: Rows, figures: dict[str, str]) -> str:
+    return " / ".join(f"{mean(rows, name):{spec}}" for name, spec in figures.items() if rows) or "–"
 
 
 def _texts(key: tuple) -> list[str]:

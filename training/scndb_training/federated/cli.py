@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from napari_scndb.cli.terminal import make_app, require_extra, tell
-from scndb_training.options import Data, Device, Folder, listed, numbers
+from napari_scndb.pipeline.grid import listed, numbers
+from scndb_training.options import Data, Device, Folder
 
 app = make_app("Federated training across machines, and its comparison.")
 

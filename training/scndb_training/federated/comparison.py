@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.cli.terminal import progress, warn
+from napari_scndb.cli.terminal import markdown_table, progress, warn
 from napari_scndb.data.scan import Scan
 from napari_scndb.data.volume import spread_indices
 from napari_scndb.errors import InputError
@@ -18,9 +18,9 @@ from napari_scndb.methods.unrolled import Unrolled
 from napari_scndb.physics.fourier import to_image
 from napari_scndb.physics.masks import Mask
 from napari_scndb.physics.scaling import intensity_scale
+from napari_scndb.pipeline.rows import score_columns
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.corpus import Entry, read_corpus, thinned
-from scndb_training.evaluation.summary import markdown_table, score_columns
 from scndb_training.federated.in_process import run_in_process
 from scndb_training.federated.plan import Plan
 from scndb_training.federated.scans import SiteScans

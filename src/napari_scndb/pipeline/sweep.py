@@ -1,0 +1,150 @@
+"""One scan under many settings. Each finished row is stored at once, and never made again."""
+
+import hashlib
+import json
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.data.options import Options
+from napari_scndb.data.reference import pick_reference
+from napari_scndb.data.volume import Volume, spread_indices
+from napari_scndb.errors import InputError
+from napari_scndb.methods import method_class
+from napari_scndb.physics.masks import Mask
+from napari_scndb.pipeline.grid import on_same_data
+from napari_scndb.pipeline.rows import Row, lesion_columns, result_row
+from napari_scndb.pipeline.run import Run
+from napari_scndb.pipeline.settle import scan_for, settings_for
+from napari_scndb.pipeline.sweep_folder import SweepFolder
+
+
+class Sweep:
+    """The scores are those of the scan as it is. Slices with lesions are restored a second time,
+    with them, and the difference tells what became of each.
+
+    Parameters
+    ----------
+    volume
+        With any lesions inserted.
+    most_slices
+        Score this many evenly spread slices, and those with lesions; all if None.
+
+    Attributes
+    ----------
+    rows
+        By ``id``: the settings that are finished, or whose ``status`` is ``failed``.
+    """
+
+    def __init__(
+        self,
+        volume: Volume,
+        settings: Sequence[Options],
+        reference: Volume | None = None,
+        most_slices: int | None = None,
+    ) -> None:
+        self.volume, self._clean = volume, volume.without_lesions or volume
+        self._given_reference, truth = reference, pick_reference(volume, reference)
+        if truth is None:
+            raise InputError(f"{volume.label} is undersampled, so a sweep needs a reference")
+        if truth.image.max() <= 0:
+            raise InputError(f"{truth.label} is empty")
+        self.reference = truth
+        n_slices = volume.shape[0]
+        self._lesion_slices = list(dict.fromkeys(lesion.slice for lesion in volume.lesions))
+        spread = spread_indices(n_slices, most_slices or n_slices)
+        self.slices = sorted({*spread, *self._lesion_slices})
+        self.shown_slice = min(self._lesion_slices or spread, key=lambda i: abs(i - n_slices // 2))
+        self.rows: dict[str, Row] = {}
+        self._refusals: dict[str, str] = {}
+        self.settings = {self._id_of(o): o for o in on_same_data(volume, settings)}
+        if len(self._refusals) == len(self.settings):
+            raise InputError(next(iter(self._refusals.values())))
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """What all rows of one folder share."""
+        return {
+            "scan": self._clean.identity,
+            "reference": self._given_reference and self._given_reference.identity,
+            "lesions": self.volume.recorded_lesions,
+            "slices": self.slices,
+        }
+
+    @property
+    def input_files(self) -> list[Path]:
+        methods = (method_class(o.method).load(o) for o in self.settings.values())
+        files = [method.checkpoint.path for method in methods if method.checkpoint]
+        files += [options.mask_file for options in self.settings.values()]
+        return list({*self.volume.files, *self.reference.files, *filter(None, files)})
+
+    def folder_at(self, path: Path, overwrite: bool = False) -> SweepFolder:
+        return SweepFolder(path, self.identity, self.input_files, overwrite)
+
+    def run(self, folder: SweepFolder) -> Iterator[Row | None]:
+        """Yield each setting's row, stored or new, and None after each step of the work."""
+        for key, options in self.settings.items():
+            if (row := folder.stored_row(key)) is None:
+                try:
+                    row, picture = yield from self._measure(key)
+                except InputError as error:
+                    row = {**_asked(options), "id": key, "status": "failed", "message": str(error)}
+                    row["message"] = row["message"].replace(self.volume.label, "this scan")
+                else:
+                    folder.store(row, picture)
+            folder.list_row(row)
+            self.rows[key] = row
+            yield row
+
+    def open(self, key: str) -> Run:
+        """The run of one row, with the lesions, and with no slice restored yet."""
+        return Run(self.volume, self.settings[key], self._given_reference)
+
+    def _id_of(self, options: Options) -> str:
+        """Equal for options that give the same image."""
+        try:
+            method = method_class(options.method).load(options)
+            settings = settings_for(scan_for(self._clean, method, options), method, options)
+        except InputError as error:
+            key = _checksum(_asked(options))
+            self._refusals[key] = str(error)
+            return key
+        return _checksum(settings.identity())
+
+    def _measure(self, key: str) -> Generator[None, None, tuple[Row, NDArray[np.float32]]]:
+        clean = Run(self._clean, self.settings[key], self._given_reference)
+        yield from clean.restore(*self.slices)
+        shown, row = clean.result, result_row(clean.result)
+        if self._lesion_slices:
+            sick = self.open(key)
+            yield from sick.restore(*self._lesion_slices)
+            shown = sick.result
+            row |= lesion_columns(shown, clean.result, self._lesion_slices)
+        mask_file = shown.mask_file and shown.mask_file.name
+        row |= {"id": key, "status": "done", "warnings": shown.warnings, "mask_file": mask_file}
+        return json.loads(json.dumps(row)), shown.image[self.shown_slice]
+
+
+def _asked(options: Options) -> Row:
+    """As much of a row as is known of settings that could not run."""
+    method, mask = method_class(options.method).load(options), options.mask
+    row = {name: getattr(options, name) for name in ("phase_axis", "guide", "steps", "samples")}
+    if isinstance(mask, Mask):
+        row |= asdict(mask) | {"mask": mask.kind, "acceleration": float(mask.acceleration)}
+    return row | {
+        "method": options.method,
+        "title": method.title,
+        "parameters": " ".join(f"{name}={value}" for name, value in method.parameters.items()),
+        "model": method.checkpoint and method.checkpoint.name,
+        "mask_file": options.mask_file and options.mask_file.name,
+        "simulation": options.simulation,
+        "seed": options.seed,
+    }
+
+
+def _checksum(facts: object) -> str:
+    """It starts with a letter, so that no spreadsheet takes it for a number."""
+    return "s" + hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:15]
