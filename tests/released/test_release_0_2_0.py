@@ -122,7 +122,7 @@ def test_its_review_finds_its_weights_and_gains_its_images(stored, weights, tiny
 def test_its_study_opens_and_exports(stored, scndb):
     study = Study(Path("study"))
     assert [study.load(trial.images[0]).shape for trial in study.trials("one")] == [(1, 48, 64)] * 9
-    answered = [("two", trial.key) in study.answers() for trial in study.trials("two")]
+    answered = [("two", trial.key) in study.responses() for trial in study.trials("two")]
     assert answered == [True] * 7 + [False] * 2
     assert scndb("study", "export", "study", "-o", "again.csv")[0] == 0
     for suffix in ("", "_tests", "_agreement"):

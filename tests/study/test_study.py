@@ -1,20 +1,37 @@
 import csv
+import subprocess
+import sys
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from builders import phantom, write_nifti
 
-from napari_scndb import open_volumes, reconstruct
+from napari_scndb import InputError, open_volumes, reconstruct
 from napari_scndb.display.view import window_of
+from napari_scndb.io.tables import read_table
+from napari_scndb.methods import checkpoints
+from napari_scndb.pipeline.cases import Case
 from napari_scndb.review.journal import read_json
-from napari_scndb.study.blinded import WHITE, Study
-from napari_scndb.study.create import read_cases
-from napari_scndb.study.statistics import paired_tests, quadratic_kappa
+from napari_scndb.study.blinded import WHITE, Study, key_beside
+from napari_scndb.study.conditions import parse_conditions
+from napari_scndb.study.create import Design, create_study
+from napari_scndb.study.questions import parse_questions
+
+CLASSICAL = ["-c", "reference", "-c", "zero-filled"]
+
+
+def rows_of(path):
+    return read_table(path, "condition_1" if path.stem.endswith("tests") else "condition")
+
+
+def key_of(folder):
+    return read_json(key_beside(folder))
 
 
 def conditions(folder):
-    cases = read_json(folder / "key.json")["cases"]
+    cases = key_of(folder)["cases"]
     return {name: facts["condition"] for case in cases for name, facts in case["images"].items()}
 
 
@@ -27,13 +44,13 @@ def test_the_readers_files_do_not_differ_by_condition(make_study):
     assert not any(word in public for word in ("reference", "zero", "ours", "PHANTOM", "seed"))
     assert all(
         case["images"] == sorted(case["images"])
-        for case in read_json(folder / "study.json")["cases"]
+        for case in read_json(folder / "study.json", 2)["cases"]
     )
 
 
 def test_the_key_names_the_right_images(make_study, tiny):
     folder = make_study("--slices", 1, "--seed", 4)
-    case = read_json(folder / "key.json")["cases"][2]
+    case = key_of(folder)["cases"][2]
     volume = open_volumes(case["path"])[0]
     result = reconstruct(volume, model=tiny, seed=6)
     wanted = {"reference": volume.image, "zero-filled": result.zero_filled, "ours": result.image}
@@ -60,7 +77,7 @@ def test_order_and_side_say_nothing_about_the_condition(make_study, task):
 def test_export_takes_the_last_answer_and_hides_names(make_study, scndb, tmp_path):
     study = Study(make_study())
     for score in (1, 4):
-        study.answer("one", study.trials("one")[0], score, "=1+1", 2.0)
+        study.record("one", study.trials("one")[0], answer=score, note="=1+1", seconds=2)
     code, _, warnings = scndb("study", "export", study.folder, "-o", tmp_path / "out.csv")
     text = (tmp_path / "out.csv").read_text()
     (row,) = csv.DictReader(text.splitlines())
@@ -69,21 +86,6 @@ def test_export_takes_the_last_answer_and_hides_names(make_study, scndb, tmp_pat
     assert scndb("study", "export", study.folder, "-o", tmp_path / "out.csv")[0] == 1
     scndb("study", "export", study.folder, "-o", tmp_path / "out.csv", "--identify", "--overwrite")
     assert "PHANTOM" in (tmp_path / "out.csv").read_text()
-
-
-def test_a_list_from_a_spreadsheet_reads_like_a_clean_one(tmp_path):
-    for name in ("é a.nii", "b.nii"):
-        write_nifti(tmp_path / name, phantom())
-    (tmp_path / "clean.csv").write_text(
-        "file,volume,undersampled\né a.nii,0,no\nb.nii,,yes\n", "utf-8"
-    )
-    (tmp_path / "saved.csv").write_text(
-        "File;Volume;Undersampled\r\n;;\r\né a.nii;0,00;FALSE\r\n\r\nb.nii;;TRUE\r\n;;\r\n",
-        "utf-8-sig",
-    )
-    clean = read_cases(tmp_path / "clean.csv", print)
-    assert [(case.volume, case.undersampled) for case in clean] == [(0, False), (None, True)]
-    assert read_cases(tmp_path / "saved.csv", print) == clean
 
 
 @pytest.mark.parametrize(
@@ -96,6 +98,16 @@ def test_a_list_from_a_spreadsheet_reads_like_a_clean_one(tmp_path):
         ("-c scndb -c scndb", "one name"),
         ("-c reference -c scndb:guide=raw", "needs raw k-space"),
         ("--task rank", "unknown task"),
+        ("--task ab --mark", "use --task score"),
+        ("--lesions 21", "0 to 20 lesions"),
+        ("--lesions 1 --lesion-size 3;4", "must be numbers"),
+        ("--lesions 1 --lesion-contrast 50", "contrast must be from"),
+        ("--lesion-size 3", "go with --lesions"),
+        ("--question a|b", "2 to 9 words"),
+        ("--question a --question a", "asked twice"),
+        ("--key study/key.json", "outside the readers' folder"),
+        ("-c reference -c outside", "needs folder="),
+        ("-c reference -c outside:folder=. --lesions 1", "cannot show inserted lesions"),
         ("-o .", "choose a new folder"),
     ],
 )
@@ -108,27 +120,127 @@ def test_a_bad_request_gets_one_line_and_leaves_nothing(
     assert cause in line
 
 
-def test_the_case_is_the_unit_of_the_paired_tests():
-    rows = [
-        {"case": case, "reader": reader, "condition": name, "score": score}
-        for case in range(6)
-        for reader in "xyz"
-        for name, score in (("a", 4), ("b", 2), ("c", 2))
-    ]
-    tests = paired_tests(rows, ["a", "b", "c"], "score")
-    # Six cases that all agree have the two-sided probability 2 / 2**6.
-    assert [(t["cases"], t["p"], t["p_holm"]) for t in tests] == [(6, 1 / 32, 3 / 32)] * 2 + [
-        (6, 1, 1)
-    ]
+def test_the_key_lies_beside_the_study_for_its_owner_alone(make_study, scndb, tmp_path):
+    folder = make_study()
+    assert {path.name for path in folder.iterdir()} == {"images", "study.json"}
+    assert sys.platform == "win32" or (tmp_path / "s.key.json").stat().st_mode & 0o777 == 0o600
+    key = key_of(folder)
+    folder.rename(tmp_path / "with the readers")
+    code, _, (line,) = scndb("study", "create", tmp_path / "cases", "-o", folder, *CLASSICAL)
+    assert (code, "may unblind another study" in line, key_of(folder)) == (1, True, key)
 
 
-def test_kappa_matches_its_definition():
-    one, other = np.random.default_rng(0).integers(1, 6, (2, 40))
-    other[:20] = one[:20]
-    observed = np.histogram2d(one, other, np.arange(0.5, 6))[0] / 40
-    weights = np.subtract.outer(range(5), range(5)) ** 2
-    expected = np.outer(observed.sum(axis=1), observed.sum(axis=0))
-    assert quadratic_kappa(one, other) == pytest.approx(
-        1 - (weights * observed).sum() / (weights * expected).sum()
+def test_another_studys_key_is_refused(make_study, scndb, tmp_path):
+    study, key = Study(make_study()), tmp_path / "secret/key.json"
+    scndb("study", "create", tmp_path / "cases", "-o", tmp_path / "t", "--key", key, *CLASSICAL)
+    study.record("one", study.trials("one")[0], answer=1, seconds=1)
+    code, _, (line,) = scndb(
+        "study", "export", study.folder, "-o", tmp_path / "a.csv", "--key", key
     )
-    assert quadratic_kappa(np.ones(3), np.ones(3)) is None
+    assert (code, line.endswith("is not this study's key")) == (1, True)
+
+
+def test_a_study_that_appears_meanwhile_keeps_its_answers(scan_file, tmp_path):
+    def appear():
+        (tmp_path / "s/answers").mkdir(parents=True)
+
+    design = Design(parse_conditions(CLASSICAL[1::2], None), "score", parse_questions([], "score"))
+    with pytest.raises(InputError, match="appeared meanwhile"):
+        create_study([Case(scan_file)], design, tmp_path / "s", tmp_path / "key", on_case=appear)
+    assert {path.name for path in tmp_path.rglob("*")} == {scan_file.name, "s", "answers"}
+
+
+def test_a_rerun_removes_the_images_that_a_killed_attempt_left(scndb, scan_file, tmp_path):
+    arguments = ["study", "create", tmp_path, "-o", tmp_path / "out/s", *CLASSICAL]
+    killed = """if True:
+        import os, napari_scndb.cli, napari_scndb.review.journal as journal
+        journal.write_json = lambda *_: os._exit(9)
+        napari_scndb.cli.main()"""
+    assert subprocess.run([sys.executable, "-c", killed, *arguments]).returncode == 9
+    assert len(list(tmp_path.glob("out/.*/s/images/*"))) == 2
+    (tmp_path / "list.csv").write_text(f"file\n{scan_file.name}")
+    assert scndb(*arguments[:2], tmp_path / "list.csv", *arguments[3:])[0] == 0
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"s", "s.key.json"}
+
+
+def test_each_checkpoint_is_loaded_once(make_study, tiny_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "load_model", load := Mock(wraps=checkpoints.load_model))
+    make_study("-c", f"scndb:model={tiny_path},acceleration=8", "--slices", 1)
+    assert load.call_count == 1
+
+
+def test_a_reconstruction_made_elsewhere_is_a_condition(make_study, tmp_path):
+    (tmp_path / "theirs").mkdir()
+    for number in range(3):
+        mirrored = (phantom() * (number + 1)).round()[:, ::-1] * 7
+        mirrored[:, 0, 0] = 100 * (number + 1) ** 2
+        write_nifti(tmp_path / f"theirs/PHANTOM-{number}.nii.gz", mirrored)
+    folder = make_study("-c", f"outside:folder={tmp_path / 'theirs'}")
+    study = Study(folder)
+    for number, case in enumerate(key_of(folder)["cases"]):
+        shown = {facts["condition"]: study.load(name) for name, facts in case["images"].items()}
+        difference = shown["outside:folder=theirs"] - shown["reference"].astype(int)
+        assert np.abs(difference[:, :-1]).max() <= 5
+        assert shown["outside:folder=theirs"][0, -1, 0] / (number + 1) == pytest.approx(70, rel=0.1)
+
+
+def test_each_question_has_its_own_scale_and_statistics(make_study, scndb, tmp_path):
+    study = Study(make_study("--question", "Sharp?", "--question", "Usable? | no | yes"))
+    condition, (*trials, last) = conditions(study.folder), study.trials("one")
+    for trial in trials:
+        is_reference = condition[trial.images[0]] == "reference"
+        study.record("one", trial, question=1, answer=1 + is_reference, seconds=1)
+    for trial in (*trials, last):
+        study.record("one", trial, question=0, answer=3, seconds=1)
+    with pytest.raises(InputError, match="no answer"):
+        study.record("one", last, question=1, answer=3, seconds=1)
+    code, printed, warnings = scndb("study", "export", study.folder, "-o", tmp_path / "a.csv")
+    assert (code, warnings) == (0, ["warning: one has answered 8 of 9 trials"])
+    assert "Usable?\n  reference: mean score 2.00\n" in printed
+    assert Counter(row["question"] for row in rows_of(tmp_path / "a.csv")) == {
+        "Sharp?": 9,
+        "Usable?": 8,
+    }
+    tests = [(row["question"], row["mean_difference"]) for row in rows_of(tmp_path / "a_tests.csv")]
+    assert tests == [*[("Sharp?", "0.0")] * 3, *[("Usable?", "1.0")] * 2, ("Usable?", "0.0")]
+
+
+def test_marks_on_inserted_lesions_give_the_sensitivity(make_study, scndb, tmp_path):
+    study = Study(
+        make_study("--lesions", 2, "--slices", 2, "--lesion-size", 8, "--lesion-contrast", 1)
+    )
+    cases = key_of(study.folder)["cases"]
+    assert sorted(len(case["lesions"]) for case in cases) == [0, 1, 2]
+    assert not any(
+        word in (study.folder / "study.json").read_text() for word in ("row", "contrast")
+    )
+    for trial in study.trials("one"):
+        (name,) = trial.images
+        case = next(case for case in cases if name in case["images"])
+        places = [
+            (case["slices"].index(x["slice"]), x["row"], x["column"]) for x in case["lesions"]
+        ]
+        condition, image = case["images"][name]["condition"], study.load(name)
+        marks = {
+            "reference": [(s, r + by, c) for s, r, c in places for by in (0, 3)],
+            "ours": places[:1],
+            "zero-filled": [(0, 0, 0), *((s, r, c + 6) for s, r, c in places[1:])],
+        }[condition]
+        if condition == "reference":
+            assert all(image[s, r, c] > 1.8 * image[s, 26, 32] for s, r, c in places)
+        study.record("one", trial, marks=marks)
+        study.record("one", trial, answer=3, seconds=1)
+        study.record("two", trial, marks=marks)  # not answered, so not yet a miss or a find
+
+    code, printed, _ = scndb("study", "export", study.folder, "-o", tmp_path / "a.csv")
+    rows = rows_of(tmp_path / "a_sensitivity.csv")
+    assert [(row["condition"], row["found"], row["chances"]) for row in rows] == [
+        ("reference", "3", "3"),
+        ("zero-filled", "0", "3"),
+        ("ours", "2", "3"),
+    ]
+    assert [float(row["other_marks_per_image"]) for row in rows] == pytest.approx([0, 4 / 3, 0])
+    assert (code, "ours: found 2 of 3, sensitivity 0.67 (95% CI" in printed) == (0, True)
+    lesions = rows_of(tmp_path / "a_lesions.csv")
+    assert {(row["slice"], row["shown_as_slice"]) for row in lesions} <= {("0", "1"), ("2", "2")}
+    assert (len(lesions), len(rows_of(tmp_path / "a_marks.csv"))) == (9, 12)

@@ -151,7 +151,7 @@ class Review:
         if len(change.get("note", "")) > MAX_NOTE_LENGTH:
             raise InputError(f"a note holds at most {MAX_NOTE_LENGTH} characters")
         if not (self.folder / _RUN_FILE).exists():
-            journal.write_json(self.folder / _RUN_FILE, **self.run)
+            journal.write_json(self.folder / _RUN_FILE, self.run)
         if self._result:
             self.keep_images(self._result)
         journal.append(self.folder, reader, slice=index, **change)

@@ -55,18 +55,19 @@ def entries(folder: Path) -> list[dict[str, Any]]:
     return found
 
 
-def check_format(stored: dict[str, Any], path: Path) -> None:
-    if stored["format"] > FORMAT_VERSION:
+def check_format(stored: dict[str, Any], path: Path, newest: int = FORMAT_VERSION) -> None:
+    if stored["format"] > newest:
         raise InputError(f"{path} was written by a newer napari-scndb; upgrade to open it")
 
 
-def write_json(path: Path, **content: object) -> None:
-    with write_atomically(path) as draft:
+def write_json(path: Path, content: dict[str, Any], **how: bool) -> None:
+    """``how`` is for :func:`write_atomically`."""
+    with write_atomically(path, **how) as draft:
         draft.write_text(json.dumps({"format": FORMAT_VERSION, **content}, indent=1))
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
     with reading(path, "a napari-scndb file"):
         content: dict[str, Any] = json.loads(path.read_bytes())
-        check_format(content, path)
+        check_format(content, path, newest)
     return content

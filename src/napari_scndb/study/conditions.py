@@ -1,48 +1,72 @@
 """A study's conditions, written as ``KIND[:setting=value,...]``."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from napari_scndb.data.options import MASK_SETTINGS, Options, read_assignments
+from napari_scndb.data.record import OUTSIDE
 from napari_scndb.errors import InputError
 from napari_scndb.methods import METHODS, method_class
 from napari_scndb.pipeline.run import preloaded
 
-DEFAULT_CONDITIONS = ("reference", "zero-filled", "scndb")
+REFERENCE = "reference"
+DEFAULT_CONDITIONS = (REFERENCE, "zero-filled", "scndb")
+MAX_CONDITIONS = 12
+_PATHS = ("model", "folder")
 
 
 @dataclass(frozen=True)
 class Condition:
     name: str
     options: Options
-    shows_reference: bool
+    shows_reference: bool = False
+    folder: Path | None = None
+    """Holds each case's reconstruction, if those were made elsewhere."""
 
 
-def parse_condition(text: str, device: str | None) -> Condition:
-    """``KIND`` is ``reference`` or a method."""
-    try:
-        return _parse(text, device)
-    except InputError as error:
-        raise InputError(f"condition '{text}': {error}") from error
+def parse_conditions(texts: list[str], device: str | None) -> list[Condition]:
+    """``KIND`` is ``reference``, ``outside`` or a method. A checkpoint is loaded once for all."""
+    if not 2 <= len(texts) <= MAX_CONDITIONS:
+        raise InputError(f"a study compares 2 to {MAX_CONDITIONS} conditions")
+    conditions, models = [], dict[tuple[str, Any], Any]()
+    for text in texts:
+        try:
+            condition = _parse(text, device)
+            options = condition.options
+            source = options.method, options.model and Path(options.model).resolve()
+            options = preloaded(replace(options, model=models.get(source, options.model)))
+        except InputError as error:
+            raise InputError(f"condition '{text}': {error}") from error
+        models[source] = options.model
+        conditions.append(replace(condition, options=options))
+    if len({condition.name for condition in conditions}) < len(conditions):
+        raise InputError("two conditions have one name; set name=… on one of them")
+    return conditions
 
 
 def _parse(text: str, device: str | None) -> Condition:
     kind, _, rest = (part.strip() for part in text.partition(":"))
-    if kind not in ("reference", *METHODS):
-        raise InputError(f"it must start with reference, {', '.join(METHODS)}")
+    if kind not in (REFERENCE, OUTSIDE, *METHODS):
+        raise InputError(f"it must start with {REFERENCE}, {OUTSIDE}, {', '.join(METHODS)}")
     settings, known = read_assignments(rest.split(",")), _setting_names(kind)
     if not settings.keys() <= set(known):
         raise InputError(f"{kind} takes {'=…, '.join(known)}=…")
-    typed = [f"{k}={Path(value).name if k == 'model' else value}" for k, value in settings.items()]
+    typed = [f"{k}={Path(value).name if k in _PATHS else value}" for k, value in settings.items()]
     name = settings.pop("name", f"{kind}:{','.join(typed)}" if typed else kind)
-    method = "zero-filled" if kind == "reference" else kind
+    folder = Path(settings.pop("folder")).expanduser() if "folder" in settings else None
+    if kind == OUTSIDE and not (folder and folder.is_dir()):
+        raise InputError("it needs folder=…, a folder with each case's reconstruction")
+    method = kind if kind in METHODS else "zero-filled"
     options = Options.of(method=method, device=device, **settings)
-    return Condition(name, preloaded(options), kind == "reference")
+    return Condition(name, options, kind == REFERENCE, folder)
 
 
 def _setting_names(kind: str) -> list[str]:
-    if kind == "reference":
+    if kind == REFERENCE:
         return ["name"]
+    if kind == OUTSIDE:
+        return ["folder", "name", "mask", *MASK_SETTINGS]
     method = method_class(kind)
     learned = ["guide", "steps", "samples", "model"] * method.is_learned
     return ["name", "mask", *MASK_SETTINGS, "simulation", *learned, *method.defaults()]

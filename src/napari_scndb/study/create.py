@@ -3,139 +3,176 @@
 import os
 import secrets
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.data.options import YES_NO
-from napari_scndb.data.volume import spread_indices
+from napari_scndb.data.lesions import pixel_spacing
+from napari_scndb.data.reference import pick_reference
+from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.display.view import window_of
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
-from napari_scndb.io.folders import case_paths
-from napari_scndb.io.tables import read_table
-from napari_scndb.physics.masks import MAX_SEED
-from napari_scndb.pipeline.cases import Case
+from napari_scndb.physics.masks import MAX_SEED, check_seed
+from napari_scndb.pipeline.cases import Case, OnNote
+from napari_scndb.pipeline.outside import open_outside
 from napari_scndb.pipeline.run import Run
 from napari_scndb.review import journal
-from napari_scndb.study.blinded import IMAGES, KEY_FILE, STUDY_FILE, TASKS, WHITE
+from napari_scndb.study.blinded import IMAGES, STUDY_FILE, STUDY_FORMAT, WHITE
+from napari_scndb.study.case_list import find_counterparts
 from napari_scndb.study.conditions import Condition
-
-MAX_CASES, MAX_CONDITIONS = 5000, 12
-_QUESTIONS = {"score": "How good is this image?", "ab": "Which image is better?"}
-
-
-def read_cases(source: Path, on_note: Callable[[str], object]) -> list[Case]:
-    """Each child of a folder, or each row of a CSV list with a ``file`` column."""
-    if not source.exists():
-        raise InputError(f"{source}: no such file or folder")
-    if source.is_dir():
-        cases = [Case(path) for path in case_paths(source, on_note)]
-    else:
-        cases = [_listed_case(source, row) for row in read_table(source, required="file")]
-    if not 0 < len(cases) <= MAX_CASES:
-        raise InputError(f"{source}: {len(cases)} cases; a study takes 1 to {MAX_CASES:,}")
-    seen = set()
-    for case in cases:
-        if not case.path.exists():
-            raise InputError(f"{case.path}: no such file or folder")
-        if (identity := (case.path.resolve(), case.volume)) in seen:
-            raise InputError(f"{source}: {case.path.name} is listed twice")
-        seen.add(identity)
-    return cases
+from napari_scndb.study.lesions import LesionPlan
+from napari_scndb.study.questions import Question
 
 
-def _listed_case(source: Path, row: dict[str, str]) -> Case:
-    name, volume, reference = (row.get(column, "") for column in ("file", "volume", "reference"))
-    undersampled = YES_NO.get(row.get("undersampled", "").lower() or "no")
-    # A column with blanks comes out of pandas as 1.0, and out of some spreadsheets as 1,00.
-    whole, _, decimals = volume.replace(",", ".").partition(".")
-    if not name:
-        raise InputError(f"{source}: a row names no file")
-    if volume and (not whole.isdecimal() or decimals.strip("0")):
-        raise InputError(f"{source}: the volume of {name} is '{volume}', not an index")
-    if undersampled is None:
-        raise InputError(
-            f"{source}: undersampled is '{row['undersampled']}' for {name}, not yes or no"
-        )
-    path, truth = (source.parent / text.replace("\\", "/") for text in (name, reference))
-    return Case(path, int(whole) if volume else None, undersampled, truth if reference else None)
+@dataclass(frozen=True)
+class Design:
+    """Case ``i`` takes the seed ``seed + i`` under every condition, so its images share a mask."""
+
+    conditions: list[Condition]
+    task: str
+    questions: list[Question]
+    most_slices: int | None = None
+    seed: int = 0
+    asks_for_marks: bool = False
+    lesions: LesionPlan = field(default_factory=LesionPlan)
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        if self.asks_for_marks and self.task != "score":
+            raise InputError("readers mark lesions in one image at a time; use --task score")
+        if self.lesions.most and any(condition.folder for condition in self.conditions):
+            raise InputError(
+                "a reconstruction that was made elsewhere cannot show inserted lesions"
+            )
 
 
 def create_study(
     cases: list[Case],
-    conditions: list[Condition],
+    design: Design,
     folder: Path,
+    key_path: Path,
     *,
-    task: str = "score",
-    question: str | None = None,
-    most_slices: int | None = None,
-    seed: int = 0,
     case_list: Path | None = None,
     on_case: Callable[[], object] = lambda: None,
-    on_note: Callable[[str], object] = lambda _: None,
+    on_note: OnNote = lambda _: None,
 ) -> None:
-    """Case ``i`` takes the seed ``seed + i`` under every condition, so its images share a mask."""
-    if task not in TASKS:
-        raise InputError(f"unknown task '{task}'; choose {' or '.join(TASKS)}")
-    if not 2 <= len(conditions) <= MAX_CONDITIONS:
-        raise InputError(f"a study compares 2 to {MAX_CONDITIONS} conditions")
-    if len({condition.name for condition in conditions}) < len(conditions):
-        raise InputError("two conditions have one name; set name=… on one of them")
+    """Write the readers' ``folder`` and the key, both or neither. Nothing is ever replaced."""
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise InputError(f"{folder} exists and may hold answers; choose a new folder")
-    public, secret = [], []
-    with write_atomically(folder) as draft:
-        (draft / IMAGES).mkdir(parents=True)
-        for number, case in enumerate(cases):
-            own_seed = (seed + number) % (MAX_SEED + 1)
-            runs = case.start_each([replace(c.options, seed=own_seed) for c in conditions], on_note)
-            volume = runs[0].result.volume
-            indices = spread_indices(volume.shape[0], most_slices or volume.shape[0])
-            names = [secrets.token_hex(8) for _ in conditions]
-            white = window_of((runs[0].result.reference or volume).image[indices])[1]
-            # Written in the order of their random names, so the file system keeps no hint.
-            for place in np.argsort(names):
-                image = _image(conditions[place], runs[place], indices) * (WHITE / white)
-                path = draft / IMAGES / f"{names[place]}.npy"
-                np.save(path, np.rint(image).clip(0, 2**16 - 1).astype(np.uint16, order="C"))
-                os.utime(path, (1e9, 1e9))
-            orientation = volume.geometry.orientation
-            public.append(
+    if key_path.exists():
+        raise InputError(f"{key_path} exists and may unblind another study; move it, or use --key")
+    if key_path.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"{key_path}: the key must lie outside the readers' folder")
+    made = {c.name: find_counterparts(cases, c.folder) for c in design.conditions if c.folder}
+    counts = design.lesions.counts(len(cases), design.seed)
+    public, secret, key_is_written = [], [], False
+    try:
+        with write_atomically(folder, overwrite=False) as draft:
+            (draft / IMAGES).mkdir(parents=True)
+            for number, case in enumerate(cases):
+                seed = (design.seed + number) % (MAX_SEED + 1)
+                shown = _ShownCase(case, design, seed, counts[number], on_note)
+                for condition in design.conditions:
+                    shown.add(condition, made[condition.name][number] if condition.folder else None)
+                shown.write_images(draft / IMAGES)
+                public.append(shown.public())
+                secret.append(shown.secret)
+                on_case()
+            journal.write_json(
+                draft / STUDY_FILE,
                 {
-                    "images": sorted(names),
-                    "spacing": volume.geometry.spacing,
-                    "orientation": None if orientation is None else orientation.tolist(),
-                }
+                    "format": STUDY_FORMAT,
+                    "task": design.task,
+                    "questions": [asdict(question) for question in design.questions],
+                    "asks_for_marks": design.asks_for_marks,
+                    "may_hold_lesions": any(case["lesions"] for case in secret),
+                    "cases": public,
+                },
             )
-            images = {n: _described(c, r) for n, c, r in zip(names, conditions, runs, strict=True)}
-            secret.append(
-                {"path": str(case.path), "volume": case.volume, "slices": indices, "images": images}
-            )
-            on_case()
-        journal.write_json(
-            draft / STUDY_FILE, task=task, question=question or _QUESTIONS[task], cases=public
+            key = {
+                "conditions": [condition.name for condition in design.conditions],
+                "cases": secret,
+                "case_list": case_list and str(case_list.resolve()),
+            }
+            journal.write_json(key_path, key, overwrite=False, private=True)
+            key_is_written = True
+    except InputError:
+        if key_is_written:
+            key_path.unlink()
+        raise
+
+
+class _ShownCase:
+    """One case's images. Only one condition's whole result is in memory at a time."""
+
+    def __init__(
+        self, case: Case, design: Design, seed: int, n_lesions: int, on_note: OnNote
+    ) -> None:
+        volume, self.reference = case.open(on_note)
+        self.indices = spread_indices(volume.shape[0], design.most_slices or volume.shape[0])
+        self.volume = volume = design.lesions.insert(volume, n_lesions, self.indices, seed)
+        self.truth: Volume | None = pick_reference(volume, self.reference)
+        self.white = window_of((self.truth or volume).image[self.indices])[1]
+        self.seed, self.on_note = seed, on_note
+        self.images: dict[str, NDArray[np.uint16]] = {}
+        self.secret: dict[str, Any] = {
+            "path": str(case.path),
+            "volume": case.volume,
+            "slices": self.indices,
+            "lesions": volume.recorded_lesions,
+            "pixel_spacing": pixel_spacing(volume),
+            "images": {},
+        }
+        self._told: set[str] = set()
+        self._tell(*volume.notes)
+        if len(volume.lesions) < n_lesions:
+            self._tell(f"only {len(volume.lesions)} of its {n_lesions} lesions found room")
+
+    def add(self, condition: Condition, made_elsewhere: Path | None) -> None:
+        facts: dict[str, Any] = {}
+        if not condition.shows_reference:
+            result = self._start(condition, made_elsewhere).complete(indices=self.indices)
+            pixels, metrics = result.image, result.metrics
+            facts = asdict(result.settings) | {"true_acceleration": result.true_acceleration}
+            facts |= asdict(metrics.reconstruction) if metrics else {}
+        elif self.truth:
+            pixels = self.truth.image
+        else:
+            raise InputError(f"{self.volume.label} is undersampled and has no reference to show")
+        name, scaled = secrets.token_hex(8), np.rint(pixels[self.indices] * (WHITE / self.white))
+        self.images[name] = scaled.clip(0, 2**16 - 1).astype(np.uint16, order="C")
+        self.secret["images"][name] = {"condition": condition.name, "settings": facts}
+
+    def write_images(self, folder: Path) -> None:
+        """At once and in the order of their random names, so the file system keeps no hint."""
+        for name in sorted(self.images):
+            np.save(folder / f"{name}.npy", self.images[name])
+            os.utime(folder / f"{name}.npy", (1e9, 1e9))
+
+    def public(self) -> dict[str, Any]:
+        geometry = self.volume.geometry
+        return {
+            "images": sorted(self.images),
+            "spacing": geometry.spacing,
+            "orientation": None if geometry.orientation is None else geometry.orientation.tolist(),
+        }
+
+    def _start(self, condition: Condition, made_elsewhere: Path | None) -> Run:
+        options = replace(condition.options, seed=self.seed)
+        run = (
+            open_outside(made_elsewhere, self.volume, options, self.reference, on_note=self.on_note)
+            if made_elsewhere
+            else Run(self.volume, options, self.reference)
         )
-        journal.write_json(
-            draft / KEY_FILE,
-            conditions=[condition.name for condition in conditions],
-            cases=secret,
-            case_list=case_list and str(case_list.resolve()),
-        )
+        self._tell(*run.result.warnings)
+        return run
 
-
-def _image(condition: Condition, run: Run, indices: list[int]) -> NDArray:
-    result = run.result
-    if not condition.shows_reference:
-        return run.complete(indices=indices).image[indices]
-    if result.reference is None:
-        raise InputError(f"{result.volume.label} is undersampled and has no reference to show")
-    return result.reference.image[indices]
-
-
-def _described(condition: Condition, run: Run) -> dict[str, Any]:
-    settings = asdict(run.result.settings) | {"true_acceleration": run.result.true_acceleration}
-    return {"condition": condition.name, "settings": {} if condition.shows_reference else settings}
+    def _tell(self, *notes: str) -> None:
+        for note in notes:
+            if note not in self._told:
+                self._told.add(note)
+                self.on_note(f"{self.volume.label}: {note}")
