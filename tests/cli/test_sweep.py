@@ -119,6 +119,7 @@ class TestFolder:
         (masked,) = table()
         part = write_h5(tmp_path / "part.h5", kspace=coil_kspace() * lines, mask=lines)
         assert "needs a reference" in sweep(part)[2][0]
+        assert "only methods" in sweep(part, "--reference", full, "--acceleration", "2,4")[2][0]
         assert "as acquired" in sweep(part, "--reference", full, "--overwrite")[1]
         assert float(table()[0]["tissue_psnr"]) == pytest.approx(float(masked["tissue_psnr"]))
 

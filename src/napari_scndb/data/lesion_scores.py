@@ -1,6 +1,7 @@
 """What becomes of inserted lesions, from one reconstruction with them and one without."""
 
 from dataclasses import dataclass
+from statistics import median_low
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,21 +57,29 @@ def score_lesions(result: Result, clean: Result, index: int) -> list[LesionScore
     return scores
 
 
-def false_spots(result: Result, clean: Result, index: int) -> list[tuple[int, int]]:
+def false_spots(
+    result: Result, clean: Result, index: int, diameter: float | None = None
+) -> list[tuple[int, int]]:
     """Where the body shows a spot that the reference lacks, at least half as strong as a lesion.
 
-    Both images are filtered for spots of the slice's median lesion's size. Only what exceeds the
-    reference's response, or opposes it, counts: a blur does not.
+    Both images are filtered for spots of one lesion's ``diameter``, by default the slice's median.
+    Only what exceeds the reference's response, or opposes it, counts: a blur does not.
     """
     lesions = [lesion for lesion in result.volume.lesions if lesion.slice == index]
-    diameter = np.median([lesion.diameter for lesion in lesions])
+    diameter = diameter or median_low(lesion.diameter for lesion in lesions)
     blur = np.maximum(diameter / np.array(pixel_spacing(result.volume)) / 3, 0.5)
     reference = result.volume.image[index]
     planes = np.stack([result.image[index], reference, reference - clean.volume.image[index]])
     near, wide = (ndimage.gaussian_filter(planes, k * blur, axes=(1, 2)) for k in (1, 2))
     ours, true, inserted = near - wide
     appeared = np.abs(ours - ours.clip(np.minimum(true, 0), np.maximum(true, 0)))
-    strength = np.median([abs(inserted[lesion.row, lesion.column]) for lesion in lesions])
+    strength = np.median(
+        [
+            abs(inserted[lesion.row, lesion.column])
+            for lesion in lesions
+            if lesion.diameter == diameter
+        ]
+    )
     spots = (appeared > _FALSE_SPOT_SHARE * strength) & result.body(index)
     labels, count = ndimage.label(spots & _away_from(lesions, result))
     boxes = ndimage.find_objects(labels, count)

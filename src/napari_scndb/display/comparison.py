@@ -94,7 +94,7 @@ class Comparison:
         axes.set_axis_off()
         axes.set(xlim=(-_GAP, self._width - _GAP), ylim=(self._height - _TITLE, -_TITLE))
         truth = self.reference.image[self.index]
-        self._draw_cell(axes, 0, 0, truth, None)
+        self._draw_cell(axes, 0, 0, truth, None, self.reference.lesion_notice)
         _write(axes, 0.5, -_GAP, "Reference", va="bottom")
         columns = {
             mask: _LEFT + (column + 1) * (1 + _GAP) for column, mask in enumerate(self.masks)
@@ -107,7 +107,9 @@ class Comparison:
             _write(axes, 1 + _LEFT, middle, name, rotation=90, ha="right", va="center")
         for cell in self.cells:
             left, top = columns[cell.mask], self.methods.index(cell.method) * self._pitch
-            self._draw_cell(axes, left, top, cell.image, np.abs(cell.image - truth))
+            self._draw_cell(
+                axes, left, top, cell.image, np.abs(cell.image - truth), cell.row["notices"]
+            )
             _write(
                 axes, left + 0.5, top + self._pitch - _SCORES - _GAP, _scores(cell.row), va="top"
             )
@@ -121,7 +123,13 @@ class Comparison:
         _write(axes, 0, bottom, "\n".join(self._caption), ha="left", va="top", size=7)
 
     def _draw_cell(
-        self, axes: Axes, left: float, top: float, image: NDArray, error: NDArray | None
+        self,
+        axes: Axes,
+        left: float,
+        top: float,
+        image: NDArray,
+        error: NDArray | None,
+        notices: str,
     ) -> None:
         grey, below = Normalize(*self.window), top + self._tall + _GAP / 2
         small = (0.5 - _GAP / 4, 0.5 * max(self._tall, 1))
@@ -134,7 +142,7 @@ class Comparison:
             self._paint(axes, colours, left + 0.5 + _GAP / 4, below, small)
         else:
             self._mark(axes)
-        if notice := self.reference.lesion_notice:
+        if notice := notices.replace(", ", "\n"):
             _write(
                 axes, left + 0.02, top + 0.02, notice, ha="left", va="top", size=6, color="orange"
             )

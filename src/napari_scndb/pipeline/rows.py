@@ -22,7 +22,7 @@ COLUMNS = (
     *(*LESION_COLUMNS, "bound_coverage", *(f"zero_filled_{name}" for name in SCORE_NAMES)),
     *(name for name in MASK_SETTINGS if name != "acceleration"),
     *("phase_axis", "source", "simulation", "seed", "lesions", "parameters", "guide", "steps"),
-    *("samples", "model", "model_sha256", "device", "slices", "seconds"),
+    *("samples", "model", "model_sha256", "device", "slices", "seconds", "notices"),
 )
 
 
@@ -32,6 +32,7 @@ def result_row(result: Result) -> Row:
     return {
         **result.settings.columns(),
         "title": result.method,
+        "notices": ", ".join(result.notices),
         "true_acceleration": rate,
         "scan_time": rate and 1 / rate,
         **(score_columns(metrics) if metrics else {}),
@@ -52,6 +53,7 @@ def lesion_columns(result: Result, clean: Result, indices: Sequence[int]) -> Row
     kept = [score.kept for score in scores]
     return {
         "lesions": len(result.settings.lesions),
+        "notices": ", ".join(dict.fromkeys([*result.notices, *clean.notices])),
         "lesion_contrast": float(np.mean(kept)),
         "least_lesion_contrast": min(kept),
         "zero_filled_lesion_contrast": float(np.mean([s.zero_filled_kept for s in scores])),

@@ -50,6 +50,8 @@ class Sweep:
         self._given_reference, truth = reference, pick_reference(volume, reference)
         if truth is None:
             raise InputError(f"{volume.label} is undersampled, so a sweep needs a reference")
+        if volume.source == "undersampled" and any(o.mask is not None for o in settings):
+            raise InputError(f"{volume.label} is already undersampled, so only methods can vary")
         if truth.image.max() <= 0:
             raise InputError(f"{truth.label} is empty")
         self.reference = truth
@@ -124,7 +126,12 @@ class Sweep:
             shown = sick.result
             row |= lesion_columns(shown, clean.result, self._lesion_slices)
         mask_file = shown.mask_file and shown.mask_file.name
-        row |= {"id": key, "status": "done", "warnings": shown.warnings, "mask_file": mask_file}
+        row |= {
+            "id": key,
+            "status": "done",
+            "warnings": clean.result.warnings,
+            "mask_file": mask_file,
+        }
         return json.loads(json.dumps(row)), shown.image[self.shown_slice]
 
 

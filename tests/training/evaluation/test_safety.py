@@ -23,7 +23,7 @@ def test_raw_data_under_a_scanner_s_mask_on_both_axes(command, tiny_path, tmp_pa
     methods = ["--model", tiny_path, "--method", "zero-filled", "-o", tmp_path / "a.csv"]
     code, table, _ = command(main, "safety", path, *options, *methods, *field)
     assert (code, f"| 2 {unit} | 10 {unit} |" in table) == (0, True)
-    lines = [line.split(" | ") for line in table.splitlines() if "Zero-filled" in line]
+    lines = [line.split(" | ") for line in table.splitlines() if "Zero-filled" in line][:2]
     assert [line[4] for line in lines] == ["last", "first"]
     for line in lines:
         (small, _, same, _), (large, *_) = (cell.replace("%", "").split() for cell in line[6:8])

@@ -163,7 +163,7 @@ def safety(
     rows = safety.lesion_rows(contest, entries, sizes, repeats)
     if output:
         _write(output, rows, overwrite)
-    print(safety.lesion_tables(rows))
+    print(*safety.lesion_tables(rows), sep="\n\n")
     if psnr := safety.intact_psnr(choices[0], [e.volume for e in entries if not e.volume.raw]):
         changed = [value for value in psnr if value < math.inf]
         least = f"; the least PSNR of the others is {min(changed):.1f} dB" if changed else ""

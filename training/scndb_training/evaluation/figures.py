@@ -33,11 +33,8 @@ class FirstCases:
     def save(self, path: Path, rows: Rows, credits: list[str]) -> None:
         parts = []
         for anatomy, (seed, reference) in self._cases.items():
-            # Their titles and parameters already name the methods without weights.
-            own = [
-                r | {"model": r["model_sha256"] and r["model"]} for r in rows if r["seed"] == seed
-            ]
-            cells = cells_of(own, lambda row: self._pictures[_run_of(row)])
+            own = [_named(row) | {"run": _run_of(row)} for row in rows if row["seed"] == seed]
+            cells = cells_of(own, lambda row: self._pictures[row["run"]])
             note = ". ".join(
                 [f"Anatomy: {anatomy}", *credits * (len(parts) == len(self._cases) - 1)]
             )
@@ -50,6 +47,11 @@ class FirstCases:
                 figure, (0, below, widths[place] / max(widths), heights[place] / sum(heights))
             )
         _save(figure, path)
+
+
+def _named(row: Row) -> Row:
+    """As the tables name it, which for a method without weights covers its parameters."""
+    return row if row["model_sha256"] else row | {"title": row["model"], "parameters": ""}
 
 
 def _run_of(row: Row) -> tuple:

@@ -16,6 +16,7 @@ from napari_scndb.data.lesions import (
     scatter_lesions,
 )
 from napari_scndb.data.options import Options
+from napari_scndb.data.result import Result
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.methods.method import CannotCalibrate
@@ -78,31 +79,26 @@ def lesion_rows(
                     continue
                 row = case_row(contest, name, entry, clean)
                 case = {column: row[column] for column in _CASE} | {"unit": lesion_unit(volume)}
-                for result in results:
-                    spots = {"false_spots": len(false_spots(result, clean, 0))}
-                    for score in map(asdict, score_lesions(result, clean, 0)):
-                        rows.append(case | score.pop("lesion") | score | spots)
+                rows += [case | own for result in results for own in _each_lesion(result, clean)]
             advance()
     if not rows:
         raise InputError("no slice has room for a lesion")
     return rows
 
 
-def lesion_tables(rows: list[Row]) -> str:
-    """The mean share of contrast that is kept, as zero-filled → result (the worst lesion's).
-
-    Scans without a spacing have a table of their own, in pixels.
-    """
-    tables = []
+def lesion_tables(rows: list[Row]) -> Iterator[str]:
+    """By diameter. Scans without a spacing have tables of their own, in pixels."""
     for (unit,), scans in by_columns(rows, ["unit"]).items():
-        sizes, lines = sorted({row["diameter"] for row in scans}), []
-        for key, own in by_columns(scans, _GROUP).items():
-            cells = [_cell([row for row in own if row["diameter"] == size]) for size in sizes]
-            strays = [f"{max(row['ghost'] for row in own):.0%}", f"{mean(own, 'false_spots'):.1f}"]
-            lines.append([*key, str(len(own)), *cells, *strays])
+        sizes = sorted({row["diameter"] for row in scans})
         titles = [*_GROUP, "lesions", *(f"{size:g} {unit}" for size in sizes)]
-        tables.append(markdown_table([*titles, "strongest ghost", "false spots a slice"], lines))
-    return "\n\n".join(tables)
+        for heading, cell in _TABLES.items():
+            lines = []
+            for key, own in by_columns(scans, _GROUP).items():
+                by_size = ([row for row in own if row["diameter"] == size] for size in sizes)
+                lines.append(
+                    [*key, str(len(own)), *(cell(some) if some else "–" for some in by_size)]
+                )
+            yield f"{heading}\n\n{markdown_table(titles, lines)}"
 
 
 def intact_psnr(options: Options, volumes: list[Volume]) -> list[float]:
@@ -111,8 +107,24 @@ def intact_psnr(options: Options, volumes: list[Volume]) -> list[float]:
     return [result.metrics.reconstruction.psnr or np.inf for result in results if result.metrics]
 
 
-def _cell(rows: list[Row]) -> str:
-    if not rows:
-        return "–"
+def _each_lesion(result: Result, clean: Result) -> Iterator[Row]:
+    sizes = {lesion.diameter for lesion in result.volume.lesions}
+    spots = {size: len(false_spots(result, clean, 0, size)) for size in sizes}
+    for score in score_lesions(result, clean, 0):
+        figures = asdict(score)
+        yield figures.pop("lesion") | figures | {"false_spots": spots[score.lesion.diameter]}
+
+
+def _kept(rows: list[Row]) -> str:
     least = min(row["kept"] for row in rows)
     return f"{mean(rows, 'zero_filled_kept'):.0%} → {mean(rows, 'kept'):.0%} ({least:.0%})"
+
+
+def _strays(rows: list[Row]) -> str:
+    return f"{max(row['ghost'] for row in rows):.0%} / {mean(rows, 'false_spots'):.1f}"
+
+
+_TABLES = {
+    "The mean contrast that is kept, zero-filled → result (the weakest lesion's)": _kept,
+    "The strongest ghost / false spots of that size in a slice": _strays,
+}
