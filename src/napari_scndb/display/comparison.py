@@ -162,7 +162,7 @@ class Comparison:
         shape = self.reference.shape[1:]
         scale = np.array([self._tall, 1]) / self._view(self.reference.image[self.index]).shape
         (top, left), (bottom, right) = (self._view.outline(self.region, shape) + 0.5) * scale
-        style = {"fill": False, "linewidth": 0.6}
+        style: dict[str, Any] = {"fill": False, "linewidth": 0.6}
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, color="yellow", **style))
         unit = scale[1] / pixel_spacing(self.reference)[0 if self._view.transposed else 1]
         for lesion in self.reference.lesions:

@@ -68,11 +68,11 @@ def _bound_coverage(result: Result) -> float | None:
     if result.error_bound is None or result.reference is None:
         return None
     n_within = n_body = 0
-    for index in np.flatnonzero(result.finished):
+    for index in np.flatnonzero(result.finished).tolist():
         error, body = (
             np.abs(result.image[index] - result.reference.image[index]),
             result.body(index),
         )
-        n_within += np.count_nonzero(body & (error <= result.error_bound[index]))
-        n_body += np.count_nonzero(body)
+        n_within += int((error <= result.error_bound[index])[body].sum())
+        n_body += int(body.sum())
     return n_within / n_body if n_body else None

@@ -31,7 +31,7 @@ class FirstCases:
             self._pictures[_run_of(row)] = result.image[result.volume.shape[0] // 2].copy()
 
     def save(self, path: Path, rows: Rows, credits: list[str]) -> None:
-        parts = []
+        parts: list[Comparison] = []
         for anatomy, (seed, reference) in self._cases.items():
             own = [_named(row) | {"run": _run_of(row)} for row in rows if row["seed"] == seed]
             cells = cells_of(own, lambda row: self._pictures[row["run"]])

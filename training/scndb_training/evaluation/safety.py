@@ -45,11 +45,10 @@ def lesion_sets(
 ) -> Iterator[list[Lesion]]:
     """Sets for one slice, which together have a bright and a dark lesion of each size that fits."""
     pending = sorted(sizes)
-    for turn in count():
+    for turn in count(1000 * seed):
         if not pending:
             return
-        where = {"phase_axis": phase_axis, "seed": 1000 * seed + turn}
-        lesions = scatter_lesions(volume, pending, count=0, **where)
+        lesions = scatter_lesions(volume, pending, count=0, phase_axis=phase_axis, seed=turn)
         placed = [lesion.diameter for lesion in lesions]
         whole = [size for size in pending if placed.count(size) == len(DEFAULT_CONTRASTS)]
         settled = whole or pending[-1:]

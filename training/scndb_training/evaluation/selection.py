@@ -94,10 +94,10 @@ class Contest:
             places = self._taking_part(condition)
             own = crossed([self._choices[p] for p in places], [replace(condition, seed=seed)])
             for place, options in zip(places, on_same_data(data, own), strict=True):
-                has_steps = self._methods[place].max_steps > 1
-                if has_steps or condition.steps == self.conditions[0].steps:
-                    once = {} if has_steps else {"steps": 1, "samples": 1}
-                    yield self.names[place], data, replace(options, **once)
+                if self._methods[place].max_steps > 1:
+                    yield self.names[place], data, options
+                elif condition.steps == self.conditions[0].steps:
+                    yield self.names[place], data, replace(options, steps=1, samples=1)
 
     def data_name(self, volume: Volume, simulation: str | None) -> str:
         """What a run was given, for a corpus's volume and the run's own simulation."""
