@@ -233,10 +233,13 @@ def test_oversized_arrays_are_refused_before_reading(tmp_path, shape):
         file.truncate(len(header) + 8 * np.prod(shape))  # sparse: it takes no room
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         archive.writestr("kspace.npy", header)
-    with h5py.File(tmp_path / "a.mat", "w") as file:
+    with h5py.File(tmp_path / "v73.mat", "w") as file:
         file.create_dataset("kspace", shape, "c8", chunks=True)
     (tmp_path / "a.hdr").write_text(f"# Dimensions\n{' '.join(map(str, shape))}\n")
     with (tmp_path / "a.cfl").open("wb") as file:
         file.truncate(8 * np.prod(shape))
-    for suffix in (".npy", ".npz", ".mat", ".cfl"):
-        refused_in_little_memory(tmp_path / f"a{suffix}", "too large")
+    small = np.arange(11, 11 + len(shape), dtype="<i4")
+    v5 = saved(tmp_path, np.ones(small, "c8"), "a.mat").rename(tmp_path / "v5.mat")
+    v5.write_bytes(v5.read_bytes().replace(small.tobytes(), np.array(shape, "<i4").tobytes()))
+    for name in ("a.npy", "a.npz", "v5.mat", "v73.mat", "a.cfl"):
+        refused_in_little_memory(tmp_path / name, "too large")

@@ -146,8 +146,16 @@ def test_a_reference_of_another_contrast_only_teaches_the_coils(write, rows):
     echoes = readouts_of(KSPACE[0], REGULAR) + readouts_of(KSPACE[2], REGULAR, echo=1)
     for volume, truth in zip(open_volumes(write(reference + echoes)), KSPACE[::2], strict=True):
         np.testing.assert_array_equal(volume.raw.mask, [REGULAR | CENTER])
+        assert "ghosts" not in volume.notes[0]
         filled, wanted = (k[..., CENTER & ~REGULAR] for k in (volume.raw.read(0), truth))
         assert np.linalg.norm(filled - wanted) < 0.1 * np.linalg.norm(wanted)
+
+
+def test_coils_that_cannot_fill_the_centre_are_told(write):
+    alike = to_kspace(np.random.default_rng(0).uniform(0, 1, (1, 96, 48)) ** 8).repeat(2, axis=0)
+    reference = readouts_of(np.roll(alike, 3, 1), CENTER, kind="reference")
+    (volume,) = open_volumes(write(reference + readouts_of(alike, REGULAR)))
+    assert "expect ghosts" in volume.notes[0]
 
 
 def slab_readouts(n_partitions=8, readouts=readouts_of, kept=lambda partition: True):

@@ -15,6 +15,8 @@ from napari_scndb.physics.masks import Lines
 
 _TAPS = 5
 _RIDGE = 1e-4
+_POOR_FIT = 0.2
+_JUDGED_ROWS = 32
 
 
 def reference_readouts(image: NDArray, own: NDArray, borrowed: NDArray) -> tuple[NDArray, bool]:
@@ -45,23 +47,28 @@ def reference_readouts(image: NDArray, own: NDArray, borrowed: NDArray) -> tuple
 
 
 def calibrated(kspace: Kspace, reference: Planes) -> Kspace:
-    assert kspace.listed is not None
-    lines = reference.lines()
+    assert kspace.listed is not None and kspace.glimpse
+    lines, index = reference.lines(), kspace.shape[0] // 2
+    middle = reference.grid.center_row
+    rows = slice(max(middle - _JUDGED_ROWS // 2, 0), middle + _JUDGED_ROWS // 2)
+    values, its_values = kspace.glimpse(index)[:, rows], reference.glimpse(index)[:, rows]
+    note = "the centre lines are filled in from a separate reference scan"
+    if add_center_lines(values, kspace.listed[index], its_values, lines[index]) > _POOR_FIT:
+        note += "; the coils differ too little to do that well, so expect ghosts"
     return replace(
         kspace,
         read=partial(_read_calibrated, kspace, reference, lines),
         glimpse=partial(_glimpse_calibrated, kspace, reference),
         listed=kspace.listed | lines,
-        notes=(*kspace.notes, "the centre lines are filled in from a separate reference scan"),
+        notes=(*kspace.notes, note),
     )
 
 
 def _read_calibrated(kspace: Kspace, reference: Planes, lines: NDArray, index: int) -> NDArray:
     assert kspace.listed is not None
     values, its_values = kspace.read(index), reference.read(index)
-    if values.any() and its_values.any():
-        with reading(kspace.path, "a scan that can be calibrated"):
-            add_center_lines(values, kspace.listed[index], its_values, lines[index])
+    with reading(kspace.path, "a scan that can be calibrated"):
+        add_center_lines(values, kspace.listed[index], its_values, lines[index])
     return values
 
 
@@ -71,40 +78,59 @@ def _glimpse_calibrated(kspace: Kspace, reference: Planes, index: int) -> NDArra
     return np.where(values.any(axis=(0, 1)), values, reference.glimpse(index))
 
 
-def add_center_lines(kspace: NDArray, lines: Lines, reference: NDArray, its_lines: Lines) -> None:
+def add_center_lines(kspace: NDArray, lines: Lines, reference: NDArray, its_lines: Lines) -> float:
     """Fill the lines that only the reference has. Both are ``[coil, row, column]``.
 
-    Lines of another contrast would paint ghosts into the image. Such a reference only teaches a
-    GRAPPA kernel, which makes the lines from the scan's own.
+    Lines of another contrast would paint ghosts into the image. Such a reference teaches a GRAPPA
+    kernel instead, which makes the lines from the scan's own. The way with the smaller relative
+    error is taken, and that error is returned.
     """
-    missing = its_lines & ~lines
-    factor = _common_factor(kspace[..., lines & its_lines], reference[..., lines & its_lines])
-    if factor is not None:
-        kspace[..., missing] = factor * reference[..., missing]
-        return
-    reference = reference[:, reference.any(axis=(0, 2))]
-    reference = reference / np.abs(reference).max()
+    missing, shared = its_lines & ~lines, its_lines & lines
+    if not (missing.any() and kspace.any() and reference.any()):
+        return 0
+    factor, error, is_noise = _match(kspace[..., shared], reference[..., shared])
+    filled = factor * reference[..., missing]
+    if not is_noise:
+        made, made_error = _by_kernel(kspace, lines, reference, its_lines)
+        if made_error < error:
+            filled, error = made, made_error
+    kspace[..., missing] = filled
+    return error
+
+
+def _match(ours: NDArray, theirs: NDArray) -> tuple[complex, float, bool]:
+    """The factor from the reference's lines to the scan's, its error, and whether that is noise."""
+    ours, theirs = ours.astype(np.complex128), theirs.astype(np.complex128)
+    if not (ours.any() and theirs.any()):
+        return 1, np.inf, False
+    factor = complex(np.vdot(theirs, ours) / np.vdot(theirs, theirs))
+    # The factor fits the strongest line in any case, so the others judge it.
+    power = np.square(np.abs(ours)).sum(axis=(0, 1))
+    judged = (ours != 0) & (
+        (np.arange(len(power)) != power.argmax()) | (np.count_nonzero(power) == 1)
+    )
+    left = np.abs(ours - factor * theirs)[judged] ** 2
+    error = float(np.sqrt(left.sum()) / np.linalg.norm(ours[judged]))
+    # Noise is level, and its mean power is 1.44 medians. An image peaks at the centre.
+    return factor, error, bool(error < 1e-3 or left.mean() < 2.5 * np.median(left))
+
+
+def _by_kernel(
+    kspace: NDArray, lines: Lines, reference: NDArray, its_lines: Lines
+) -> tuple[NDArray, float]:
+    """The methods' own kernel needs torch, which opening a file does not load."""
+    reference = reference[:, reference.any(axis=(0, 2))] / np.abs(reference).max()
     own, taught = np.flatnonzero(lines), np.flatnonzero(its_lines)
-    kernels: dict[tuple[int, ...], NDArray] = {}
-    for line in np.flatnonzero(missing):
+    kernels: dict[tuple[int, ...], tuple[NDArray, float]] = {}
+    made = []
+    for line in np.flatnonzero(its_lines & ~lines):
         place = np.searchsorted(own, line)
         offsets = own[max(place - 1, 0) : place + 1] - line
         if (key := tuple(offsets)) not in kernels:
             targets = taught[np.isin(taught[:, None] + offsets, taught).all(axis=1)]
             kernels[key] = _fit(reference, targets, offsets)
-        kspace[..., line] = (_neighbours(kspace, np.array([line]), offsets) @ kernels[key]).T
-
-
-def _common_factor(ours: NDArray, theirs: NDArray) -> complex | None:
-    """What takes the reference's lines to the scan's, if then only noise tells them apart."""
-    ours, theirs = ours.astype(np.complex128), theirs.astype(np.complex128)
-    if not theirs.any() or not np.array_equal(ours.any(axis=(0, 2)), theirs.any(axis=(0, 2))):
-        return None
-    factor = complex(np.vdot(theirs, ours) / np.vdot(theirs, theirs))
-    left = np.abs(ours - factor * theirs)[ours != 0] ** 2
-    # Noise is level, and its mean power is 1.44 medians. An image peaks at the centre.
-    is_noise = left.mean() < 2.5 * np.median(left)
-    return factor if is_noise or left.sum() < 1e-6 * np.vdot(ours, ours).real else None
+        made.append(_neighbours(kspace, np.array([line]), offsets) @ kernels[key][0])
+    return np.transpose(made), max(error for _, error in kernels.values())
 
 
 def _neighbours(kspace: NDArray, lines: NDArray, offsets: NDArray) -> NDArray:
@@ -115,11 +141,12 @@ def _neighbours(kspace: NDArray, lines: NDArray, offsets: NDArray) -> NDArray:
     return windows.transpose(1, 2, 0, 3, 4).reshape(kspace.shape[1] * len(lines), -1)
 
 
-def _fit(reference: NDArray, targets: NDArray, offsets: NDArray) -> NDArray:
+def _fit(reference: NDArray, targets: NDArray, offsets: NDArray) -> tuple[NDArray, float]:
     if not targets.size:
         raise ValueError("its reference scan has too few lines for the gaps")
     sources = _neighbours(reference, targets, offsets)
     wanted = reference[..., targets].reshape(len(reference), -1).T
     gram = (sources.conj().T @ sources).astype(np.complex128)
     gram += _RIDGE * gram.diagonal().real.mean() * np.eye(len(gram))
-    return linalg.solve(gram, sources.conj().T @ wanted).astype(np.complex64)
+    kernel = linalg.solve(gram, sources.conj().T @ wanted).astype(np.complex64)
+    return kernel, float(np.linalg.norm(sources @ kernel - wanted) / np.linalg.norm(wanted))

@@ -138,7 +138,7 @@ def _target(found: dict[str, Array], has_coils: bool) -> Target | None:
     own = found.get("reconstruction_rss" if has_coils else "reconstruction_esc")
     # A single-coil file's reconstruction_rss comes from other data and gives the crop alone.
     array = own or found.get("reconstruction_esc") or found.get("reconstruction_rss")
-    return array and Target(array.shape, own and own.take)
+    return Target(array.shape, own.take if own else None) if array else None
 
 
 def _header(file: h5py.File, kspace: Kspace) -> Header:

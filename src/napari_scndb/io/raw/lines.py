@@ -106,7 +106,7 @@ def find_sampling(
     else:
         if gaps[axis]:
             notes.append("a few lines of k-space are empty; it is taken as fully sampled")
-        acquired = inside["last"].any(axis=0)
+        acquired = np.asarray(inside["last"].any(axis=0))
         is_padded = acquired.mean() >= 0.5 or (limits is not None and acquired.any())
         return Found("last", acquired if is_padded else np.ones_like(acquired), None, tuple(notes))
 
