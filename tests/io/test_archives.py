@@ -1,5 +1,6 @@
 import gzip
 import io
+import pickle
 import shutil
 import tarfile
 import tempfile
@@ -170,3 +171,8 @@ def test_only_what_holds_an_mr_image_is_claimed(series, tmp_path):
     write_archive(others / "a.zip", {"a.txt": b"hello"})
     assert not any(map(holds_dicom, [others, *others.iterdir(), tmp_path / "missing"]))
     assert all(map(holds_dicom, [series / "IM0", series, tmp_path]))
+
+
+def test_a_volume_can_be_sent_to_a_spawned_worker(series):
+    sent = pickle.dumps(open_volumes(pack(series, "zip"))[0])
+    np.testing.assert_array_equal(pickle.loads(sent).image, IMAGE)

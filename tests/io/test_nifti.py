@@ -1,4 +1,5 @@
 import gzip
+import pickle
 
 import nibabel
 import numpy as np
@@ -137,3 +138,10 @@ def test_half_a_pair_is_named_and_dicom_may_end_in_img(tmp_path):
         open_volumes(tmp_path / "a.img")
     (write_series(tmp_path, phantom()) / "IM0").rename(tmp_path / "b.img")
     assert open_volumes(tmp_path / "b.img")[0].dicom
+
+
+def test_a_volume_can_be_sent_to_a_spawned_worker(tmp_path):
+    path = write_nifti(tmp_path / "a.nii.gz", np.stack([phantom(), 2 * phantom()], axis=-1))
+    first, second = open_volumes(path)
+    np.testing.assert_array_equal(first.image, phantom())
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(second)).image, 2 * phantom())

@@ -73,7 +73,14 @@ def test_clean_images_are_fully_sampled(brain):
     interpolated = np.abs(to_image(np.pad(to_kspace(brain.image), [(0, 0), (96, 96), (128, 128)])))
     drawn = np.zeros((2, 128, 128))
     drawn[:, 30:90, 40:72] = 100
-    for slices in (brain.image, brain.image * 1e-20, interpolated, phantom(), drawn, 0 * drawn):
+    for slices in (
+        brain.image,
+        brain.image * 1e-20,
+        interpolated,
+        phantom((5, 48, 40)),
+        drawn,
+        0 * drawn,
+    ):
         assert find_sampling(slices).verdict == "full"
     assert find_sampling(interpolated, StatedSampling("last", 256, 192, 100, 100)).verdict == "full"
 
@@ -116,3 +123,29 @@ def test_a_real_multi_coil_scan(shared):
 @pytest.mark.parametrize("case", ["enhanced_siemens_time_series", "mosaic_blank_tiles"])
 def test_the_faint_ghost_of_epi_is_no_comb(shared, case):
     assert not open_volumes(shared / "dicom" / case)[0].found_sampling.is_aliased
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(24))
+def test_any_image_and_header_get_an_answer(seed):
+    rng = np.random.default_rng(seed)
+    shape = (rng.integers(1, 4), *rng.integers(30, 100, 2))
+    noise = rng.uniform(size=shape)
+    tiles = np.tile(noise[..., : rng.integers(2, 20)], 50)[..., : shape[2]]
+    image = [
+        noise,
+        noise > 0.999,
+        tiles,
+        noise[:, :1] + 0 * noise,
+        noise[..., :1] + 0 * noise,
+        phantom(shape),
+    ][seed % 6]
+    stated = StatedSampling(
+        "first", *rng.integers(1, 120, 2).tolist(), *rng.uniform(1, 150, 2).tolist(), True
+    )
+    for header in (None, stated):
+        found = find_sampling(np.float32(image * 10.0 ** rng.integers(-30, 30)), header)
+        assert (found.lines is not None) == (found.verdict == "known")
+        if found.lines is not None:
+            assert len(found.lines) == shape[2 if found.phase_axis == "last" else 1]
+            assert found.lines[len(found.lines) // 2]

@@ -31,10 +31,15 @@ Packing = Literal["zip", "tar", "gzip"]
 
 
 class _Spool:
-    def __init__(self) -> None:
+    def __init__(self, data: bytes = b"") -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.size = 0
+        self.append(data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned worker cannot open a file without a name, so it gets a copy."""
+        return _Spool, (self.read(0, self.size),)
 
     def append(self, data: bytes) -> None:
         self.size += len(data)

@@ -2,8 +2,8 @@
 
 import gzip
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,9 +50,6 @@ def read_nifti(path: Path, _: Opening) -> list[Volume]:
         check_size(path, (n_slices, rows, columns))
         if not 0 < n_volumes <= MAX_VOLUMES:
             raise InputError(f"{path}: {n_volumes} volumes; the limit is {MAX_VOLUMES:,}")
-        if n_volumes > 1:
-            # Or every time point would be unpacked from the file's start.
-            file = type(file).from_file_map(file.file_map, mmap=False, keep_file_open=True)
         dtype = header.get_data_dtype()
         if dtype.kind not in "uifc":
             raise InputError(f"{path}: a colour image; only greyscale MR images can be opened")
@@ -62,8 +59,7 @@ def read_nifti(path: Path, _: Opening) -> list[Volume]:
         comments = [ext.content for ext in header.extensions if ext.get_code() == 6]
         record = decode_record(comments[0].decode("latin-1"), path) if comments else None
         geometry = _geometry(header, n_slices)
-    verify = cache(partial(_verify_checksum, pixel_file))
-    load = partial(_load, pixel_file, file, verify)
+    load = _Pixels(path, pixel_file).load
     return [
         Volume(
             name=path.name if n_volumes == 1 else f"{path.name}, volume {index}",
@@ -81,18 +77,17 @@ def read_nifti(path: Path, _: Opening) -> list[Volume]:
     ]
 
 
-def _open(path: Path) -> AnalyzeImage:
+def _open(path: Path, keep_open: bool = False) -> AnalyzeImage:
     """NIfTI descends from Analyze, whose pairs have the same suffixes."""
     halves = halves_of(path)
     if missing := next((half for half in halves or () if not half.exists()), None):
         raise InputError(f"{path}: its other half, {missing.name}, is missing")
-    file = nibabel.load(halves[0] if halves else path, mmap=False)
+    file = nibabel.load(halves[0] if halves else path)
     if not isinstance(file, AnalyzeImage):
         raise InputError(f"{path}: not a NIfTI image")
-    if not halves:
-        return file
-    file.file_map["image"].filename = str(halves[1])  # only one half may be gzipped
-    return type(file).from_file_map(file.file_map, mmap=False)
+    if halves:
+        file.file_map["image"].filename = str(halves[1])  # only one half may be gzipped
+    return type(file).from_file_map(file.file_map, mmap=False, keep_file_open=keep_open)
 
 
 def _nifti_header(header: AnalyzeHeader) -> Nifti1Header:
@@ -122,27 +117,38 @@ def _is_compressed(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _verify_checksum(path: Path) -> None:
-    """nibabel stops before gzip's checksum, and would return damaged pixels as they are."""
-    if _is_compressed(path):
-        with gzip.open(path) as stream:
-            while stream.read(2**24):
-                pass
+@dataclass
+class _Pixels:
+    """Shared by a file's volumes. It pickles as its paths, for workers that are spawned."""
 
+    path: Path
+    pixel_file: Path
 
-def _load(
-    path: Path, file: AnalyzeImage, verify: Callable[[], None], index: int, axes: tuple[int, ...]
-) -> NDArray:
-    with reading(path, "a NIfTI file"):
-        verify()
-        data = np.asarray(file.dataobj[(..., *np.unravel_index(index, file.shape[3:], order="F"))])
-    data = data.reshape((*data.shape, 1, 1)[:3]).transpose(axes)
-    data = np.abs(data) if np.iscomplexobj(data) else data
-    if data.dtype.kind == "f" and (outside := np.isnan(data)).any():
-        if outside.all():
-            raise InputError(f"{path}: every pixel is NaN")
-        data[outside] = 0  # resampling and masking leave NaN where there is no image
-    return data
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Pixels, (self.path, self.pixel_file)
+
+    @cached_property
+    def _file(self) -> AnalyzeImage:
+        if _is_compressed(self.pixel_file):
+            # nibabel stops before gzip's checksum, and would return damaged pixels as they are.
+            with gzip.open(self.pixel_file) as stream:
+                while stream.read(2**24):
+                    pass
+        file = _open(self.path)
+        # Or every time point would be unpacked from the file's start.
+        return _open(self.path, keep_open=True) if math.prod(file.shape[3:]) > 1 else file
+
+    def load(self, index: int, axes: tuple[int, ...]) -> NDArray:
+        with reading(self.pixel_file, "a NIfTI file"):
+            place = np.unravel_index(index, self._file.shape[3:], order="F")
+            data = np.asarray(self._file.dataobj[(..., *place)])
+        data = data.reshape((*data.shape, 1, 1)[:3]).transpose(axes)
+        data = np.abs(data) if np.iscomplexobj(data) else data
+        if data.dtype.kind == "f" and (outside := np.isnan(data)).any():
+            if outside.all():
+                raise InputError(f"{self.path}: every pixel is NaN")
+            data = np.where(outside, 0, data)  # resampling and masking leave NaN around an image
+        return data
 
 
 def _geometry(header: Nifti1Header, n_slices: int) -> Geometry:

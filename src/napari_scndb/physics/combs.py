@@ -130,7 +130,7 @@ def _spectrum_score(masks: NDArray, levels: NDArray) -> NDArray:
     # Where ghosts meet only ghosts, the magnitude shows the differences of the outer lines.
     outer = masks & (np.abs(line) > width / 8)
     differences = np.fft.irfft(np.abs(np.fft.rfft(outer)) ** 2, width)[:, seen]
-    differences /= outer.sum(axis=1, keepdims=True)
+    differences /= np.maximum(outer.sum(axis=1, keepdims=True), 1)
     weights, wanted, scores = masks.astype(float), ripple(levels[seen]), []
     for shift, blur in product(_SHIFTS, _BLURS):
         distances = line[:, None] - shift + np.array([seen, -seen])[:, None]

@@ -112,7 +112,11 @@ def _judged(slices: NDArray) -> NDArray[np.float32]:
     shown = np.flatnonzero(slices.max(axis=(1, 2)) > slices.min(axis=(1, 2)))
     count = min(len(shown), JUDGED_SLICES)
     chosen = slices[shown[(2 * np.arange(count) + 1) * len(shown) // max(2 * count, 1)]]
-    return (chosen / np.abs(chosen).max(initial=0)).astype(np.float32)
+    chosen = (chosen / np.abs(chosen).max(initial=0)).astype(np.float32)
+    # A phantom's slices may be copies of one, which are no further evidence.
+    rows = chosen.reshape(count, slices[0].size).astype(float)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300
+    return chosen[~np.tril(rows @ rows.T > 1 - 1e-6, -1).any(axis=1)]
 
 
 def _known(axis: PhaseAxis, width: int, comb: Comb | None, cut: Cut) -> FoundSampling:

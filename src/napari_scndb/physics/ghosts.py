@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-SMALLEST_SIDE = 48
+SMALLEST_SIDE = 32
 _BAND_ROWS, _MOST_BANDS, _PATCHES_PER_BAND = 8, 64, 4
 
 
