@@ -93,3 +93,9 @@ def test_samples_work_at_one_step(twin, volume):
 def test_raw_data_takes_its_own_number_of_steps(twin, raw_volume):
     steps = [reconstruct(raw_volume, model=twin, guide=g).settings.steps for g in ("mask", "raw")]
     assert steps == [TINY_TWIN.default_steps, TINY_TWIN.default_raw_steps]
+
+
+def test_bands_of_rows_give_the_whole_slices_image(twin, raw_volume, monkeypatch):
+    whole = reconstruct(raw_volume, MASKS[0], model=twin).image
+    monkeypatch.setattr("napari_scndb.methods.scndb.twin.coil_state._BAND_SAMPLES", 2500)
+    np.testing.assert_allclose(reconstruct(raw_volume, MASKS[0], model=twin).image, whole, atol=0.3)

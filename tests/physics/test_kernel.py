@@ -4,6 +4,7 @@ import torch
 from builders import coil_kspace, phantom
 
 from napari_scndb import Mask
+from napari_scndb.physics.compression import compress_coils
 from napari_scndb.physics.fourier import keep_lines, to_image
 from napari_scndb.physics.kernel import Calibration, NearbyRows, ReadoutPoints
 from napari_scndb.physics.masks import calibration_lines
@@ -54,3 +55,19 @@ def test_subspace_maps_explain_the_coils_under_steep_phase(turns):
     maps = subspace_maps(spectrum, calibration_lines(lines))
     explained = (maps.conj() * coils).sum(dim=1).abs() / maps.norm(dim=1) / coils.norm(dim=1)
     assert explained[phantom((1, 48, 96)) > 30].mean() > 0.99
+
+
+def test_compression_keeps_the_signal_in_few_coils_and_accounts_for_the_rest():
+    coils = torch.tensor(to_image(coil_kspace((1, 16, 48, 64))), dtype=torch.complex64)
+    coils += torch.randn(coils.shape, dtype=coils.dtype, generator=torch.Generator())
+    full, lines = np.ones(64, bool), Mask("regular", 4, center_lines=8).lines(64)
+    kept, rest = compress_coils(coils, full, full, 6)
+    power = coils.norm(dim=1, keepdim=True).square()
+    torch.testing.assert_close(
+        kept.norm(dim=1, keepdim=True).square() + rest, power, rtol=1e-3, atol=0
+    )
+    assert rest.mean() == pytest.approx(10, rel=0.15)  # ten coils of unit noise
+    measured = keep_lines(coils, torch.tensor(lines))
+    kept, rest = compress_coils(measured, lines, full, 6)
+    torch.testing.assert_close(keep_lines(kept, torch.tensor(lines)), kept, rtol=0, atol=1e-3)
+    assert rest.mean() == pytest.approx(10, rel=0.15)

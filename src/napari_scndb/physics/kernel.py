@@ -138,6 +138,9 @@ class Kernel:
     weights: list[Tensor]
     order: Tensor
 
+    def rows(self, rows: slice) -> "Kernel":
+        return Kernel(self.sources, [weights[:, rows] for weights in self.weights], self.order)
+
     def __call__(self, spectrum: Tensor) -> Tensor:
         """The lines in the gaps, from the measured lines of ``spectrum``; zero elsewhere."""
         batch, n_coils, height, _ = spectrum.shape

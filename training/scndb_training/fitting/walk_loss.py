@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from napari_scndb.methods.scndb.twin.coil_band import coil_power
 from napari_scndb.methods.scndb.twin.coil_cascade import CoilMemory
-from napari_scndb.methods.scndb.twin.coil_state import coil_power
 from napari_scndb.methods.scndb.twin.measurement import Measurement
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.data.batches import Batch

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.fft import fft, ifft
 from torch.nn import functional
 
 from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to
 from napari_scndb.methods.scndb.config import Architecture
-from napari_scndb.methods.scndb.twin.coil_state import CoilProblem, coil_power
+from napari_scndb.methods.scndb.twin.coil_band import coil_power
+from napari_scndb.methods.scndb.twin.coil_state import CoilState
 from napari_scndb.methods.scndb.twin.layers import (
     PATCH,
     ErrorBound,
@@ -34,7 +34,6 @@ from napari_scndb.methods.scndb.unet import UNet
 
 _N_INPUTS, _N_OUTPUTS = 17, 8
 _POOLED_ROWS = 25
-_SOLVER_ITERATIONS = 6
 # In units of bright tissue: far above any anatomy, but it keeps a bad step finite.
 _BRIGHTEST = 16.0
 # Details are given in units of the last correction's size, and saturate at this many.
@@ -75,31 +74,19 @@ class CoilCascade(nn.Module):
         assert measurement.lines is not None
         height, width = state.shape[-2:]
         padded = padded_shape(state, self.n_levels)
-        with torch.no_grad():
-            problem = CoilProblem(measurement, memory and memory.coils)
-            maps = problem.maps
-            proposal = memory.proposal if memory else problem.blurred
-            proposed = maps.combine(proposal)
-            mismatch, fill = problem.corrections(proposal)
-            coils = (proposal + mismatch).add_(fill, alpha=0.7)
-            least_size = 0.15 * _row_size(problem.detail_power) + 1e-3
+        coils = CoilState(measurement, memory and memory.coils, memory and memory.proposal)
+        proposed = coils.start_image()
+        least_size = 0.15 * _row_size(coils.detail_power) + 1e-3
         ghosts = Ghosts(measurement.lines, state.device)
-        embedding = self.embed(measurement.conditions(m, bool(memory), problem.filled_share))
+        embedding = self.embed(measurement.conditions(m, bool(memory), coils.filled_share))
         with fast_convolutions(state.device):
             context = subbands = self.cdem(state, padded) if self.cdem else None
 
         for index, (head, stage) in enumerate(zip(self.heads, self.stages, strict=True)):
-            if index or memory:
-                maps.refine(coils.detach())
-            image, step = maps.combine(coils), maps.combine(mismatch)
+            image, step, weak, sense, whole = coils.evidence(refines_maps=bool(index or memory))
             with torch.no_grad():
-                power, weak = coil_power(image), maps.combine(problem.weakly_filled)
-                whole = coil_power(coils)
-                rest = (whole - power).clamp_(min=0).sqrt_()
+                rest = (whole - coil_power(image)).clamp_(min=0).sqrt_()
                 size = (_row_size(coil_power(image - proposed)) + least_size).clamp_(max=0.15)
-                if index == 0:
-                    solved = maps.maps * problem.solved(image, _SOLVER_ITERATIONS)
-                sense = maps.combine(solved)
             hint, sense = weak - image, sense - image
             details = torch.cat([detail(image), hint, sense, step, image - proposed - step], dim=1)
             details = torch.cat([details.real, details.imag, rest / 2], dim=1)
@@ -110,7 +97,7 @@ class CoilCascade(nn.Module):
                 whole.sqrt(),
                 measurement.zero_filled,
                 ghosts(whole),
-                (size.log() / 2 + 2).expand_as(power),
+                (size.log() / 2 + 2).expand_as(whole),
             ]
             with fast_convolutions(state.device):
                 features = head(pad_to(torch.cat(inputs, dim=1), padded))
@@ -118,7 +105,7 @@ class CoilCascade(nn.Module):
                 context = next_context(levels, subbands)
             output = output[..., :height, :width].float().contiguous() + self.offsets[index]
             real, imaginary, follow, trust, keep, spread, overshoot, lost = output.split(1, dim=1)
-            keep = keep.sigmoid()
+            keep, spread = keep.sigmoid(), 1.4 * spread.sigmoid()
             change = torch.complex(real * size, imaginary * size)
             proposed = (
                 image
@@ -130,26 +117,17 @@ class CoilCascade(nn.Module):
             proposed = (
                 proposed * (_BRIGHTEST**2 / coil_power(proposed.detach())).clamp(max=1).sqrt()
             )
-            proposal = torch.addcmul(keep * coils, maps.maps, proposed - keep * image)
-            mismatch, fill = problem.corrections(proposal)
-            if index < len(self.stages) - 1:
-                coils = torch.addcmul(proposal + mismatch, fill, _gate(spread))
+            coils.propose(keep, proposed - keep * image, spread, is_last=stage is self.stages[-1])
 
-        # A gate that varies along a row leaks into the measured lines, so they go in last.
-        spectrum = fft(torch.addcmul(proposal, fill, _gate(spread)))
-        coils = ifft(torch.addcmul(problem.spectrum, spectrum, problem.missing))
+        completed, power, proposal = coils.result()
         # What the missing lines held and nothing can recover, mostly noise, adds to a magnitude.
-        unknown = problem.missing_share * coils.shape[1] * size.square() * lost.clamp(max=6).exp()
-        magnitude = (coil_power(coils) + unknown + 1e-12).sqrt()
+        unknown = coils.missing_share * coils.n_coils * size.square() * lost.clamp(max=6).exp()
+        magnitude = (power + unknown + 1e-12).sqrt()
         signs = [magnitude, magnitude - whole.sqrt(), unknown.sqrt(), size.expand_as(power)]
         with fast_convolutions(state.device):
             bound = self.bound(levels, pad_to(torch.cat(signs, dim=1), padded), embedding)
         bound = bound[..., :height, :width] + (size.log() + np.log(50)) / 2
-        return Outcome(magnitude, bound, CoilMemory(coils, proposal))
-
-
-def _gate(logit: Tensor) -> Tensor:
-    return (1.4 * logit.sigmoid()).to(torch.complex64)
+        return Outcome(magnitude, bound, CoilMemory(completed, proposal))
 
 
 def _row_size(power: Tensor) -> Tensor:

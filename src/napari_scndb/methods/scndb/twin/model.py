@@ -11,12 +11,15 @@ from napari_scndb.methods.method import Step
 from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.methods.scndb.twin.measurement import Measurement
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from napari_scndb.physics.compression import compress_coils
 
 
 class TwinModel(Model[TwinNetworks]):
     kind = "twin"
     title = "SC-NDB"
     finds_sampling = True
+    most_coils = 8
+    """More are compressed to this many."""
 
     @property
     def max_steps(self) -> int:
@@ -63,14 +66,21 @@ class TwinModel(Model[TwinNetworks]):
             images = np.stack([item.zero_filled for item in acquisitions])
             yield from [Step(self.max_steps, images, images, np.zeros_like(images))] * steps
             return
-        coil_images = batch.coil_images() if guide == "raw" else None
+        coil_images, other_coils = batch.coil_images() if guide == "raw" else None, None
+        if lines is not None and coil_images is not None and coil_images.shape[1] > self.most_coils:
+            coil_images, other_coils = compress_coils(
+                coil_images, lines, full_lines, self.most_coils
+            )
         measurement = Measurement(batch.zero_filled(), lines, full_lines, coil_images)
 
         def draw_noise() -> Tensor:
             return batch.noise(rngs)
 
         for stride in self._on(device).walk(measurement, steps, draw_noise):
-            image = self._checked(batch.unscaled(stride.estimate.clamp(min=0)))
+            estimate = stride.estimate.clamp(min=0)
+            if other_coils is not None:
+                estimate = (estimate.square() + other_coils).sqrt()
+            image = self._checked(batch.unscaled(estimate))
             bound = batch.unscaled(stride.outcome.log_bound.exp())
             yield Step(stride.t, batch.unscaled(stride.state), image, bound)
 
