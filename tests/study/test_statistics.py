@@ -66,3 +66,12 @@ def test_the_sensitivitys_interval_covers_where_cases_differ_and_readers_agree(s
         widths.append(high - low)
     assert covered / 400 > 0.93
     assert np.mean(widths) < 0.45
+
+
+@pytest.mark.parametrize("n_cases", [2, 5, 8, 30])
+def test_the_signed_rank_test_is_scipys_also_with_ties(n_cases):
+    values = np.random.default_rng(n_cases).choice([-2, -1, 1, 1, 2, 3], n_cases)
+    pair = {"condition_1": "a", "condition_2": "b"}
+    rows = [{**pair, "case": case, "preference": value} for case, value in enumerate(values)]
+    (test,) = paired_tests(rows, ["a", "b"], "ab", 3)
+    assert test["p"] == pytest.approx(stats.wilcoxon(values).pvalue)

@@ -244,3 +244,16 @@ def test_marks_on_inserted_lesions_give_the_sensitivity(make_study, scndb, tmp_p
     lesions = rows_of(tmp_path / "a_lesions.csv")
     assert {(row["slice"], row["shown_as_slice"]) for row in lesions} <= {("0", "1"), ("2", "2")}
     assert (len(lesions), len(rows_of(tmp_path / "a_marks.csv"))) == (9, 12)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [("-c zero-filled:acceleration=8", "can take no mask"), ("--lesions 1", "need a full scan")],
+)
+def test_an_undersampled_case_is_not_undersampled_again(scndb, scan_file, tmp_path, options, cause):
+    cases = tmp_path / "list.csv"
+    cases.write_text(f"file,undersampled,reference\n{scan_file.name},yes,{scan_file.name}")
+    code, _, lines = scndb(
+        "study", "create", cases, "-o", tmp_path / "s", *CLASSICAL, *options.split()
+    )
+    assert (code, cause in lines[-1]) == (1, True)

@@ -11,6 +11,7 @@ from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Result
 from napari_scndb.display.figure import draw_figure
+from napari_scndb.display.view import window_of
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.io.tables import write_table
@@ -66,11 +67,17 @@ def export_report(
             by_slice.setdefault(index, {})[reader] = finding
     if (worst := result.worst_slice()) is not None:
         by_slice.setdefault(worst, {})
-    slices = []
+    window = window or window_of((result.reference or result.volume).image)
+    slices, places = [], list[Any]()
     for index, findings in sorted(by_slice.items()):
         points = [point for finding in findings.values() for point in finding.points]
-        picture = io.BytesIO()
-        draw_figure(result, index, window, points=points).savefig(picture, format="png", dpi=110)
+        picture, figure = io.BytesIO(), draw_figure(result, index, window, points=points)
+        if places:  # finding the layout takes most of the time, and every slice has the same
+            figure.set_layout_engine(None)
+            for axes, place in zip(figure.axes, places, strict=True):
+                axes.set_position(place)
+        figure.savefig(picture, format="png", dpi=110, pil_kwargs={"compress_level": 1})
+        places = places or [axes.get_position() for axes in figure.axes]
         slices.append((index, findings, base64.b64encode(picture.getvalue()).decode()))
     volume = result.volume
     identity = {"Scan": volume.name, "Patient ID": volume.subject} if identify else {}

@@ -136,6 +136,7 @@ class _ShownCase:
         facts: dict[str, Any] = {}
         if not condition.shows_reference:
             result = self._start(condition, made_elsewhere).complete(indices=self.indices)
+            self._tell(*result.warnings)
             pixels, metrics = result.image, result.metrics
             facts = asdict(result.settings) | {"true_acceleration": result.true_acceleration}
             facts |= asdict(metrics.reconstruction) if metrics else {}
@@ -163,13 +164,15 @@ class _ShownCase:
 
     def _start(self, condition: Condition, made_elsewhere: Path | None) -> Run:
         options = replace(condition.options, seed=self.seed)
-        run = (
-            open_outside(made_elsewhere, self.volume, options, self.reference, on_note=self.on_note)
-            if made_elsewhere
-            else Run(self.volume, options, self.reference)
-        )
-        self._tell(*run.result.warnings)
-        return run
+        volume, reference = self.volume, self.reference
+        if made_elsewhere:
+            return open_outside(made_elsewhere, volume, options, reference, on_note=self.on_note)
+        if volume.source == "undersampled" and options.mask is not None:
+            raise InputError(
+                f"{volume.label} is already undersampled, so the condition '{condition.name}' "
+                "can take no mask"
+            )
+        return Run(volume, options, reference)
 
     def _tell(self, *notes: str) -> None:
         for note in notes:

@@ -19,6 +19,7 @@ Interval = tuple[float, float] | tuple[None, None]
 
 _RESAMPLES = 2000
 _FEWEST_CASES_TO_RESAMPLE = 10
+_MOST_CASES_TO_ENUMERATE = 13
 
 
 def grouped(rows: Iterable[Row], *names: str) -> dict[Any, list[Row]]:
@@ -124,7 +125,13 @@ def paired_tests(rows: list[Row], conditions: list[str], task: str, widest: floa
 
 
 def _signed_rank_p(differences: NDArray) -> float:
-    return float(stats.wilcoxon(differences).pvalue) if len(differences) else 1.0
+    if len(differences) > _MOST_CASES_TO_ENUMERATE:
+        return float(stats.wilcoxon(differences).pvalue)
+    # What SciPy does for so few, where each test with ties takes it most of a second.
+    ranks = stats.rankdata(np.abs(differences))
+    sums = (np.arange(2 ** len(ranks))[:, None] >> np.arange(len(ranks)) & 1) @ ranks
+    seen = ranks[differences > 0].sum()
+    return float(min(1, 2 * np.mean(sums <= seen), 2 * np.mean(sums >= seen)))
 
 
 def _differences(
