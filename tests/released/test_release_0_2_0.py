@@ -22,6 +22,8 @@ from scndb_training.federated.in_process import run_in_process
 from scndb_training.federated.scans import SiteScans
 from scndb_training.federated.server import read_state
 from scndb_training.federated.site import Site
+from scndb_training.fitting.order import Order
+from scndb_training.fitting.stored_run import read_run
 
 STORED = Path(__file__).parent / "0.2.0"
 IMAGES = dict(np.load(STORED / "images.npz"))
@@ -136,6 +138,24 @@ def test_its_training_run_resumes(stored, command):
     code, _, lines = command(train, "fit", "scans/head.nii.gz", *options)
     assert (code, "resuming at step 2" in lines[0]) == (0, True)
     assert load_model("run/model.safetensors").card.training["step"] == 3
+    assert (
+        "resuming at step 3" in command(train, "fit", "scans/head.nii.gz", *options[:-1], 4)[2][0]
+    )
+
+
+@pytest.mark.parametrize(("preset", "steps"), [(None, 1000), ("shipped", 4200)])
+def test_its_fine_tuning_keeps_its_start_and_length(stored, weights, preset, steps):
+    """The stored run, as if it had been begun with ``--init default``."""
+    state = torch.load("resume.ckpt")
+    state["callbacks"]["_Keeper"]["identity"]["initial weights"] = weights.sha256
+    torch.save(state, "resume.ckpt")
+    order = Order.read(preset, None, "default")
+    run = order.continued(read_run(Path()), Path())
+    assert (run.recipe.steps, run.recipe.architecture.widths) == (steps, (4, 4))
+    assert (run.started_from["name"], order.start_of(run).sha256) == (
+        weights.card.name,
+        weights.sha256,
+    )
 
 
 def test_its_federation_ends_with_the_same_weights(stored):

@@ -1,16 +1,15 @@
 """The ``scndb-train`` command."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from napari_scndb.cli.terminal import make_app, require_extra, run_app, tell
 from napari_scndb.errors import InputError
 from scndb_training.evaluation import cli as evaluation
 from scndb_training.federated import cli as federation
-from scndb_training.options import Checkpoint, Data, Device, Folder
+from scndb_training.options import Checkpoint, Data, Device, Folder, Name
 
 app = make_app("Train and evaluate SC-NDB checkpoints, at one site or across several.")
 
@@ -21,7 +20,7 @@ def fit(
     output: Folder,
     preset: Annotated[
         str | None,
-        Option(help="default, paper, finetune (the default with --init) or a packaged recipe."),
+        Option(help="default, finetune (with --init), bridge, paper or a packaged recipe."),
     ] = None,
     recipe: Annotated[Path | None, Option(help="A TOML file that changes the preset.")] = None,
     init: Annotated[
@@ -29,7 +28,7 @@ def fit(
     ] = None,
     steps: Annotated[int | None, Option(min=1, help="The run's length.")] = None,
     seed: Annotated[int | None, Option(min=0)] = None,
-    name: Annotated[str, Option(help="The model's name, which results record.")] = "custom",
+    name: Name = "custom",
     device: Device = "auto",
     devices: Annotated[int, Option(min=1, help="GPUs or CPU processes per node.")] = 1,
     nodes: Annotated[int, Option(min=1)] = 1,
@@ -37,30 +36,37 @@ def fit(
 ) -> None:
     """Train a checkpoint on fully sampled scans."""
     require_extra("lightning", "train")
-    from napari_scndb.methods.checkpoints import load_model
-    from napari_scndb.methods.unrolled import KspaceModel
     from scndb_training.fitting.fit import fit
-    from scndb_training.recipes.recipe import load_recipe
+    from scndb_training.fitting.order import Order
+    from scndb_training.fitting.trainer import Hardware
 
-    settings = load_recipe(preset or ("finetune" if init else "default"), recipe)
-    settings = replace(
-        settings, steps=steps or settings.steps, seed=settings.seed if seed is None else seed
-    )
-    start = None if init is None else load_model(None if init == "default" else init)
-    if isinstance(start, KspaceModel):
-        raise InputError(f"{init} is a site's federated model, which fit cannot go on training")
-    path = fit(
-        data,
-        output,
-        settings,
-        start=start,
-        name=name,
-        device=device,
-        n_devices=devices,
-        n_nodes=nodes,
-        n_workers=workers,
-    )
+    order = Order.read(preset, recipe, init, steps=steps, seed=seed)
+    path = fit(data, output, order, name, Hardware(device, devices, nodes, workers))
     tell(f"checkpoint: {path}")
+
+
+@app.command()
+def combine(
+    image: Annotated[Path, Argument(help="The checkpoint whose network for images is taken.")],
+    raw: Annotated[Path, Argument(help="The checkpoint whose network for raw data is taken.")],
+    output: Annotated[Path, Option("--output", "-o", help="The new checkpoint's file.")],
+    name: Name = "custom",
+    default_steps: Annotated[
+        int | None, Option(min=1, help="On magnitude images. Default: IMAGE's.")
+    ] = None,
+    default_raw_steps: Annotated[
+        int | None, Option(min=1, help="On raw data. Default: RAW's.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
+) -> None:
+    """Make one checkpoint from two that were trained apart, for images and for raw data."""
+    from napari_scndb.io.atomic import check_output
+    from napari_scndb.methods.checkpoints import save_model
+    from scndb_training.fitting.combine import combined
+
+    check_output(output, [image, raw], overwrite)
+    save_model(*combined(image, raw, name, default_steps, default_raw_steps), output)
+    tell(f"checkpoint: {output}")
 
 
 @app.command()

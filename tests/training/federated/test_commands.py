@@ -69,7 +69,7 @@ def test_the_comparison_gives_every_method_site_and_stage(command, plan, tmp_pat
     rows = ["file,split,anatomy,contrast"]
     for name, site in comparison.SITES.items():
         for split in ("train", "test"):
-            write_nifti(tmp_path / f"{name}-{split}.nii", phantom((1, 32, 64)))
+            write_nifti(tmp_path / f"{name}-{split}.nii", phantom((1, 32, 64)) + len(rows))
             rows.append(f"{name}-{split}.nii,{split},{site.anatomy},{site.contrasts[0]}")
     (tmp_path / "manifest.csv").write_text("\n".join(rows))
     compare = comparison.compare

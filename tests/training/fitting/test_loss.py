@@ -8,7 +8,7 @@ from napari_scndb import Volume
 from napari_scndb.methods.scndb.network import BridgeNetworks
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.data.batches import Batches
-from scndb_training.data.corpus import VolumeSlice
+from scndb_training.data.slices import VolumeSlice
 from scndb_training.fitting.loss import nested_loss, nested_weight
 from scndb_training.fitting.optimizer import make_optimizer
 from scndb_training.fitting.walk_loss import walk_loss

@@ -1,25 +1,32 @@
 """The volumes to train or evaluate on, from a folder or a manifest, split by subject."""
 
-import hashlib
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-from numpy.typing import NDArray
 
 from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.io import format_of, open_volumes
 from napari_scndb.io.folders import walk_files
 from napari_scndb.io.formats import is_stray
-from napari_scndb.io.tables import read_table
-from napari_scndb.physics.fourier import center_crop, to_image
+from napari_scndb.io.tables import Row, read_table
+from scndb_training.data.splits import Ledger, held_out
+from scndb_training.data.subjects import earlier_subject_of, one_spelling, subject_of
 
 SPLITS = ("train", "val", "test", "ood")
-_VALIDATION_SHARE = 0.1
+_COLUMNS = {
+    "file": ("filename", "path"),
+    "split": ("set", "fold", "partition", "subset"),
+    "subject": ("patient", "participant", "subj", "volunteer"),
+    "anatomy": ("body part",),
+    "contrast": (),
+    "credit": (),
+    "licence": (),
+    "fully_sampled": (),
+}
 
 Notify = Callable[[str], object]
+SubjectRule = Callable[[Volume, Path], str]
 
 
 @dataclass(frozen=True)
@@ -30,30 +37,6 @@ class Entry:
     anatomy: str = "unknown"
     credit: str = ""
     contrast: str = ""
-
-
-@dataclass(frozen=True)
-class VolumeSlice:
-    """One slice, turned so that phase encoding runs along its columns."""
-
-    volume: Volume
-    index: int
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        _, rows, columns = self.volume.shape
-        full_rows, full_columns = self.volume.raw.shape if self.volume.raw else (rows, columns)
-        return (rows, full_columns) if self.volume.phase_axis == "last" else (columns, full_rows)
-
-    @property
-    def is_raw(self) -> bool:
-        return self.volume.raw is not None
-
-    def load(self) -> NDArray:
-        raw = self.volume.raw
-        pixels = to_image(raw.read(self.index)) if raw else self.volume.image[self.index].clip(0)
-        turned = pixels if self.volume.phase_axis == "last" else pixels.swapaxes(-1, -2)
-        return center_crop(turned, self.shape)
 
 
 def thinned(volume: Volume, most: int) -> Volume:
@@ -67,44 +50,81 @@ def thinned(volume: Volume, most: int) -> Volume:
     )
 
 
-def read_corpus(path: Path, splits: tuple[str, ...], notify: Notify) -> list[Entry]:
+def read_corpus(
+    path: Path, splits: tuple[str, ...], notify: Notify, *, as_before: bool = False
+) -> list[Entry]:
     """The fully sampled magnitude or raw volumes of these splits.
 
     A folder that holds a ``manifest.csv`` is read through it, so its test files stay out.
+    ``as_before`` splits as releases up to 0.2.0 did, for the runs that they began.
     """
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
+    rule = earlier_subject_of if as_before else subject_of
     manifest = path / "manifest.csv" if path.is_dir() else path
+    ledger = None if as_before else Ledger(manifest)
     if manifest.is_file() and manifest.suffix.lower() in (".csv", ".tsv"):
-        entries = list(_manifest_entries(manifest, splits, notify))
+        entries = list(_manifest_entries(manifest, splits, rule, ledger, notify))
     else:
-        entries = [Entry(volume, _subject(volume), "") for volume in _find_volumes(path, notify)]
-    entries = [entry for entry in entries if _is_usable(entry.volume, notify)]
-    return [entry for entry in _assign_splits(entries) if entry.split in splits]
+        found = _find_volumes(path, notify)
+        entries = [Entry(volume, rule(volume, manifest.parent), "") for volume in found]
+        entries = [entry for entry in entries if _is_usable(entry.volume, notify)]
+    if not as_before:
+        spelling = one_spelling(entry.subject for entry in entries)
+        entries = [replace(entry, subject=spelling[entry.subject]) for entry in entries]
+    if not any(entry.split for entry in entries):
+        copies = [] if as_before else [(entry.subject, entry.volume) for entry in entries]
+        val = held_out({entry.subject for entry in entries}, copies)
+        entries = [replace(e, split="val" if e.subject in val else "train") for e in entries]
+    return [entry for entry in entries if entry.split in splits]
 
 
-def _manifest_entries(path: Path, splits: tuple[str, ...], notify: Notify) -> Iterator[Entry]:
-    rows = read_table(path, required="file")
-    has_splits = any(row.get("split") for row in rows)
-    split_of: dict[str, str] = {}
+def _manifest_entries(
+    path: Path, splits: tuple[str, ...], rule: SubjectRule, ledger: Ledger | None, notify: Notify
+) -> Iterator[Entry]:
+    for row in _rows(path, notify):
+        name, split, subject = row["file"], row["split"], row["subject"]
+        file, is_wanted = path.parent / name.replace("\\", "/"), split in (*splits, "")
+        if ledger:
+            ledger.enter_file(file, name, split)
+            ledger.enter_subject(subject, name, split)
+        if not is_wanted:
+            if ledger and not subject:
+                for volume in _readable_volumes(file):
+                    ledger.enter_subject(rule(volume, path.parent), name, split, guessed=True)
+            continue
+        if row["fully_sampled"].lower() == "no":
+            notify(f"skipped {name}: it is not fully sampled")
+            continue
+        credit = ", ".join(filter(None, (row["credit"], row["licence"])))
+        for volume in open_volumes(file, notify):
+            if not _is_usable(volume, notify):
+                continue
+            own = subject or rule(volume, path.parent)
+            if ledger and split:
+                ledger.enter_subject(own, name, split, guessed=not subject)
+                ledger.enter_scan(volume, name, split)
+            yield Entry(volume, own, split, row["anatomy"] or "unknown", credit, row["contrast"])
+
+
+def _readable_volumes(file: Path) -> list[Volume]:
+    try:
+        return open_volumes(file, lambda _: None)
+    except InputError:  # a split that is not wanted may be absent
+        return []
+
+
+def _rows(path: Path, notify: Notify) -> list[Row]:
+    rows = [dict.fromkeys(_COLUMNS, "") | row for row in read_table(path, "file", _COLUMNS, notify)]
+    has_splits = any(row["split"] for row in rows)
     for row in rows:
-        name, subject = row.get("file", ""), row.get("subject", "")
-        split = row.get("split", "").lower()
+        name, split = row["file"], row["split"].lower()
         if not name:
             raise InputError(f"{path}: a row names no file")
         if has_splits and split not in SPLITS:
             raise InputError(f"{path}: the split of {name} is '{split}', not {'/'.join(SPLITS)}")
-        if split_of.setdefault(subject or name, split) != split:
-            raise InputError(f"{path}: {subject or name} is in two splits")
-        if has_splits and split not in splits:
-            continue
-        if row.get("fully_sampled", "").lower() == "no":
-            notify(f"skipped {name}: it is not fully sampled")
-            continue
-        credit = ", ".join(filter(None, (row.get("credit"), row.get("licence"))))
-        for volume in open_volumes(path.parent / name.replace("\\", "/"), notify):
-            anatomy, contrast = row.get("anatomy") or "unknown", row.get("contrast", "")
-            yield Entry(volume, subject or _subject(volume), split, anatomy, credit, contrast)
+        row["split"] = split
+    return rows
 
 
 def _find_volumes(path: Path, notify: Notify) -> list[Volume]:
@@ -127,11 +147,6 @@ def _find_volumes(path: Path, notify: Notify) -> list[Volume]:
         return volumes
 
 
-def _subject(volume: Volume) -> str:
-    bids = re.search(r"sub-[A-Za-z0-9]+", volume.files[0].name)
-    return volume.subject or (bids[0] if bids else str(volume.files[0]))
-
-
 def _is_usable(volume: Volume, notify: Notify) -> bool:
     if volume.source == "undersampled" or volume.provenance:
         notify(f"skipped {volume.label}: it is undersampled or a reconstruction")
@@ -144,17 +159,3 @@ def _is_usable(volume: Volume, notify: Notify) -> bool:
         notify(f"skipped {error}")
         return False
     return True
-
-
-def _assign_splits(entries: list[Entry]) -> list[Entry]:
-    """Where no split is given, hold a tenth of the subjects out for validation."""
-    subjects = sorted(
-        {entry.subject for entry in entries if not entry.split},
-        key=lambda subject: hashlib.sha256(Path(subject).name.encode()).digest(),
-    )
-    n_held_out = max(1, round(_VALIDATION_SHARE * len(subjects))) if len(subjects) > 1 else 0
-    held_out = set(subjects[:n_held_out])
-    return [
-        replace(entry, split=entry.split or ("val" if entry.subject in held_out else "train"))
-        for entry in entries
-    ]

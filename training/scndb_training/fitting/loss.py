@@ -60,4 +60,6 @@ def nested_weight(recipe: Recipe, progress: float) -> float:
     """λ at this point of the run."""
     if recipe.nested_start == 0:
         return recipe.nested_weight
-    return recipe.nested_weight * max(0, progress - recipe.nested_start) / (1 - recipe.nested_start)
+    if progress <= recipe.nested_start:
+        return 0.0
+    return recipe.nested_weight * (progress - recipe.nested_start) / (1 - recipe.nested_start)

@@ -1,7 +1,8 @@
 """Training settings and their presets."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from napari_scndb.errors import InputError
 from napari_scndb.methods.scndb.config import PRESETS, Architecture, TwinArchitecture
@@ -10,13 +11,27 @@ from napari_scndb.physics.masks import BENCHMARK_KINDS, Mask
 from scndb_training.recipes.settings import changed, read_toml
 
 RECIPE_FOLDER = Path(__file__).parent
+AnyArchitecture = TwinArchitecture | Architecture
+Changes = dict[str, Any]
+
+_KINDS = {TwinArchitecture: "twin", Architecture: "bridge"}
+_OWN_SETTINGS = {
+    TwinArchitecture: {"walk_steps"},
+    Architecture: {
+        "end_time_share",
+        "nested_share",
+        "nested_weight",
+        "nested_start",
+        "nested_noise",
+    },
+}
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How to train. The defaults are the ``bridge`` preset."""
 
-    architecture: TwinArchitecture | Architecture = field(default_factory=Architecture)
+    architecture: AnyArchitecture = field(default_factory=Architecture)
     keeps_architecture: bool = False
     """With initial weights of another architecture, keep this one and take the weights that fit."""
     steps: int = 9_000
@@ -38,7 +53,7 @@ class Recipe:
     gradient_clip: float = 0.1
     """The largest gradient norm; 0 for no limit."""
     mixed_precision: bool = False
-    """Convolutions in bfloat16, which is faster on recent GPUs."""
+    """The bridge kind's convolutions in bfloat16. The twin's are, wherever the processor has it."""
 
     batch_pixels: int = 32 * 1024
     """A batch holds about this many pixels."""
@@ -167,14 +182,50 @@ def preset_names() -> list[str]:
     ]
 
 
-def load_recipe(preset: str, path: Path | None = None) -> Recipe:
-    """A preset, with the changes in a TOML file. The file may name another ``preset``."""
-    changes = read_toml(path) if path else {}
-    preset = changes.pop("preset", preset)
+def load_recipe(
+    preset: str, changes: Changes | None = None, start: AnyArchitecture | None = None
+) -> Recipe:
+    """A preset with a recipe file's ``changes``, for initial weights of the shape ``start``."""
     if preset not in preset_names():
         raise InputError(f"unknown preset '{preset}'; choose {', '.join(preset_names())}")
-    base = _BASES.get(preset) or load_recipe("default", RECIPE_FOLDER / f"{preset}.toml")
-    try:
-        return changed(base, changes)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+    base, layers = preset, [changes or {}]
+    while base not in _BASES:
+        layers.insert(0, read_toml(RECIPE_FOLDER / f"{base}.toml"))
+        base = layers[0].pop("preset", "default")
+    if any(layer.get("keeps_architecture") for layer in layers):
+        start = None
+    recipe = _BASES["bridge" if base == "default" and isinstance(start, Architecture) else base]
+    if start and type(start) is not type(recipe.architecture):
+        raise InputError(
+            f"the preset '{preset}' trains the {_KINDS[type(recipe.architecture)]} kind of "
+            f"checkpoint, and the initial weights are of the {_KINDS[type(start)]} kind"
+        )
+    for layer in layers:
+        recipe = with_changes(recipe, layer, keep_architecture=bool(start))
+    return replace(recipe, architecture=start) if start else recipe
+
+
+def with_changes(recipe: Recipe, changes: Changes, *, keep_architecture: bool = False) -> Recipe:
+    """A setting that this kind of checkpoint would ignore is refused."""
+    if keep_architecture:
+        changes = {name: value for name, value in changes.items() if name != "architecture"}
+    own = type(recipe.architecture)
+    (other,) = set(_KINDS) - {own}
+    foreign = [name for name in changes if name in _OWN_SETTINGS[other]]
+    if isinstance(table := changes.get("architecture"), dict):
+        theirs = {item.name for item in fields(other)} - {item.name for item in fields(own)}
+        foreign += [f"architecture.{name}" for name in table if name in theirs]
+    if foreign:
+        preset = "bridge" if other is Architecture else "default"
+        remedy = "leave it out" if keep_architecture else f"use the preset '{preset}'"
+        raise InputError(
+            f"{foreign[0]} is a setting of the {_KINDS[other]} kind of checkpoint, and this run "
+            f"trains the {_KINDS[own]} kind; {remedy}"
+        )
+    return changed(recipe, changes)
+
+
+def stored_recipe(settings: Changes) -> Recipe:
+    """The recipe of ``asdict``. A setting that is newer than the run has its neutral default."""
+    is_twin = "raw_widths" in settings["architecture"]
+    return changed(Recipe(TwinArchitecture() if is_twin else Architecture()), settings)

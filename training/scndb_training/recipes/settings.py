@@ -3,7 +3,7 @@
 import tomllib
 from dataclasses import is_dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from napari_scndb.errors import InputError
 from napari_scndb.io.reading import reading
@@ -27,8 +27,17 @@ def changed(settings: Settings, changes: dict[str, Any]) -> Settings:
         old = getattr(settings, name)
         if is_dataclass(old) and isinstance(value, dict):
             values[name] = changed(old, value)
-        elif type(value) is type(old) or (type(old), type(value)) in ((float, int), (tuple, list)):
+        elif _fits(value, type(old)) and not isinstance(old, tuple):
             values[name] = type(old)(value)
+        elif isinstance(old, tuple) and isinstance(value, list | tuple):
+            kind = get_args(get_type_hints(type(settings))[name])[0]
+            if odd := [item for item in value if not _fits(item, kind)]:
+                raise InputError(f"{name} must be like {list(old)!r}, and holds {odd[0]!r}")
+            values[name] = tuple(value)
         else:
             raise InputError(f"{name} must be like {old!r}, not {value!r}")
     return replace(settings, **values)  # type: ignore[type-var]
+
+
+def _fits(value: object, kind: type) -> bool:
+    return type(value) is kind or (kind, type(value)) == (float, int)

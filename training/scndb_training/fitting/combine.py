@@ -1,0 +1,67 @@
+"""One checkpoint from two runs, each of which trained one of its cascades."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from napari_scndb.errors import InputError
+from napari_scndb.methods.checkpoints import load_model
+from napari_scndb.methods.model import ModelCard
+from napari_scndb.methods.scndb.twin.model import TwinModel
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+
+_SHARED_SETTINGS = ("cdem", "noise_scale", "n_times")
+
+
+def combined(
+    image_file: Path, raw_file: Path, name: str, steps: int | None, raw_steps: int | None
+) -> tuple[TwinNetworks, ModelCard]:
+    image, raw = _trained_for(image_file, {"none", "mask"}), _trained_for(raw_file, {"raw"})
+    ours, theirs = image.networks.architecture, raw.networks.architecture
+    for setting in _SHARED_SETTINGS:
+        if getattr(ours, setting) != getattr(theirs, setting):
+            raise InputError(f"{image_file} and {raw_file} differ in {setting}")
+    architecture = replace(
+        theirs,
+        n_stages=ours.n_stages,
+        widths=ours.widths,
+        default_steps=steps or ours.default_steps,
+        default_raw_steps=raw_steps or theirs.default_raw_steps,
+    )
+    if max(architecture.default_steps, architecture.default_raw_steps) > architecture.n_times:
+        raise InputError(f"these networks take at most {architecture.n_times} steps")
+    networks = TwinNetworks(architecture)
+    networks.image, networks.raw = image.networks.image, raw.networks.raw
+    return networks, _card(name, image, raw)
+
+
+def _trained_for(file: Path, guides: set[str]) -> TwinModel:
+    model = load_model(file)
+    if not isinstance(model, TwinModel):
+        raise InputError(f"{file} is of the {model.kind} kind; only two of the twin kind combine")
+    if not guides & set(model.guides):
+        raise InputError(f"{file} was not trained with the guide {' or '.join(sorted(guides))}")
+    return model
+
+
+def _card(name: str, image: TwinModel, raw: TwinModel) -> ModelCard:
+    """It claims only the masks and rates that both runs know, as its cautions serve both."""
+    parts = {"image": image, "raw": raw}
+    masks = [mask for mask in image.card.masks if mask in raw.card.masks]
+    rates = [rate for rate in image.card.accelerations if rate in raw.card.accelerations]
+    if not (masks and rates):
+        raise InputError(f"{image.path} and {raw.path} share no mask or no acceleration")
+    lists = {
+        key: sorted({item for model in (image, raw) for item in model.card.data.get(key, [])})
+        for key in ("anatomies", "credits")
+    }
+    return ModelCard(
+        name=name,
+        masks=masks,
+        accelerations=rates,
+        guides=[guide for guide in ("none", "mask") if guide in image.guides] + ["raw"],
+        data=lists | {part: model.card.data for part, model in parts.items()},
+        scores={part: model.card.scores for part, model in parts.items()},
+        training={
+            part: {"sha256": model.sha256, **model.card.training} for part, model in parts.items()
+        },
+    )
