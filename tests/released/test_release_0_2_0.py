@@ -138,9 +138,8 @@ def test_its_training_run_resumes(stored, command):
     code, _, lines = command(train, "fit", "scans/head.nii.gz", *options)
     assert (code, "resuming at step 2" in lines[0]) == (0, True)
     assert load_model("run/model.safetensors").card.training["step"] == 3
-    assert (
-        "resuming at step 3" in command(train, "fit", "scans/head.nii.gz", *options[:-1], 4)[2][0]
-    )
+    lines = command(train, "fit", "scans/head.nii.gz", *options[:-1], 4)[2]
+    assert "resuming at step 3" in lines[0]
 
 
 @pytest.mark.parametrize(("preset", "steps"), [(None, 1000), ("shipped", 4200)])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 
 from napari_scndb.cli.terminal import progress, warn
 from napari_scndb.data.options import Options
@@ -61,7 +60,7 @@ def case_row(contest: Contest, name: str, entry: Entry, result: Result) -> Row:
     row, data = result_row(result), contest.data_name(entry.volume, result.settings.simulation)
     case = {
         "file": file_name(entry),
-        "subject": Path(entry.subject).name,
+        "subject": entry.subject,
         "split": entry.split,
         "anatomy": entry.anatomy,
         "data": data,
