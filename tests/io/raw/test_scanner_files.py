@@ -131,9 +131,12 @@ def test_an_accelerated_scan_reconstructs_with_no_options(write, scndb, tiny_pat
 
 
 def test_a_separate_reference_of_the_same_contrast_gives_its_lines(write):
-    reference = readouts_of(KSPACE[0] * 3j, CENTER, kind="reference")
+    noisy = KSPACE[0] + np.random.default_rng(0).normal(0, 1, KSPACE[0].shape)
+    reference = readouts_of(noisy * 3j, CENTER, kind="reference")
     (volume,) = open_volumes(write(reference + readouts_of(KSPACE[0], REGULAR)))
-    close(volume.raw.read(0), KSPACE[0] * (REGULAR | CENTER))
+    kspace = volume.raw.read(0)
+    close(kspace[..., REGULAR], KSPACE[0][..., REGULAR])
+    close(kspace[..., ~REGULAR], (noisy * CENTER)[..., ~REGULAR], 2e-3)
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(24, 72)])

@@ -105,14 +105,11 @@ def _match(ours: NDArray, theirs: NDArray) -> tuple[complex, float, bool]:
         return 1, np.inf, False
     factor = complex(np.vdot(theirs, ours) / np.vdot(theirs, theirs))
     # The factor fits the strongest line in any case, so the others judge it.
-    power = np.square(np.abs(ours)).sum(axis=(0, 1))
-    judged = (ours != 0) & (
-        (np.arange(len(power)) != power.argmax()) | (np.count_nonzero(power) == 1)
-    )
-    left = np.abs(ours - factor * theirs)[judged] ** 2
-    error = float(np.sqrt(left.sum()) / np.linalg.norm(ours[judged]))
-    # Noise is level, and its mean power is 1.44 medians. An image peaks at the centre.
-    return factor, error, bool(error < 1e-3 or left.mean() < 2.5 * np.median(left))
+    judged = np.argsort(-np.square(np.abs(ours)).sum(axis=(0, 1)))[int(ours.shape[-1] > 1) :]
+    by_row = np.square(np.abs(ours - factor * theirs))[..., judged].sum(axis=(0, 2))
+    error = float(np.sqrt(by_row.sum()) / (np.linalg.norm(ours[..., judged]) or 1))
+    # Noise is level along the readout, and an image peaks.
+    return factor, error, bool(error < 1e-3 or by_row.max() < 3 * np.median(by_row))
 
 
 def _by_kernel(
