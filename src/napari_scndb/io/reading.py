@@ -15,6 +15,8 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise InputError(f"{path}: permission denied") from error
+    except MemoryError as error:
+        raise InputError(f"{path}: too large for the memory that is free") from error
     except Exception as error:  # parsers raise almost any type on damaged input
         cause = " ".join(str(error).split())[:160] or type(error).__name__
         raise InputError(f"{path}: damaged, cut short or not {what} ({cause})") from error
