@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from napari_scndb.data.result import Result
 
 _IMAGES = ("reconstruction", "reconstruction_rss", "reconstruction_esc")
-_WHAT = "a fastMRI or ISMRMRD file"
+_WHAT = "a fastMRI file or an ISMRMRD file"
 _MOST_COILS = 128
 
 
