@@ -13,6 +13,7 @@ from napari_scndb.display.view import window_of
 from napari_scndb.io.tables import read_table
 from napari_scndb.methods import checkpoints
 from napari_scndb.pipeline.cases import Case
+from napari_scndb.pipeline.run import Run
 from napari_scndb.review.journal import read_json
 from napari_scndb.study.blinded import WHITE, Study, key_beside
 from napari_scndb.study.conditions import parse_conditions
@@ -100,7 +101,7 @@ def test_export_takes_the_last_answer_and_hides_names(make_study, scndb, tmp_pat
         ("--task rank", "unknown task"),
         ("--task ab --mark", "use --task score"),
         ("--lesions 21", "0 to 20 lesions"),
-        ("--lesions 1 --lesion-size 3;4", "must be numbers"),
+        ("--lesions 1 --lesion-size 3;4", "takes numbers"),
         ("--lesions 1 --lesion-contrast 50", "contrast must be from"),
         ("--lesion-size 3", "go with --lesions"),
         ("--question a|b", "2 to 9 words"),
@@ -257,3 +258,10 @@ def test_an_undersampled_case_is_not_undersampled_again(scndb, scan_file, tmp_pa
         "study", "create", cases, "-o", tmp_path / "s", *CLASSICAL, *options.split()
     )
     assert (code, cause in lines[-1]) == (1, True)
+
+
+def test_a_bad_last_case_is_refused_before_any_work(scndb, scan_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(Run, "complete", complete := Mock())
+    write_nifti(tmp_path / "z.nii", np.stack([phantom()] * 2, axis=-1))
+    code, _, (line,) = scndb("study", "create", tmp_path, "-o", tmp_path / "s", *CLASSICAL)
+    assert (code, "z.nii holds 2 volumes" in line, complete.called) == (1, True, False)

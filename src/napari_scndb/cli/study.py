@@ -39,11 +39,11 @@ def create(
         int, Option(help="Insert 0 to this many into each case, for readers to mark.")
     ] = 0,
     lesion_size: Annotated[
-        str | None, Option(help="Diameters in mm, or pixels without spacing, as 3,6. Default: 4.")
-    ] = None,
+        str, Option(help="Diameters in mm, or pixels without spacing, as 3,6. Default: 4.")
+    ] = "",
     lesion_contrast: Annotated[
-        str | None, Option(help="Changes in signal, as shares. Default: 0.5,-0.5.")
-    ] = None,
+        str, Option(help="Changes in signal, as shares. Default: 0.5,-0.5.")
+    ] = "",
     slices: Annotated[
         int | None, Option(min=1, help="Show at most this many per case, evenly spread.")
     ] = None,
@@ -54,6 +54,7 @@ def create(
     device: Annotated[str, Option(help="cuda, mps, cpu, or auto for the best.")] = "auto",
 ) -> None:
     """Reconstruct every case under every condition, and store the images under random names."""
+    from napari_scndb.pipeline.grid import numbers
     from napari_scndb.study.blinded import Study, key_beside
     from napari_scndb.study.case_list import read_cases
     from napari_scndb.study.conditions import DEFAULT_CONDITIONS, parse_conditions
@@ -61,10 +62,13 @@ def create(
     from napari_scndb.study.lesions import LesionPlan
     from napari_scndb.study.questions import parse_questions
 
-    kinds = {"diameters": lesion_size, "contrasts": lesion_contrast}
-    plan = LesionPlan(lesions, **{name: _numbers(text) for name, text in kinds.items() if text})
-    if any(kinds.values()) and not lesions:
+    if (lesion_size or lesion_contrast) and not lesions:
         raise InputError("--lesion-size and --lesion-contrast go with --lesions")
+    plan = LesionPlan(
+        lesions,
+        numbers(lesion_size, "--lesion-size") or LesionPlan.diameters,
+        numbers(lesion_contrast, "--lesion-contrast") or LesionPlan.contrasts,
+    )
     questions, listed = parse_questions(question or [], task), read_cases(cases, warn)
     conditions = parse_conditions(list(condition or DEFAULT_CONDITIONS), device)
     design = Design(conditions, task, questions, slices, seed, mark or lesions > 0, plan)
@@ -77,13 +81,6 @@ def create(
     n_trials = Study(output).n_trials
     print(f"cases: {len(listed)}, conditions: {len(conditions)}, trials per reader: {n_trials}")
     print(f"readers get {output}; keep {key}, which alone unblinds the study")
-
-
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise InputError(f"'{text}' must be numbers with commas between them") from None
 
 
 @app.command()

@@ -108,7 +108,10 @@ class BatchRun:
                         "--overwrite replaces it"
                     )
             check_destination(output, result.volume, result.input_files, overwrite)
-            run.complete()
+            told = result.warnings
+            for warning in run.complete().warnings:
+                if warning not in told:
+                    self.on_note(f"{result.volume.label}: {warning}")
             if output.exists():  # or a kill would leave the new result with the old one's row
                 self._put(Outcome(case.path, output, "interrupted"))
             save(result, output, overwrite=overwrite)

@@ -41,16 +41,11 @@ class Case:
 
     def start(self, options: Options, on_note: OnNote) -> Run:
         """Open the files and check everything that can be checked before the first slice."""
-        return self.start_each([options], on_note)[0]
-
-    def start_each(self, settings: list[Options], on_note: OnNote) -> list[Run]:
-        """A run for each of ``settings``. The files are read once, and each note is told once."""
         volume, reference = self.open(on_note)
-        runs = [Run(volume, options, reference) for options in settings]
-        warnings = [warning for run in runs for warning in run.result.warnings]
-        for note in dict.fromkeys([*volume.notes, *warnings]):
+        run = Run(volume, options, reference)
+        for note in dict.fromkeys([*volume.notes, *run.result.warnings]):
             on_note(f"{volume.label}: {note}")
-        return runs
+        return run
 
     def open(self, on_note: OnNote) -> tuple[Volume, Volume | None]:
         """The volume, and its separate reference if it has one."""

@@ -17,7 +17,7 @@ from napari_scndb.display.view import window_of
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.physics.masks import MAX_SEED, check_seed
-from napari_scndb.pipeline.cases import Case, OnNote
+from napari_scndb.pipeline.cases import Case, OnNote, SeveralVolumes
 from napari_scndb.pipeline.outside import open_outside
 from napari_scndb.pipeline.run import Run
 from napari_scndb.review import journal
@@ -68,6 +68,8 @@ def create_study(
     if key_path.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{key_path}: the key must lie outside the readers' folder")
     made = {c.name: find_counterparts(cases, c.folder) for c in design.conditions if c.folder}
+    for case in cases:
+        _check(case, design)
     counts = design.lesions.counts(len(cases), design.seed)
     public, secret, key_is_written = [], [], False
     try:
@@ -106,6 +108,27 @@ def create_study(
         raise
 
 
+def _check(case: Case, design: Design) -> None:
+    """What the headers show, so that the last case does not fail after hours of work."""
+    try:
+        volume, reference = case.open(lambda _: None)
+    except SeveralVolumes as error:
+        count = len(error.volumes)
+        raise InputError(
+            f"{case.path} holds {count} volumes; choose one in a list's 'volume' column"
+        ) from error
+    if volume.source != "undersampled":
+        return
+    start = f"{volume.label} is already undersampled"
+    if design.lesions.most:
+        raise InputError(f"{start}; lesions need a full scan")
+    for condition in design.conditions:
+        if condition.shows_reference and not reference:
+            raise InputError(f"{start}, and has no reference to show")
+        if condition.options.mask is not None and not condition.folder:
+            raise InputError(f"{start}, so the condition '{condition.name}' can take no mask")
+
+
 class _ShownCase:
     """One case's images. Only one condition's whole result is in memory at a time."""
 
@@ -140,10 +163,9 @@ class _ShownCase:
             pixels, metrics = result.image, result.metrics
             facts = asdict(result.settings) | {"true_acceleration": result.true_acceleration}
             facts |= asdict(metrics.reconstruction) if metrics else {}
-        elif self.truth:
-            pixels = self.truth.image
         else:
-            raise InputError(f"{self.volume.label} is undersampled and has no reference to show")
+            assert self.truth
+            pixels = self.truth.image
         name, scaled = secrets.token_hex(8), np.rint(pixels[self.indices] * (WHITE / self.white))
         self.images[name] = scaled.clip(0, 2**16 - 1).astype(np.uint16, order="C")
         self.secret["images"][name] = {"condition": condition.name, "settings": facts}
@@ -167,11 +189,6 @@ class _ShownCase:
         volume, reference = self.volume, self.reference
         if made_elsewhere:
             return open_outside(made_elsewhere, volume, options, reference, on_note=self.on_note)
-        if volume.source == "undersampled" and options.mask is not None:
-            raise InputError(
-                f"{volume.label} is already undersampled, so the condition '{condition.name}' "
-                "can take no mask"
-            )
         return Run(volume, options, reference)
 
     def _tell(self, *notes: str) -> None:

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_scndb.data.lesions import DEFAULT_CONTRASTS, insert_lesions, scatter_lesions
+from napari_scndb.data.lesions import (
+    DEFAULT_CONTRASTS,
+    DEFAULT_DIAMETERS,
+    insert_lesions,
+    scatter_lesions,
+)
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.physics.lesion import Lesion, Spacing
@@ -19,7 +24,7 @@ class LesionPlan:
     """Cases get 0 to ``most`` lesions, so that readers cannot know how many to look for."""
 
     most: int = 0
-    diameters: Sequence[float] = (4,)
+    diameters: Sequence[float] = DEFAULT_DIAMETERS
     contrasts: Sequence[float] = DEFAULT_CONTRASTS
 
     def __post_init__(self) -> None:
@@ -33,10 +38,8 @@ class LesionPlan:
 
     def insert(self, volume: Volume, count: int, shown: list[int], seed: int) -> Volume:
         """``volume`` with ``count`` lesions in the ``shown`` slices, or as many as find room."""
-        if not self.most:
+        if not count:
             return volume
-        if volume.source == "undersampled":
-            raise InputError(f"{volume.label} is already undersampled; lesions need a full scan")
         rng, lesions = np.random.default_rng([seed, 1]), list[Lesion]()
         per_slice = max(count, len(self.diameters) * len(self.contrasts))
         for place, index in enumerate(rng.permutation(shown).tolist()):
