@@ -252,7 +252,7 @@ def test_of_several_measurements_only_the_adjustments_are_left_out(tmp_path):
 
 def test_absurd_counts_are_refused_before_reading(tmp_path):
     path = write_mrd(tmp_path / "a.h5", Protocol((96, 48), readouts=PLAIN))
-    for count, cause in ((10**9, "too large"), (10**6, "cut short")):
+    for count, cause in ((10**6, "cut short"), (10**9, "too large")):
         with h5py.File(path, "a") as file:
             file["dataset/data"].resize(count, 0)
         with pytest.raises(InputError, match=cause):
