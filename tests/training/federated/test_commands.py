@@ -78,5 +78,6 @@ def test_the_comparison_gives_every_method_site_and_stage(command, plan, tmp_pat
     code, table, _ = command(main, "federation", "compare", tmp_path, *options)
     with (tmp_path / "out/scores.csv").open() as file:
         scores = list(csv.DictReader(file))
-    assert (code, len(scores), len(table.splitlines())) == (0, 5 * 3 * 2, 3 + 5 * 2)
+    assert (code, len(scores), len(table.splitlines())) == (0, 5 * 3 * 2, 5 + 5 * 2)
+    assert f"| {float(scores[0]['tissue_psnr']):.2f} / " in table
     assert len({row["psnr"] for row in scores if (row["site"], row["stage"]) == ("limb", "2")}) == 5

@@ -13,9 +13,10 @@ from napari_scndb.methods.unrolled import Unrolled
 from napari_scndb.physics.fourier import keep_lines
 from scndb_training.federated import local
 from scndb_training.federated.demonstration import write_demonstration
+from scndb_training.federated.examples import read_examples
 from scndb_training.federated.in_process import run_in_process
 from scndb_training.federated.plan import Reply, Request
-from scndb_training.federated.scans import SiteScans, read_examples, scaled
+from scndb_training.federated.scans import SiteScans, scaled
 from scndb_training.federated.server import coordinate, prepare, read_state
 from scndb_training.federated.site import Site, initial_weights, stage_file
 
@@ -45,7 +46,7 @@ def test_each_stage_refines_the_measurement_itself_and_keeps_it(make_sites, plan
     site = make_sites(tmp_path)[0]
     answer_up_to(site, replace(plan, stages=3, exchanges=1), 2)
     scan = site.scans.training[0]
-    refined = read_examples(site.folder / "training-data", [scan])[0].images[0]
+    refined = read_examples(site.folder, 0)[0]
     np.testing.assert_allclose(keep_lines(refined, scan.lines), scaled(scan[0]), atol=1e-5)
     assert np.abs(keep_lines(refined, ~scan.lines)).max() > 0.01
     network = load_model(stage_file(site.folder, 2)).networks
@@ -115,19 +116,22 @@ def test_both_ends_of_lambda(run, make_sites, plan, tmp_path):
     assert differ(mixed["large"], by_itself)
 
 
-@pytest.mark.parametrize("failing", [0, 1, 2, 4])
+@pytest.mark.parametrize("failing", [0, 1, 3, 4])
 def test_a_failed_exchange_resumes_to_the_same_weights(run, plan, monkeypatch, tmp_path, failing):
     whole, answer = run("whole", plan), Site.answer
 
     def unreliable(site, request):
         if (site.name, request.exchange) == ("small", failing):
-            raise OSError("power cut")
+            copy = tmp_path / "parts/large/training-data"
+            assert failing == 4 or copy.stat().st_mode & 0o077 == 0
+            raise KeyboardInterrupt
         return answer(site, request)
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="power cut"):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Site, "answer", unreliable)
         run("parts", plan)
     assert read_state(tmp_path / "parts/server").request.exchange == failing
+    assert not list(tmp_path.glob("parts/*/training-data"))
     torch.testing.assert_close(run("parts", plan), whole, rtol=0, atol=0)
 
 

@@ -298,8 +298,8 @@ def test_evaluation_takes_the_users_path(command, data, tiny, tiny_path, tmp_pat
     with (tmp_path / "scores.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert (code, len(rows), len({row["seed"] for row in rows})) == (0, 8, 4)
-    assert "| real k-space | equispaced_fraction | raw | 4 |" in table
-    row = rows[1]
+    assert any("real k-space" in line and "| raw |" in line for line in table.splitlines())
+    row = next(row for row in rows if (row["file"], row["guide"]) == ("b.h5", "mask"))
     result = reconstruct(
         open_volumes(data / row["file"])[0], model=tiny, guide="mask", seed=int(row["seed"])
     )

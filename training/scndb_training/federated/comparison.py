@@ -142,7 +142,7 @@ def _scores(site: Site, stage: int, entries: list[Entry], rate: float) -> Iterat
 
 
 def comparison_table(rows: list[dict[str, Any]]) -> str:
-    """PSNR / SSIM by site, their mean, and the range of that mean over the seeds."""
+    """The body's PSNR / SSIM by site, their mean, and the range of that mean over the seeds."""
 
     def line(members: list[dict[str, Any]], prefix: str = "") -> list[str]:
         seeds = sorted({row["seed"] for row in members})
@@ -160,9 +160,12 @@ def comparison_table(rows: list[dict[str, Any]]) -> str:
         for method, stage in dict.fromkeys((row["method"], row["stage"]) for row in own):
             members = [row for row in own if (row["method"], row["stage"]) == (method, stage)]
             lines.append([label, method, str(stage), *line(members)])
-    return markdown_table(["rate (true)", "method", "stage", *SITES, "mean", "over seeds"], lines)
+    header = ["rate (true)", "method", "stage", *SITES, "mean", "over seeds"]
+    return "PSNR in dB / SSIM, in the body\n\n" + markdown_table(header, lines)
 
 
 def _mean(rows: list[dict[str, Any]], prefix: str, seed: int, site: str) -> NDArray:
     own = [row for row in rows if (row["seed"], row["site"]) == (seed, site)]
-    return np.mean([(row[f"{prefix}psnr"], row[f"{prefix}ssim"]) for row in own], axis=0)
+    return np.mean(
+        [(row[f"{prefix}tissue_psnr"], row[f"{prefix}tissue_ssim"]) for row in own], axis=0
+    )

@@ -1,7 +1,9 @@
 """A whole federation in one process, with function calls as its transport."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
+from scndb_training.federated.examples import leaving_no_examples
 from scndb_training.federated.plan import Plan
 from scndb_training.federated.server import coordinate, prepare
 from scndb_training.federated.site import Site, initial_weights
@@ -9,4 +11,7 @@ from scndb_training.federated.site import Site, initial_weights
 
 def run_in_process(folder: Path, plan: Plan, sites: list[Site]) -> None:
     prepare(folder, plan, [site.name for site in sites], initial_weights(plan))
-    coordinate(folder, lambda request: {site.name: site.answer(request) for site in sites})
+    with ExitStack() as stack:
+        for site in sites:
+            stack.enter_context(leaving_no_examples(site.folder))
+        coordinate(folder, lambda request: {site.name: site.answer(request) for site in sites})

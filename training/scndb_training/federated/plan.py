@@ -11,6 +11,8 @@ from napari_scndb.methods.scndb.config import UnrolledArchitecture
 from scndb_training.recipes.settings import changed
 
 Weights = dict[str, NDArray[np.float32]]
+# Trained weights stay below ten.
+_LARGEST_WEIGHT = 1000
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,14 @@ class ModelMismatch(InputError):
     pass
 
 
-def check_match(weights: Weights, expected: Weights) -> None:
+def check_weights(weights: Weights, expected: Weights) -> None:
     def layout(tensors: Weights) -> dict[str, object]:
         return {name: (value.shape, value.dtype) for name, value in tensors.items()}
 
     if layout(weights) != layout(expected):
         raise ModelMismatch("its model does not match the server's; install the same release")
+    if not all(np.abs(value).max() < _LARGEST_WEIGHT for value in weights.values()):
+        raise InputError("the weights that came are NaN, infinite or far too large")
 
 
 def plain_mean(weights: list[Weights]) -> Weights:

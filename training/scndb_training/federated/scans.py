@@ -1,8 +1,7 @@
-"""A site's undersampled scans, and the copy of them that each stage trains on."""
+"""A site's undersampled scans."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 from napari_scndb.data.scan import Acquisition, Scan, acquire
 from napari_scndb.errors import InputError
 from napari_scndb.io import format_of, open_volumes
-from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.folders import walk_files
 from napari_scndb.physics.masks import (
     MAX_ACCELERATION,
@@ -63,22 +61,6 @@ def scaled(acquisition: Acquisition) -> NDArray[np.complex64]:
     """The measured coil images over the zero-filled slice's scale."""
     assert acquisition.coil_images is not None
     return acquisition.coil_images / (intensity_scale(acquisition.zero_filled) or 1)
-
-
-def write_examples(
-    folder: Path, scans: list[Scan], slices_of: Callable[[Scan], Iterable[NDArray]]
-) -> None:
-    with write_atomically(folder) as draft:
-        draft.mkdir()
-        for number, scan in enumerate(scans):
-            np.save(draft / f"{number}.npy", np.stack(list(slices_of(scan))))
-
-
-def read_examples(folder: Path, scans: list[Scan]) -> list[Examples]:
-    return [
-        Examples(np.load(folder / f"{number}.npy", mmap_mode="r"), lines_of(scan))
-        for number, scan in enumerate(scans)
-    ]
 
 
 def _open_scan(file: Path) -> Scan:

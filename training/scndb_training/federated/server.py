@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
 
@@ -14,12 +13,11 @@ from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.reading import reading
 from scndb_training.federated.plan import (
-    ModelMismatch,
     Plan,
     Reply,
     Request,
     Weights,
-    check_match,
+    check_weights,
     plain_mean,
 )
 
@@ -76,11 +74,9 @@ def coordinate(folder: Path, transport: Transport) -> None:
 
 def _checked(name: str, reply: Reply, expected: Weights) -> Weights:
     try:
-        check_match(reply.weights, expected)
-    except ModelMismatch as error:
+        check_weights(reply.weights, expected)
+    except InputError as error:
         raise InputError(f"site {name} is refused: {error}") from error
-    if not all(np.isfinite(value).all() for value in reply.weights.values()):
-        raise InputError(f"site {name} is refused: it sent NaN or infinite weights")
     return reply.weights
 
 

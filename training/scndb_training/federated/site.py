@@ -1,10 +1,8 @@
 """One site's side of a run. All of its state is in its folder, so each request may come to a
 fresh process, and answering a request again gives the same reply."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +14,12 @@ from napari_scndb.data.scan import Scan
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.reading import reading
-from napari_scndb.methods.checkpoints import save_model
+from napari_scndb.methods.checkpoints import load_model, save_model
 from napari_scndb.methods.model import ModelCard
 from napari_scndb.methods.unrolled import Unrolled
-from scndb_training.federated import local
-from scndb_training.federated.plan import Plan, Reply, Request, Weights, check_match, personalised
-from scndb_training.federated.scans import SiteScans, read_examples, scaled, write_examples
+from scndb_training.federated import examples, local
+from scndb_training.federated.plan import Plan, Reply, Request, Weights, check_weights, personalised
+from scndb_training.federated.scans import Examples, SiteScans, lines_of, scaled
 from scndb_training.fitting.optimizer import make_optimizer
 
 MODEL_FILE = "model.safetensors"
@@ -43,12 +41,11 @@ class Site:
 
     def __init__(self, name: str, scans: SiteScans, folder: Path, device: str = "cpu") -> None:
         self.name, self.scans, self.folder, self.device = name, scans, folder, device
-        self._examples = folder / "training-data"
 
     def answer(self, request: Request) -> Reply:
         plan, exchange = request.plan, request.exchange
         network = Unrolled(plan.network).to(self.device)
-        check_match(_weights_of(network), request.weights)
+        check_weights(request.weights, _weights_of(network))
         last = self._last_state(request)
         weights = request.weights
         if last:
@@ -65,12 +62,15 @@ class Site:
         if stage and not place:
             self._save_model(network, plan, stage, losses)
         if exchange == plan.n_exchanges:
-            shutil.rmtree(self._examples, ignore_errors=True)
+            examples.remove_examples(self.folder)
             return Reply({}, losses)
         on_full_grid = self.trains_on_full_grid(plan, stage)
-        if not place:
-            slices_of = partial(self.stage_slices, network if on_full_grid else None)
-            write_examples(self._examples, self.scans.training, slices_of)
+        if not place or not (self.folder / examples.FOLDER).exists():
+            teacher = None
+            if on_full_grid and stage:
+                teacher = load_model(stage_file(self.folder, stage)).networks.to(self.device)
+            scans = (self.stage_slices(teacher, scan) for scan in self.scans.training)
+            examples.write_examples(self.folder, scans)
 
         optimizer = make_optimizer(network, plan.learning_rate)
         if last and place:
@@ -97,10 +97,13 @@ class Site:
         on_full_grid: bool,
     ) -> float:
         plan, total = request.plan, 0.0
-        examples = read_examples(self._examples, self.scans.training)
+        scans = [
+            Examples(examples.read_examples(self.folder, number), lines_of(scan))
+            for number, scan in enumerate(self.scans.training)
+        ]
         rng = np.random.default_rng([plan.seed, request.exchange, *self.name.encode()])
         for step in range(request.exchange * plan.steps, (request.exchange + 1) * plan.steps):
-            strips, masks = local.draw_strips(examples, plan.batch_pixels, rng)
+            strips, masks = local.draw_strips(scans, plan.batch_pixels, rng)
             images = torch.from_numpy(strips).to(self.device)
             if on_full_grid:
                 rule, weight = self.scans.mask, self.measured_weight

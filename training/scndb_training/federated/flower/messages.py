@@ -9,8 +9,9 @@ FAILURES = {
     100: "failed; its own terminal says why",
     101: "is refused: its model does not match the server's; install the same release",
     102: "is refused: its folder or its scans are not those of this run",
+    103: "refuses this app, which is not the one that it has; install the same release",
 }
-FAILED, MISMATCH, OTHER_RUN = FAILURES
+FAILED, MISMATCH, OTHER_RUN, OTHER_APP = FAILURES
 
 
 def pack_request(request: Request) -> RecordDict:

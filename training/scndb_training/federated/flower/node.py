@@ -1,16 +1,10 @@
-"""A site's machine: a SuperNode that calls the server. Its own port stays on loopback."""
+"""A site's machine: a SuperNode that calls the server."""
 
 from pathlib import Path
 
 from napari_scndb.errors import InputError
 from scndb_training.federated.flower import handover
-from scndb_training.federated.flower.processes import LOOPBACK, Launcher, free_port
-
-# What Flower logs before it gives up, and what that means.
-_REFUSALS = {
-    "CERTIFICATE_VERIFY_FAILED": "the server's certificate is another, or does not cover its name",
-    "Failed to activate": "the server does not know this site's key, or has it connected already",
-}
+from scndb_training.federated.flower.processes import Launcher
 
 
 class Node:
@@ -25,18 +19,10 @@ class Node:
     ) -> None:
         """``site`` has its name, data, mask and device."""
         self.name, self.scratch = site["name"], launcher.scratch
+        files = {"certificate": str(certificate.absolute()), "key": str(key.absolute())}
+        handover.leave(self.scratch, "node", {"address": address, **files})
         handover.leave(self.scratch, "site", {**site, "folder": str(launcher.folder)})
-        self.process = launcher.start(
-            f"site {self.name}",
-            [
-                "flower-supernode",
-                *("--superlink", address, "--root-certificates", certificate.absolute()),
-                *("--auth-supernode-private-key", key.absolute()),
-                *("--host", LOOPBACK, "--port", free_port()),
-            ],
-            **{handover.VARIABLE: str(self.scratch)},
-            **variables,
-        )
+        self.process = launcher.start_module(f"site {self.name}", "supernode", **variables)
 
     @property
     def is_finished(self) -> bool:
@@ -55,9 +41,9 @@ class Node:
         return f"exchange {exchange + 1} of {total}" if exchange < total else "writing the model"
 
     def check(self) -> None:
-        if self.process.has_ended:
-            output = self.process.output()
-            for sign, meaning in _REFUSALS.items():
-                if sign in output:
-                    raise InputError(f"{meaning}; see {self.process.log}")
+        if self.process.has_ended and "Failed to activate" in self.process.output():
+            raise InputError(
+                "the server does not know this site's key, or has it connected already; "
+                f"see {self.process.log}"
+            )
         self.process.check()

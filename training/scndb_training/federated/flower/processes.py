@@ -5,7 +5,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,6 +12,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from napari_scndb.errors import InputError
+from scndb_training.federated.examples import leaving_no_examples
+from scndb_training.federated.flower import handover
 
 LOOPBACK = "127.0.0.1"
 _WARDEN = Path(__file__).with_name("warden.py")
@@ -46,21 +47,27 @@ class Launcher:
         self.folder, self.scratch, self._stack = folder, folder / ".flower", stack
 
     def environment(self, **more: str) -> dict[str, str]:
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("FLWR_")}
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not (name.startswith("FLWR_") or name.lower().endswith("_proxy"))
+        }
         return inherited | {
             "FLWR_HOME": str(self.scratch),
             "FLWR_TELEMETRY_ENABLED": "0",
             "FLWR_DISABLE_UPDATE_CHECK": "1",
-            "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
             "NO_PROXY": "*",
             "no_proxy": "*",
-            # Flower starts its helpers by name.
-            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+            handover.VARIABLE: str(self.scratch),
             **more,
         }
 
-    def start(self, title: str, command: list[object], **variables: str) -> Process:
-        log = self.folder / "logs" / f"{Path(str(command[0])).name}.log"
+    def start_module(self, title: str, name: str, **variables: str) -> Process:
+        command: list[object] = [sys.executable, "-P", "-m", f"{__package__}.{name}"]
+        return self.start(title, name, command, **variables)
+
+    def start(self, title: str, name: str, command: list[object], **variables: str) -> Process:
+        log = self.folder / "logs" / f"{name}.log"
         log.parent.mkdir(exist_ok=True)
         with log.open("wb") as output:
             warden = subprocess.Popen(
@@ -87,6 +94,7 @@ def launcher(folder: Path) -> Iterator[Launcher]:
             stack.enter_context(FileLock(folder / ".lock", timeout=0))
         except Timeout:
             raise InputError(f"{folder} is in use by a run that is still going") from None
+        stack.enter_context(leaving_no_examples(folder))
         made = Launcher(folder, stack)
         shutil.rmtree(made.scratch, ignore_errors=True)
         made.scratch.mkdir(mode=0o700)

@@ -1,4 +1,4 @@
-"""nginx in front of the SuperLink. Whoever reaches Flower's own port can make sites run code."""
+"""nginx in front of the SuperLink. It turns away all but the sites' calls."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from napari_scndb.errors import InputError
 from scndb_training.federated.flower.keys import CERTIFICATE, PRIVATE_KEY
 from scndb_training.federated.flower.processes import LOOPBACK, Launcher, Process
 
-SITE_ROUTES = (
+_SITE_ROUTES = (
     "activate-node",
     "deactivate-node",
     "send-node-heartbeat",
@@ -20,6 +20,7 @@ SITE_ROUTES = (
     "pull-object",
     "confirm-message-received",
 )
+SITE_PATHS = tuple(f"/v1/fleet/{route}" for route in _SITE_ROUTES)
 _TEMPLATE = """\
 daemon off;
 pid nginx.pid;
@@ -66,7 +67,7 @@ def start_proxy(
     # Each route is matched whole and sent on as written here, so no spelling leads elsewhere.
     routes = [
         f"        location = {path} {{ proxy_pass https://{LOOPBACK}:{link_port}{path}; }}"
-        for path in (f"/v1/fleet/{route}" for route in SITE_ROUTES)
+        for path in SITE_PATHS
     ]
     for name in (CERTIFICATE, PRIVATE_KEY):
         shutil.copy(credentials / name, launcher.scratch)
@@ -74,4 +75,6 @@ def start_proxy(
         listen=listen, port=port, certificate=CERTIFICATE, key=PRIVATE_KEY, routes="\n".join(routes)
     )
     (launcher.scratch / "nginx.conf").write_text(text)
-    return launcher.start("the proxy", [find_nginx(), "-p", launcher.scratch, "-c", "nginx.conf"])
+    return launcher.start(
+        "the proxy", "nginx", [find_nginx(), "-p", launcher.scratch, "-c", "nginx.conf"]
+    )

@@ -12,8 +12,9 @@ from scndb_training.federated.config import Config
 from scndb_training.federated.flower import keys
 from scndb_training.federated.flower.link import POLL_SECONDS, Link
 from scndb_training.federated.flower.node import Node
-from scndb_training.federated.flower.processes import LOOPBACK, is_listening, launcher
+from scndb_training.federated.flower.processes import LOOPBACK, launcher
 from scndb_training.federated.flower.proxy import find_nginx, start_proxy
+from scndb_training.federated.flower.route import Route, routes_to
 from scndb_training.federated.scans import SiteScans
 from scndb_training.federated.server import prepare, read_state
 from scndb_training.federated.site import initial_weights
@@ -32,12 +33,12 @@ def run_on_loopback(config: Config, folder: Path, device: str) -> None:
             return
         stack.enter_context(_saying_how_to_resume(server.folder))
         credentials = keys.server_credentials(server.folder, LOOPBACK)
-        link = Link(server, credentials)
         sites = {name: stack.enter_context(launcher(folder / name)) for name in config.sites}
         key_files = {name: site.scratch / "key" for name, site in sites.items()}
         for file in key_files.values():
             keys.write_site_key(file)
-        link.begin({n: keys.read_public_key(keys.public_key_file(f)) for n, f in key_files.items()})
+        public = {n: keys.read_public_key(keys.public_key_file(f)) for n, f in key_files.items()}
+        link = Link(server, credentials, public)
         threads = os.environ.get("OMP_NUM_THREADS", max(1, (os.cpu_count() or 1) // len(sites)))
         nodes = [
             Node(
@@ -73,9 +74,7 @@ def serve(config: Config, folder: Path) -> None:
         credentials = keys.server_credentials(server.folder, config.host)
         tell(f"give every site {credentials / keys.CERTIFICATE}")
         with _saying_how_to_resume(server.folder):
-            link = Link(server, credentials)
-            link.begin(public_keys)
-            # Last, so that no site calls before its key is known.
+            link = Link(server, credentials, public_keys)
             listen = config.listen or config.host
             proxy = start_proxy(server, credentials, listen, config.port, link.port)
             tell(f"sites join at {config.host}:{config.port}")
@@ -89,16 +88,13 @@ def join(address: str, site: dict[str, str], certificate: Path, key: Path, folde
     keys.check_site_files(key, certificate)
     SiteScans(Path(site["data"]), site["mask"])
     with launcher(folder) as own:
-        if not is_listening(host, int(port)):
-            tell(f"waiting for the server at {host}:{port}")
-        while not is_listening(host, int(port)):
-            time.sleep(4 * POLL_SECONDS)
-        node = Node(own, site, f"{host}:{port}", certificate, key)
+        route = _wait_for_server(routes_to(f"{host}:{port}", certificate))
+        node = Node(own, site, route.address, certificate, key, **route.variables)
         activity, last_seen = "", time.monotonic()
         while True:
             if node.activity != activity:
                 tell(activity := node.activity)
-            if is_there := is_listening(host, int(port)):
+            if is_there := route.is_open():
                 last_seen = time.monotonic()
             if node.is_finished or node.failure:
                 break
@@ -108,10 +104,24 @@ def join(address: str, site: dict[str, str], certificate: Path, key: Path, folde
             time.sleep(2 * POLL_SECONDS)
         # The node still has to deliver its last reply.
         deadline = time.monotonic() + _LAST_REPLY_SECONDS * (1 if node.failure else 40)
-        while is_listening(host, int(port)) and time.monotonic() < deadline:
+        while route.is_open() and time.monotonic() < deadline:
             time.sleep(2 * POLL_SECONDS)
         if node.failure:
             raise InputError(node.failure)
+
+
+def _wait_for_server(routes: list[Route]) -> Route:
+    has_told = False
+    while not (route := next((route for route in routes if route.is_open()), None)):
+        if refusal := next(filter(None, (route.refusal for route in routes)), None):
+            raise InputError(refusal)
+        if not has_told:
+            tried = "; ".join(f"{route}: {route.obstacle}" for route in routes)
+            tell(f"waiting for the server at {routes[0].address} ({tried})")
+            has_told = True
+        time.sleep(4 * POLL_SECONDS)
+    tell(f"reached the server {route}")
+    return route
 
 
 def _has_work(folder: Path, config: Config) -> bool:

@@ -1,6 +1,5 @@
 """The ServerApp: the server's loop, with Flower's grid as its transport."""
 
-import os
 import time
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,8 @@ from scndb_training.federated.plan import Reply, Request
 from scndb_training.federated.server import coordinate
 
 _POLL_SECONDS = 1
+# Flower drops a request that has no answer after 12 hours, unless it is told otherwise.
+_LIFETIME_SECONDS = 10 * 365 * 24 * 3600.0
 
 app = ServerApp()
 
@@ -21,9 +22,8 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     scratch = handover.own_scratch()
-    handover.leave(scratch, "pid", os.getpid())
     own = handover.find(scratch, "server")
-    names = {node: name for name, node in own["nodes"].items()}
+    names = {int(node): name for name, node in context.node_config.items()}
     try:
         while absent := _absent(grid, names):
             handover.leave(scratch, "absent", absent)
@@ -43,7 +43,10 @@ def _absent(grid: Grid, names: dict[int, str]) -> list[str]:
 def _ask(grid: Grid, names: dict[int, str], request: Request) -> dict[str, Reply]:
     """A site may take as long as it needs, so long as its node's heartbeat goes on."""
     sent = grid.push_messages(
-        [Message(messages.pack_request(request), node, "train") for node in names]
+        [
+            Message(messages.pack_request(request), node, "train", ttl=_LIFETIME_SECONDS)
+            for node in names
+        ]
     )
     pending, replies = dict(zip(sent, names.values(), strict=True)), {}
     while pending:

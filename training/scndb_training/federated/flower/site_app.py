@@ -1,4 +1,4 @@
-"""The ClientApp: one request, answered in a fresh process."""
+"""The ClientApp: one request and its answer."""
 
 import logging
 from pathlib import Path
@@ -19,6 +19,12 @@ app = ClientApp()
 @app.train()
 def train(message: Message, context: Context) -> Message:
     return Message(respond(message.content, handover.own_scratch()), reply_to=message)
+
+
+def refuse_app(scratch: Path) -> Error:
+    cause = "the server sent an app that is not the installed one; none of it was run"
+    handover.leave(scratch, "failure", cause)
+    return Error(messages.OTHER_APP, "")
 
 
 def respond(content: RecordDict, scratch: Path) -> RecordDict | Error:

@@ -1,7 +1,7 @@
 """Runs a command, then kills it and all that it started once it ends or standard input closes.
 
-The parent holds that pipe open, so this happens even when the parent is killed outright. Flower
-starts some children in sessions of their own, where a signal to a process group would miss them.
+The parent holds that pipe open, so this happens even when the parent is killed outright. A signal
+to a process group would miss children that are in sessions of their own.
 """
 
 import signal
