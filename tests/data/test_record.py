@@ -74,7 +74,7 @@ def test_an_early_review_is_found_although_its_scan_is_now_read_otherwise(tiny, 
     mended = replace(volume, load=lambda: volume.image / 2, load_as_before=volume.load)
     result = reconstruct(mended, model=tiny)
     folder = reviews_folder() / volume.digest[:24] / "any-name"
-    journal.write_json(folder / "run.json", settings=as_version_1(result.settings))
+    journal.write_json(folder / "run.json", {"settings": as_version_1(result.settings)})
     journal.append(folder, "reader", slice=1, score=4)
     assert Review.of(result).finding("reader", 1).score == 4
 

@@ -112,11 +112,12 @@ class Review:
     def describes(self, result: Result) -> bool:
         volume = scan_of_review(result.volume)
         same_record = self.made_with.describes(result.settings, [volume])
-        return same_record and not self.is_of_earlier_reading(volume)
+        return same_record and not self.has_other_slices(volume)
 
-    def is_of_earlier_reading(self, volume: Volume) -> bool:
-        """Whether its readers saw other pixels of this file, perhaps in other slices."""
-        return self.made_with.input_identity is None and volume.earlier_digest != volume.digest
+    def has_other_slices(self, volume: Volume) -> bool:
+        """Up to release 0.2.0 a NIfTI file was cut along its third axis, whatever it said."""
+        is_cut_otherwise = bool(volume.nifti_header is not None and volume.load_as_before)
+        return is_cut_otherwise and self.made_with.input_identity is None
 
     def keep_images(self, result: Result) -> None:
         """Store the finished slices that the review lacks. A kept one is never replaced."""

@@ -77,12 +77,11 @@ class ResumedRun(Run):
 
 def _as_reviewed(volume: Volume, review: Review) -> Volume:
     settings, volume = review.made_with.settings, scan_of_review(volume)
-    if review.is_of_earlier_reading(volume):
+    if review.has_other_slices(volume):
         assert volume.load_as_before
         pixels = volume.load_as_before()
-        volume = replace(volume, shape=pixels.shape, load=pixels.view, load_as_before=None)
-        if volume.nifti_header:  # its slices were cut along another axis
-            volume = replace(volume, geometry=Geometry(), nifti_header=None)
+        unplaced = replace(volume, geometry=Geometry(), nifti_header=None)
+        volume = replace(unplaced, shape=pixels.shape, load=pixels.view, load_as_before=None)
     if not volume.raw and volume.source != settings.source:
         volume = replace(volume, source=cast(Source, settings.source))
     inserted = settings.lesions[len(volume.recorded_lesions) :]
