@@ -29,11 +29,14 @@ def settle(panel: QWidget) -> list[float]:
 
 
 def slice_change_seconds(viewer: Any) -> float:
-    """The median time from asking for a slice until it is drawn."""
+    """The median time from asking for a slice until it is drawn, and none of it is pending."""
     times = []
     for index in [*range(25)] * 2:
         started = time.perf_counter()
         viewer.dims.set_current_step(0, index)
+        while any(np.isnan(layer.data[index][0, 0]) for layer in viewer.layers):
+            QApplication.processEvents()
+            time.sleep(0.001)
         QApplication.processEvents()
         times.append(time.perf_counter() - started)
     return float(np.median(times))
@@ -69,18 +72,22 @@ def main() -> None:
     print(f"longest pause of the window during a run: {max(settle(panel)):.2f} s")
 
     panel.workspace.set_marks((slice(80, 160), slice(80, 160)), [])
-    for tab in ("Run", "Compare", "Review"):
-        panel.tabs.setCurrentIndex([panel.tabs.tabText(i) for i in range(4)].index(tab))
+    seconds = {}
+    for place in range(panel.tabs.count()):
+        panel.tabs.setCurrentIndex(place)
         settle(panel)
-        ours = slice_change_seconds(viewer)
-        print(f"slice change, {tab} tab: {1e3 * ours:.0f} ms, {ours / bare:.2f} × bare napari's")
+        seconds[panel.tabs.tabText(place)] = slice_change_seconds(viewer)
+    for tab, ours in seconds.items():
+        ratios = f"{ours / bare:.2f} × bare napari's, {ours / seconds['Run']:.2f} × the Run tab's"
+        print(f"slice change, {tab} tab: {1e3 * ours:.0f} ms, {ratios}")
+    panel.show_tab(panel.run_tab)
 
     sizes = []
     for seed in range(1, _N_RUNS + 1):
         panel.source.offer([open_sample()], [])
         settle(panel)
-        panel.mask_form.seed.value = seed
-        panel.workspace.reconstruct(all_slices=False)
+        panel.run_tab.mask_form.seed.value = seed
+        panel.workspace.keep()
         settle(panel)
         panel.compare.run_closed.emit()
         settle(panel)

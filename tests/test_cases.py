@@ -12,6 +12,7 @@ CASES = """
     dicom_jpeg_12_bit dicom_mosaic_without_csa
     export_study_uid_leading_zero export_keeps_clinical_tags
     nifti_nan_background nifti_slices_on_first_axis
+    napari_file_without_extension napari_layers_ignore_origin
     batch_keeps_old_patient
 """.split()  # noqa: SIM905
 

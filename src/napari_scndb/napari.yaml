@@ -6,7 +6,7 @@ contributions:
       title: Reconstruct accelerated MRI
       python_name: napari_scndb.gui.panel:Panel
     - id: napari-scndb.read
-      title: Open a fastMRI, NIfTI or DICOM scan
+      title: Open MRI raw data, NIfTI or DICOM
       python_name: napari_scndb.gui.plugin:get_reader
     - id: napari-scndb.write_file
       title: Save a reconstruction as NIfTI or fastMRI
@@ -23,7 +23,16 @@ contributions:
   readers:
     - command: napari-scndb.read
       accepts_directories: true
-      filename_patterns: ["*.h5", "*.hdf5", "*.nii", "*.nii.gz", "*.dcm", "*.ima"]
+      filename_patterns: [
+        "*.h5", "*.hdf5", "*.dat", "*.mrd", "*.cfl", "*.mat", "*.npz",
+        "*.nii", "*.nii.gz", "*.hdr", "*.img", "*.hdr.gz", "*.img.gz",
+        "*.dcm", "*.ima", "*.dcm.gz", "*.zip", "*.tar", "*.tgz", "*.tar.gz",
+        # DICOM files named by a UID, or with no extension. With a bare "*", napari would ask
+        # which plugin to use for every TIFF file.
+        "*.[0-9]", "*[0-9][0-9]", "*[!.][!.][!.][!.][!.][!.][!.]",
+        "[!.]", "[!.][!.]", "[!.][!.][!.]", "[!.][!.][!.][!.]",
+        "[!.][!.][!.][!.][!.]", "[!.][!.][!.][!.][!.][!.]",
+      ]
   writers:
     - command: napari-scndb.write_file
       display_name: SC-NDB result

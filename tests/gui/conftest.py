@@ -1,20 +1,57 @@
+import gc
 import os
 import sys
 import threading
 
 import pytest
-from qtpy.QtCore import Qt
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QDockWidget
 
 from napari_scndb.methods.scndb.restorer import BridgeModel
 
 
+@pytest.fixture(scope="session")
+def window(qapp):
+    """One napari for all tests, because each costs seconds under software OpenGL."""
+    import napari
+    from napari import settings
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settings, "_SETTINGS", settings.NapariSettings(config_path=None))
+        viewer = napari.Viewer()
+        gc.freeze()  # napari collects garbage whenever a layer goes
+        yield viewer
+        gc.unfreeze()
+        viewer.close()
+
+
 @pytest.fixture
 def viewer(request):
+    """Plain napari at 1366 × 768, with no layer and no dock of ours."""
     if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
         pytest.skip("needs a display; run the tests under xvfb-run")
-    viewer = request.getfixturevalue("make_napari_viewer")(show=True)
-    viewer.window.resize(1366, 768)
-    return viewer
+    from napari_scndb.gui.navigation import Navigation
+    from napari_scndb.gui.panel import Panel
+    from napari_scndb.gui.panes import Panes
+
+    viewer, qtbot = request.getfixturevalue("window"), request.getfixturevalue("qtbot")
+    window = viewer.window._qt_window
+    for dock in window.findChildren(QDockWidget):
+        if dock.objectName() in ("layer controls", "layer list"):
+            dock.show()
+    window.setGeometry(0, 0, 1366, 768)
+    yield viewer
+    for panes in window.findChildren(Panes):
+        panel = panes.parent()
+        if not isinstance(panel, Panel):
+            panes.release()
+            panel.findChild(Navigation).release()
+        viewer.window.remove_dock_widget(panel.parent())
+        qtbot.addWidget(panel)
+    if viewer.layers:
+        with viewer.layers.batched_update():
+            viewer.layers.clear()
+    viewer.canvas.grid.enabled = False
 
 
 @pytest.fixture
@@ -30,15 +67,18 @@ def settle(dock, qtbot):
     """Wait until the panel has no background work."""
     from napari_scndb.gui.job import Job
 
-    jobs = dock[1].findChildren(Job)
-    return lambda: qtbot.waitUntil(lambda: not any(job.is_running for job in jobs), timeout=120_000)
+    def is_idle():
+        timers = [timer for timer in dock[1].findChildren(QTimer) if timer.isSingleShot()]
+        busy = [job.is_running for job in dock[1].findChildren(Job)]
+        return not any(busy + [timer.isActive() for timer in timers])
+
+    return lambda: qtbot.waitUntil(is_idle, timeout=120_000)
 
 
 @pytest.fixture
 def empty_panel(dock, tiny_path, settle):
-    dock[1].model_form.use_file(tiny_path)
-    yield dock[1]
-    settle()
+    dock[1].run_tab.method_form.use_file(tiny_path)
+    return dock[1]
 
 
 @pytest.fixture
@@ -46,6 +86,16 @@ def panel(empty_panel, scan_file, settle):
     empty_panel.open(scan_file)
     settle()
     return empty_panel
+
+
+@pytest.fixture
+def masks(panel):
+    return panel.run_tab.mask_form
+
+
+@pytest.fixture
+def methods(panel):
+    return panel.run_tab.method_form
 
 
 @pytest.fixture

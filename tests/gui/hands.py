@@ -33,10 +33,17 @@ class Hands:
 
     def spot(self, panes, role, pixel):
         """Where a pixel of the volume lies on the canvas, in one pane."""
-        layer = panes.layers[role]
-        cell = next(cell for other, cell in panes.sheet.cells() if other == layer)
         shown = panes.view.to_screen(np.array([pixel]), panes.shape[1:])[0]
-        return panes.sheet.to_canvas(layer, cell, shown).toPoint()
+        return panes.sheet.to_canvas(role, panes.sheet.cells()[role], shown).toPoint()
+
+    def colour(self, *points):
+        """What is on screen at these places, as ``[point, 3]``."""
+        picture = self.canvas.grab().toImage()
+        return np.array([picture.pixelColor(point).getRgb()[:3] for point in points])
+
+    def read(self, panes, role):
+        """The texts that the sheet draws over a pane."""
+        return [label.text for label in panes.sheet.labels(role, panes.sheet.cells()[role])]
 
     def move(self, point):
         self.qtbot.wait(30)  # napari drops moves that come faster than it draws
@@ -52,8 +59,8 @@ class Hands:
             self.move(end)
         QTest.mouseRelease(handle, button, Qt.NoModifier, self.canvas.mapTo(self.window, end))
 
-    def wheel(self, notches, modifiers=Qt.NoModifier):
-        place, turn = QPointF(100, 100), QPoint(0, 120 * notches)
+    def wheel(self, notches, modifiers=Qt.NoModifier, at=None):
+        place, turn = QPointF(at or QPoint(100, 100)), QPoint(0, 120 * notches)
         event = QWheelEvent(
             place, place, QPoint(), turn, Qt.NoButton, modifiers, Qt.NoScrollPhase, False
         )

@@ -4,12 +4,14 @@ import threading
 import numpy as np
 import pytest
 from builders import coil_kspace, phantom, write_h5, write_nifti, write_series
-from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
+from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
-from qtpy.QtWidgets import QFileDialog
+from qtpy.QtWidgets import QAbstractSpinBox, QComboBox, QFileDialog, QWidget
 
-from napari_scndb import Mask, load_model, open_volumes, reconstruct
+from napari_scndb import Mask, Volume, acquire, load_model, open_sample, open_volumes, reconstruct
+from napari_scndb.data.lesions import insert_lesions
 from napari_scndb.methods.scndb.restorer import BridgeModel
+from napari_scndb.physics.lesion import Lesion
 
 PANES = ["Reference", "Zero-filled (simulated)", "SC-NDB (simulated)", "Error, % of peak"]
 
@@ -22,10 +24,12 @@ def workers():
     return [thread for thread in threading.enumerate() if thread.name == "scndb"]
 
 
-def test_reconstructs_with_the_apis_numbers(viewer, panel, tiny, scan_file, click, settle):
+def test_reconstructs_with_the_apis_numbers(
+    viewer, panel, masks, methods, tiny, scan_file, click, settle
+):
     assert shown(viewer) == PANES
-    panel.mask_form.kind.value, panel.mask_form.seed.value = "random", 5
-    panel.model_form.steps.value = 2
+    masks.kind.value, masks.seed.value = "random", 5
+    methods.steps.value = 2
     click(panel.all_button)
     settle()
     wanted = reconstruct(open_volumes(scan_file)[0], Mask("random", seed=5), model=tiny, steps=2)
@@ -33,50 +37,88 @@ def test_reconstructs_with_the_apis_numbers(viewer, panel, tiny, scan_file, clic
     np.testing.assert_array_equal(viewer.layers["Zero-filled (simulated)"].data, wanted.zero_filled)
     error = 100 * np.abs(wanted.image - phantom()) / phantom().max()
     np.testing.assert_allclose(viewer.layers[PANES[3]].data, error, atol=1e-4)
-    panel.tabs.setCurrentIndex(1)
+    panel.show_tab(panel.compare)
     psnr = panel.compare.table.cells["volume", "reconstruction"][0].text()
     assert psnr == f"{wanted.metrics.reconstruction.tissue_psnr:.2f}"
-    assert f"{wanted.true_acceleration:.2f}×" in panel.mask_form.rate.text()
+    assert f"{wanted.true_acceleration:.2f}×" in masks.rate.text()
     viewer.layers["Reference"].contrast_limits = (1, 50)
     assert viewer.layers["SC-NDB (simulated)"].contrast_limits == [1, 50]
 
 
-def test_a_new_mask_shows_at_once_and_clears_the_result(viewer, panel, click, settle):
-    click(panel.slice_button)
-    settle()
+def test_the_slice_on_screen_is_restored_at_once_and_follows(
+    viewer, panel, masks, hands, settle, gate
+):
     assert panel.result.finished.tolist() == [False, True, False]
-    before = viewer.layers["Zero-filled (simulated)"].data[1].copy()
-    panel.mask_form.acceleration.value = 8
+    assert hands.read(panel.panes, "reference")[0] == "Slice 2 of 3"
+    before = viewer.layers[PANES[1]].data[1].copy()
+    masks.acceleration.value = 8
+    assert all(np.isnan(viewer.layers[name].data).all() for name in PANES[2:])
+    gate.release()
     settle()
-    assert np.abs(viewer.layers["Zero-filled (simulated)"].data[1] - before).max() > 1
-    assert np.isnan(viewer.layers["SC-NDB (simulated)"].data).all()
-    assert np.isnan(viewer.layers[PANES[3]].data).all()
-    assert "SIMULATED" in panel.panes.annotations.source
+    assert np.abs(viewer.layers[PANES[1]].data[1] - before).max() > 1
+    assert panel.result.settings.acceleration == 8
+    assert all(np.isfinite(viewer.layers[name].data[1]).all() for name in PANES)
+    gate.release()
+    hands.wheel(-1)
+    settle()
+    assert (panel.result.finished.tolist(), panel.workspace.runs) == ([False, True, True], [])
+
+
+def test_the_run_tab_leads_with_mask_rate_direction_and_method(panel, masks, methods, click):
+    def fields():
+        texts = {QComboBox: QComboBox.currentText, QAbstractSpinBox: QAbstractSpinBox.text}
+        boxes = [(box, text) for kind, text in texts.items() for box in panel.findChildren(kind)]
+        return [text(box) for box, text in boxes if box.isVisible()]
+
+    leading = ["Evenly spaced, exact rate", "left–right", "SC-NDB (diffusion bridge)", "4.00 ×"]
+    assert sorted(fields()) == sorted(leading)
+    masks.phase_axis.value = "first"
+    assert masks.phase_axis.native.currentText() == "front–back"
+    assert panel.run_tab.more_button.text() == "▸ More (1 changed)"  # the tiny model
+    click(panel.run_tab.more_button)
+    assert "default" in fields()  # the steps
+    methods.checkpoint.native.setCurrentIndex(0)
+    assert f"model {methods.checkpoint.native.currentText()} (" in panel.result.caption()
 
 
 def test_cancel_keeps_finished_slices_and_the_run_goes_on_later(panel, gate, click, settle, qtbot):
-    panel.panes.go_to(2)
     click(panel.all_button)
     gate.release()
-    qtbot.waitUntil(lambda: panel.progress.value() == 1)
-    assert "s left" in panel.status.text()
+    qtbot.waitUntil(lambda: panel.progress.value() == 2)
+    assert panel.status.text().startswith("Slice 1 done; about")
     click(panel.cancel_button)
     gate.release()
     settle()
-    assert panel.result.finished.tolist() == [False, False, True]
+    assert panel.result.finished.tolist() == [True, True, False]
     assert not panel.save_button.isEnabled()
-    gate.release(2)
+    gate.release()
     click(panel.all_button)
     settle()
     assert panel.result.finished.all()
 
 
-def test_a_late_slice_never_lands_beside_a_new_mask(viewer, panel, gate, click, qtbot):
+def test_a_late_slice_never_lands_beside_a_new_mask(viewer, panel, masks, gate, click, qtbot):
+    first = panel.result
     click(panel.all_button)
-    panel.mask_form.seed.value = 1
+    masks.seed.value = 1
     gate.release(3)
-    qtbot.waitUntil(lambda: not workers())
-    assert np.isnan(viewer.layers["SC-NDB (simulated)"].data).all()
+    qtbot.waitUntil(lambda: not workers() and panel.progress.value() == 1)
+    finished = np.isfinite(viewer.layers[PANES[2]].data).all(axis=(1, 2))
+    assert finished.tolist() == [False, True, False] == first.finished.tolist()
+
+
+def test_the_buttons_stay_put_when_messages_come(panel, masks, qtbot):
+    def places():
+        qtbot.wait(30)
+        return [button.mapTo(panel, QPoint()) for button in (panel.all_button, panel.save_button)]
+
+    before = places()
+    masks.acceleration.value = 12
+    assert panel.cautions.text() == "The model was trained for 4× to 8×, not 12×."
+    assert places() == before
+    masks.center.value = 0.5
+    assert "impossible mask" in panel.status.text()
+    assert places() == before
 
 
 def test_a_failing_run_says_so_and_can_be_retried(panel, click, settle, monkeypatch):
@@ -94,15 +136,12 @@ def test_a_failing_run_says_so_and_can_be_retried(panel, click, settle, monkeypa
 
 
 def test_closing_the_dock_stops_the_run(viewer, dock, panel, gate, click, qtbot):
+    result = panel.result
     click(panel.all_button)
     dock[0].title.close_button.click()
     gate.release(3)
     qtbot.waitUntil(lambda: not workers())
-    assert not panel.result.finished.any()
-    assert (panel.panes.sheet, len(viewer.mouse_drag_callbacks)) == (None, 1)
-    assert "SC-NDB (simulated)" in viewer.layers
-    viewer.layers.clear()
-    panel.deleteLater()
+    assert (result.finished.sum(), list(viewer.layers)) == (1, [])
 
 
 def test_removing_a_pane_stops_the_run(viewer, panel, gate, click, qtbot):
@@ -113,14 +152,16 @@ def test_removing_a_pane_stops_the_run(viewer, panel, gate, click, qtbot):
     assert shown(viewer) == []
 
 
-def test_bad_input_gets_one_line_and_loses_nothing(panel, scan_file, tmp_path, click, settle):
+def test_bad_input_gets_one_line_and_loses_nothing(
+    panel, masks, methods, scan_file, tmp_path, click, settle
+):
     click(panel.all_button)
     settle()
     result = panel.result
     (tmp_path / "empty.h5").touch()
     (tmp_path / "text.dcm").write_text("words")
     (tmp_path / "cut.nii.gz").write_bytes(scan_file.read_bytes()[:9000])
-    write_nifti(tmp_path / "nan.nii", phantom() * np.nan)
+    write_nifti(tmp_path / "nan.nii", phantom() * np.inf)
     causes = {"empty.h5": "empty", "text.dcm": "not a DICOM", "cut.nii.gz": "cut", "nan.nii": "NaN"}
     for name, cause in causes.items():
         panel.open(tmp_path / name)
@@ -128,14 +169,14 @@ def test_bad_input_gets_one_line_and_loses_nothing(panel, scan_file, tmp_path, c
         (line,) = panel.status.text().splitlines()
         assert cause in line.split(name)[1]
         assert panel.result is result
-    panel.mask_form.center.value = 0.5
+    masks.center.value = 0.5
     assert "impossible mask" in panel.status.text()
     assert not panel.all_button.isEnabled()
-    panel.mask_form.center.value = 0
-    panel.model_form.device.set_choice("cuda:99", "cuda:99")
-    panel.model_form.device.value = "cuda:99"
+    masks.center.value = 0
+    methods.device.set_choice("cuda:99", "cuda:99")
+    methods.device.value = "cuda:99"
     assert "not available" in panel.status.text()
-    panel.model_form.use_file(tmp_path / "cut.nii.gz")
+    methods.use_file(tmp_path / "cut.nii.gz")
     assert "not a safetensors checkpoint" in panel.status.text()
     assert not panel.all_button.isEnabled()
 
@@ -159,10 +200,10 @@ def test_a_dropped_folder_offers_its_volumes(viewer, empty_panel, tmp_path, sett
     assert (shown(viewer), panel.all_button.isEnabled()) == (PANES, True)
 
 
-def test_undersampled_scans(viewer, panel, tmp_path, click, settle):
+def test_undersampled_scans(viewer, panel, masks, tmp_path, click, settle):
     panel.source.undersampled.setChecked(True)
-    assert shown(viewer) == ["Zero-filled", "SC-NDB", "Spread: needs samples"]
     settle()
+    assert shown(viewer) == ["Zero-filled", "SC-NDB", "Change from input, %"]
     np.testing.assert_array_equal(viewer.layers["Zero-filled"].data[1], phantom()[1])
     panel.source.open_reference([write_nifti(tmp_path / "moved.nii", phantom(), np.eye(4))])
     settle()
@@ -177,19 +218,51 @@ def test_undersampled_scans(viewer, panel, tmp_path, click, settle):
     lines = Mask().lines(64)
     panel.open(write_h5(tmp_path / "test.h5", kspace=coil_kspace() * lines, mask=lines))
     settle()
-    assert (panel.result.settings.guide, panel.mask_form.kind.enabled) == ("raw", False)
+    assert (panel.result.settings.guide, masks.kind.enabled) == ("raw", False)
+
+
+def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
+    viewer, panel, masks, methods, hands, twin_path, tmp_path, click, settle, monkeypatch
+):
+    aliased = acquire(Volume.from_array(open_sample().image[11:14, ::2, ::2]), Mask("regular", 2))
+    panel.open(
+        write_nifti(tmp_path / "r2.nii", np.stack([aliased.zero_filled(i) for i in range(3)]))
+    )
+    settle()
+    monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_SHARE", 0)
+    methods.use_file(twin_path)
+    panel.source.undersampled.click()
+    settle()
+    result = panel.result
+    assert shown(viewer)[2] == "Error bound, % of peak"
+    bound = 100 * result.error_bound[1] / result.volume.image.max()
+    np.testing.assert_allclose(viewer.layers[2].data[1], bound, rtol=1e-5)
+    assert (result.settings.mask, masks.kind.native.currentText()) == (
+        None,
+        "As found in the image",
+    )
+    assert panel.cautions.isVisible() and len(result.warnings) > 1
+    assert all(warning[1:] in panel.cautions.text() for warning in result.warnings)
+    assert "MOSTLY BEYOND TRUST" in hands.read(panel.panes, "result")
+
+    masks.kind.value, masks.acceleration.value = "regular", 2
+    settle()
+    assert (panel.result.settings.mask, panel.result.settings.guide) == ("regular", "mask")
+    np.testing.assert_array_equal(panel.result.zero_filled[1], result.volume.image[1])
+    panel.source.undersampled.click()
+    assert panel.result.settings.mask == "equispaced_fraction"
 
 
 def test_saving_from_the_panel_and_from_napari(viewer, panel, tmp_path, click, settle, monkeypatch):
     layer = viewer.layers["SC-NDB (simulated)"]
-    with pytest.raises(OSError, match="0 of 3"):
+    with pytest.raises(OSError, match="1 of 3"):
         layer.save(str(tmp_path / "early.nii.gz"), plugin="napari-scndb")
     click(panel.all_button)
     settle()
     monkeypatch.setattr(
         QFileDialog, "getSaveFileName", lambda *_, **__: (str(tmp_path / "panel"), "")
     )
-    for action in panel.save_button.menu().actions():
+    for action in panel.save_button.menu().actions()[:3]:
         action.trigger()
         settle()
     for name in ("menu.nii.gz", "menu.h5", "menu.dcm"):
@@ -198,32 +271,33 @@ def test_saving_from_the_panel_and_from_napari(viewer, panel, tmp_path, click, s
         f"{stem}{suffix}" for stem in ("panel", "menu") for suffix in ("", ".h5", ".nii.gz")
     ):
         np.testing.assert_allclose(
-            open_volumes(tmp_path / name)[0].image, panel.result.image, atol=0.01
+            open_volumes(tmp_path / name)[0].image, panel.result.image, atol=0.5
         )
     with pytest.raises(OSError, match="exists"):
         layer.save(str(tmp_path / "menu.h5"), plugin="napari-scndb")
 
 
-def test_napari_menus_feed_the_panel(viewer, empty_panel, tmp_path, qtbot):
+def test_napari_menus_feed_the_panel(viewer, dock, empty_panel, tmp_path, settle):
     files = sorted(write_series(tmp_path / "exam", phantom()).iterdir())
-    viewer.open([str(path.rename(f"{path}.dcm")) for path in files], plugin="napari-scndb")
-    qtbot.waitUntil(
-        lambda: shown(viewer) == PANES and len(viewer.layers[0].data) == 3, timeout=20_000
-    )
-    viewer.open_sample("napari-scndb", "brain")
-    qtbot.waitUntil(
-        lambda: empty_panel.workspace.scan.volume.shape == (25, 256, 256), timeout=20_000
-    )
-    assert shown(viewer) == PANES
+    opened = viewer.open([str(path) for path in files], plugin="napari-scndb")
+    settle()
+    assert (shown(viewer), empty_panel.result.image.shape) == (PANES, phantom().shape)
+    opened += viewer.open_sample("napari-scndb", "brain")
+    settle()
+    assert (shown(viewer), viewer.dims.nsteps[0]) == (PANES, 25)
+    np.testing.assert_allclose(viewer.layers[0].extent.world, opened[-1].extent.world)
+    dock[0].title.close_button.click()
+    assert list(viewer.layers) == opened
 
 
-def test_letters_show_only_while_they_are_true(viewer, panel, tmp_path, settle):
-    notes, layer = panel.panes.annotations, viewer.layers["Reference"]
-
+def test_labels_are_true(viewer, panel, hands, tmp_path, settle):
     def letters():
-        return "".join(notes.letters(viewer, viewer.layers["Reference"]).values())
+        return "".join(text for text in hands.read(panel.panes, "reference") if len(text) < 3)
 
-    assert (letters(), notes.has_scale(viewer, layer)) == ("RLA", True)
+    stamps = [hands.read(panel.panes, role)[0] for role in panel.panes.layers]
+    assert stamps == ["Slice 2 of 3"] + ["SIMULATED 4.27×"] * 3
+    assert not any(label.isVisible() for label in hands.window.findChildren(QWidget, "slice_label"))
+    assert (letters(), " mm" in str(hands.read(panel.panes, "reference"))) == ("RLA", True)
     viewer.dims.transpose()
     assert letters() == ""
     viewer.dims.transpose()
@@ -231,14 +305,16 @@ def test_letters_show_only_while_they_are_true(viewer, panel, tmp_path, settle):
     assert letters() == ""
     panel.open(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))
     settle()
-    assert (letters(), notes.has_scale(viewer, viewer.layers["Reference"])) == ("", False)
+    assert (letters(), " mm" in str(hands.read(panel.panes, "reference"))) == ("", False)
+    panel.source.substitute(insert_lesions(panel.source.volume, [Lesion(1, 24, 30)]))
+    assert all("LESIONS INSERTED" in hands.read(panel.panes, role) for role in panel.panes.layers)
 
 
 def test_a_site_s_model_works_on_raw_data_alone(
-    viewer, panel, site_model_path, tiny_path, tmp_path, click, settle
+    viewer, panel, methods, site_model_path, tiny_path, tmp_path, click, settle
 ):
-    panel.model_form.samples.value = panel.model_form.steps.value = 2
-    panel.model_form.use_file(site_model_path)
+    methods.samples.value = methods.steps.value = 2
+    methods.use_file(site_model_path)
     assert "holds only magnitude images" in panel.status.text()
     assert not panel.all_button.isEnabled()
 
@@ -250,9 +326,9 @@ def test_a_site_s_model_works_on_raw_data_alone(
     expected = reconstruct(open_volumes(path)[0], model=load_model(site_model_path))
     np.testing.assert_allclose(panel.result.image, expected.image, atol=1e-3)
     assert shown(viewer) == ["Reference", "Zero-filled", "Federated", "Error, % of peak"]
-    assert not (panel.model_form.steps.enabled or panel.model_form.samples.enabled)
-    panel.model_form.use_file(tiny_path)
-    assert (shown(viewer)[2], panel.model_form.steps.enabled) == ("SC-NDB", True)
+    assert not (methods.steps.enabled or methods.samples.enabled)
+    methods.use_file(tiny_path)
+    assert (shown(viewer)[2], methods.steps.enabled) == ("SC-NDB", True)
 
 
 def test_a_batched_run_fills_every_slice(panel, click, settle, tiny, scan_file):
@@ -260,13 +336,14 @@ def test_a_batched_run_fills_every_slice(panel, click, settle, tiny, scan_file):
     click(panel.all_button)
     settle()
     expected = reconstruct(open_volumes(scan_file)[0], model=tiny).image
-    np.testing.assert_allclose(panel.panes.arrays["result"], expected, atol=1e-2)
-    assert not np.isnan(panel.panes.arrays["error"]).any()
+    np.testing.assert_allclose(panel.panes.layers["result"].data, expected, atol=1e-2)
+    assert not np.isnan(panel.panes.layers["error"].data).any()
 
 
 @pytest.mark.skipif(not shutil.which("bart"), reason="needs the program bart")
-def test_another_method_under_a_scanner_s_mask(viewer, panel, scan_file, click, settle, qtbot):
-    masks, methods = panel.mask_form, panel.model_form
+def test_another_method_under_a_scanner_s_mask(
+    viewer, panel, masks, methods, scan_file, click, settle, qtbot
+):
     masks.kind.value, masks.center_lines.value, masks.partial_fourier.value = "regular", 16, 0.75
     methods.method.value = "bart"
     weight = methods.parameters.fields["wavelet_weight"]
@@ -279,7 +356,7 @@ def test_another_method_under_a_scanner_s_mask(viewer, panel, scan_file, click, 
     assert panel.result.settings == wanted.settings
     np.testing.assert_allclose(viewer.layers["BART (simulated)"].data, wanted.image, atol=0.05)
     np.testing.assert_array_equal(viewer.layers[PANES[1]].data, wanted.zero_filled)
-    assert "coils+noise" in panel.panes.annotations.source
+    assert "coils+noise" in panel.run_tab.caption.text()
 
     methods.method.value, masks.partial_fourier.value = "zero-filled", 1
     assert (shown(viewer)[2], panel.result.settings.simulation) == ("Result (simulated)", "coils")

@@ -14,13 +14,12 @@ def rows_of(path):
 
 
 def test_a_review_by_keyboard_is_saved_exported_and_resumed(
-    panel, hands, scan_file, tmp_path, click, settle, monkeypatch
+    panel, masks, hands, scan_file, tmp_path, click, settle, monkeypatch
 ):
-    panel.mask_form.acceleration.value, panel.mask_form.seed.value = 8, 3
-    panel.tabs.setCurrentIndex(3)
-    hands.type("5")
-    assert "Reconstruct this slice" in panel.status.text()
-    click(panel.slice_button)
+    masks.acceleration.value, masks.seed.value = 8, 3
+    panel.show_tab(panel.review)
+    panel.review.score(5)
+    assert "not reconstructed yet" in panel.status.text()
     settle()
     hands.move(hands.spot(panel.panes, "result", (12, 40)))
     hands.type("2limn=1+1 fg 4\nu")
@@ -28,7 +27,9 @@ def test_a_review_by_keyboard_is_saved_exported_and_resumed(
     hands.type("4aan<script>")
     hands.wheel(1)
     panel.review.note.clearFocus()
-    hands.type("u3u")
+    hands.type("u")
+    settle()
+    hands.type("3u")
     assert panel.status.text() == "Every slice has a score."
 
     monkeypatch.setattr(
@@ -55,7 +56,7 @@ def test_a_review_by_keyboard_is_saved_exported_and_resumed(
     assert "&lt;script&gt;" in (tmp_path / "out.html").read_text("utf-8")
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
 
-    panel.mask_form.acceleration.value, panel.mask_form.seed.value = 4, 0
+    masks.acceleration.value, masks.seed.value = 4, 0
     panel.open(scan_file.rename(tmp_path / "renamed.nii.gz"))
     settle()
     assert panel.review.tally.text() == "0 of 3 slices scored"
@@ -65,10 +66,12 @@ def test_a_review_by_keyboard_is_saved_exported_and_resumed(
     assert (panel.review.note.text(), panel.workspace.points) == ("=1+1 fg 4", [(12, 40)])
 
 
-def test_a_review_of_earlier_packaged_weights_opens_on_its_own_image(panel, hands, click, settle):
+def test_a_review_of_earlier_packaged_weights_opens_on_its_own_image(
+    panel, methods, hands, click, settle
+):
     earlier = earlier_weights("f2c27cb6")
-    panel.model_form.use_file(earlier)
-    panel.tabs.setCurrentIndex(3)
+    methods.use_file(earlier)
+    panel.show_tab(panel.review)
     click(panel.all_button)
     settle()
     hands.type("4")
@@ -77,7 +80,7 @@ def test_a_review_of_earlier_packaged_weights_opens_on_its_own_image(panel, hand
     # Release 0.1.0 knew these weights under the packaged file's name.
     run_file.write_text(run_file.read_text().replace(earlier.name, DEFAULT_WEIGHTS.name))
 
-    panel.model_form.checkpoint.value = "packaged"
+    methods.checkpoint.value = DEFAULT_WEIGHTS
     panel.open(*panel.result.volume.files)
     settle()
     assert panel.review.tally.text() == "0 of 3 slices scored"

@@ -138,7 +138,7 @@ class Comparison:
         self._paint(axes, enlarged, left, below, small)
         if error is not None:
             share = Normalize(*_ERROR.limits)(100 * error / self._peak)
-            colours = colormaps[_ERROR.colours](share, bytes=True)
+            colours = colormaps.get_cmap(_ERROR.colours)(share, bytes=True)
             self._paint(axes, colours, left + 0.5 + _GAP / 4, below, small)
         else:
             self._mark(axes)

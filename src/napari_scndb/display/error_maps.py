@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib.colors import Colormap, LinearSegmentedColormap
 from numpy.typing import NDArray
 from skimage.metrics import structural_similarity
 
@@ -11,13 +12,18 @@ from napari_scndb.data.metrics import SSIM_WINDOW
 from napari_scndb.data.result import Result
 from napari_scndb.physics.fourier import to_kspace
 
+# An odd count of levels, so that zero has one of its own.
+BLACK_AT_ZERO = LinearSegmentedColormap.from_list(
+    "signed", ["#b8e0ff", "#1f6fd0", "black", "#d0451f", "#ffd9b0"], N=255
+)
+
 
 @dataclass(frozen=True)
 class ErrorMap:
     """``colours`` is a Matplotlib colour map."""
 
     title: str
-    colours: str
+    colours: str | Colormap
     limits: tuple[float, float]
     compute: Callable[[Result, int], NDArray]
     applies_to: Callable[[Result], bool] = lambda result: bool(result.data_range)
@@ -47,23 +53,55 @@ def _kspace(result: Result, index: int) -> NDArray:
     return 20 * np.log10(np.abs(to_kspace(image - truth)) + 1e-9)
 
 
-def _spread(result: Result, index: int) -> NDArray:
-    assert result.spread is not None
+def _share(result: Result, images: NDArray | None, index: int) -> NDArray:
+    assert images is not None
     # Without a reference the scale comes from the scan itself.
-    peak = result.data_range or float(result.volume.image.max()) or 1.0
-    return 100 * result.spread[index] / peak
+    return 100 * images[index] / (result.data_range or float(result.volume.image.max()) or 1.0)
+
+
+def _change(result: Result, index: int) -> NDArray:
+    return _share(result, result.image, index) - _share(result, result.zero_filled, index)
+
+
+def _has_bound(result: Result) -> bool:
+    """Only the first slice tells whether a learned method gives one."""
+    may_come = result.settings.model is not None and not result.finished.any()
+    return may_come or result.error_bound is not None
 
 
 def _has_ssim(result: Result) -> bool:
     return bool(result.data_range) and min(result.image.shape[1:]) >= SSIM_WINDOW
 
 
+# The first that applies is the default.
 ERROR_MAPS = {
     "absolute": ErrorMap("Error, % of peak", "inferno", (0, 10), lambda *at: np.abs(_signed(*at))),
-    "signed": ErrorMap("Signed error, %", "berlin", (-10, 10), _signed),
+    "signed": ErrorMap("Signed error, %", BLACK_AT_ZERO, (-10, 10), _signed),
     "local SSIM": ErrorMap("Local SSIM", "viridis", (0.5, 1), _local_ssim, _has_ssim),
     "k-space": ErrorMap("K-space error, dB", "magma", (-60, -20), _kspace, is_anatomy=False),
-    "spread": ErrorMap(
-        "Spread, % of peak", "inferno", (0, 3), _spread, lambda result: result.spread is not None
+    "bound": ErrorMap(
+        "Error bound, % of peak",
+        "inferno",
+        (0, 10),
+        lambda result, index: _share(result, result.error_bound, index),
+        _has_bound,
     ),
+    "spread": ErrorMap(
+        "Spread, % of peak",
+        "inferno",
+        (0, 3),
+        lambda result, index: _share(result, result.spread, index),
+        lambda result: result.spread is not None,
+    ),
+    "change": ErrorMap("Change from input, %", BLACK_AT_ZERO, (-10, 10), _change, lambda _: True),
 }
+
+
+def usable_maps(result: Result) -> list[str]:
+    return [name for name, kind in ERROR_MAPS.items() if kind.applies_to(result)]
+
+
+def map_for(result: Result, wanted: str | None) -> str:
+    """The wanted map if this result can show it, and else the first that it can."""
+    usable = usable_maps(result)
+    return wanted if wanted in usable else usable[0]

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
 from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Region, Result
-from napari_scndb.display.error_maps import ERROR_MAPS
+from napari_scndb.display.error_maps import ERROR_MAPS, map_for
 from napari_scndb.display.view import View, scale_bar_length, window_of
 from napari_scndb.errors import InputError
 
@@ -33,22 +34,23 @@ def draw_figure(
 ) -> Figure:
     """The panes in a row, with the settings below. A region adds an enlarged second row."""
     if not result.finished[index]:
-        raise InputError(f"slice {index} is not reconstructed yet")
+        raise InputError(f"slice {index + 1} is not reconstructed yet")
     view = View.of(result.volume.geometry)
     grey = ("gray", window or window_of((result.reference or result.volume).image))
     metrics = result.slice_metrics(index)
-    panes = [("Reference", result.reference.image[index], *grey)] if result.reference else []
+    panes: list[tuple[str, NDArray, str | Colormap, tuple[float, float]]] = []
+    if result.reference:
+        panes.append(("Reference", result.reference.image[index], *grey))
     for name, images, scores in (
         ("Zero-filled", result.zero_filled, metrics and metrics.zero_filled),
         (result.method, result.image, metrics and metrics.reconstruction),
     ):
         suffix = f"\n{scores.in_brief()}" if scores else ""
         panes.append((name + suffix, images[index], *grey))
-    error = ERROR_MAPS[error_map]
-    if has_error := error.applies_to(result):
-        panes.append((error.title, error.compute(result, index), error.colours, error.limits))
+    error = ERROR_MAPS[map_for(result, error_map)]
+    panes.append((error.title, error.compute(result, index), error.colours, error.limits))
 
-    _, dy, dx = view.layer_geometry().get("scale", (1, 1, 1))
+    _, dy, dx = view.spacing
     height, width = view(result.image[index]).shape
     n_rows = 2 if region else 1
     tall = float(np.clip(height * dy / (width * dx), 0.4, 2))
@@ -60,13 +62,13 @@ def draw_figure(
         for axes in grid[:, place]:
             axes.set_axis_off()
             drawn = axes.imshow(view(image), cmap=colours, vmin=low, vmax=high, aspect=dy / dx)
-        if has_error and place == len(panes) - 1:
+        if place == len(panes) - 1:
             figure.colorbar(drawn, ax=grid[0, place], fraction=0.05).ax.tick_params(labelsize=7)
             if not error.is_anatomy:
                 continue
         _annotate(grid[:, place], view, result.image.shape[1:], region, points)
     _add_scale_and_letters(grid[0, 0], view, width, dx)
-    caption = f"Slice {index}. {result.caption()}. {RESEARCH_NOTICE}"
+    caption = f"Slice {index + 1}. {result.caption()}. {RESEARCH_NOTICE}"
     figure.supxlabel(textwrap.fill(caption, 42 * len(panes)), fontsize=7, parse_math=False)
     return figure
 

@@ -1,16 +1,17 @@
 """How a volume's slices are turned for the screen."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.data.geometry import Geometry
+from napari_scndb.data.geometry import POSITION_TOLERANCE_MM, Geometry
 
 # For sagittal, coronal and axial slices: the LPS directions of screen right and screen down.
 _CONVENTIONS = np.array([[(0, 1, 0), (0, 0, -1)], [(1, 0, 0), (0, 0, -1)], [(1, 0, 0), (0, 1, 0)]])
 _LETTERS = ("RL", "AP", "FH")
+_DIRECTIONS = ("left–right", "front–back", "head–foot")
+_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,23 +61,54 @@ class View:
         corners = np.array([(span.start, span.stop) for span in region]).T - 0.5
         return np.sort(self.to_screen(corners, shape), axis=0)
 
-    def layer_geometry(self) -> dict[str, Any]:
-        """Arguments that every layer of this volume must share."""
-        labels = {"axis_labels": ("slice", "row", "column")}
-        if self.geometry.spacing is None:
-            return labels
-        dz, dy, dx = self.geometry.spacing
-        scale = (dz, dx, dy) if self.transposed else (dz, dy, dx)
-        return {**labels, "scale": scale, "units": ("mm",) * 3}
+    def turned_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[:-2], shape[-1], shape[-2]) if self.transposed else tuple(shape)
+
+    @property
+    def spacing(self) -> tuple[float, float, float]:
+        """Between slices, screen rows and screen columns: in millimetres, or else ones."""
+        dz, dy, dx = self.geometry.spacing or (1, 1, 1)
+        return (dz, dx, dy) if self.transposed else (dz, dy, dx)
+
+    def placement(self, shape: tuple[int, ...]) -> NDArray:
+        """The 4 × 4 matrix from voxels on screen to the patient, along the screen's own axes.
+
+        Scans in one plane then lie on each other as they do in the patient.
+        """
+        matrix, geometry = np.diag([*self.spacing, 1.0]), self.geometry
+        if geometry.orientation is None or geometry.positions is None:
+            return matrix
+        right, down = self._screen_directions()
+        axes = np.array([np.cross(right, down), down, right])
+        row, column = self.from_screen(np.zeros((1, 2)), shape[1:])[0]
+        to_patient = _RAS_TO_LPS @ geometry.affine()
+        matrix[:3, 3] = axes @ (to_patient @ (row, column, 0, 1))[:3]
+        # Negative where the file's slices run against the usual direction.
+        step = axes[0] @ to_patient[:3, 2]
+        matrix[0, 0] = step if abs(step) > POSITION_TOLERANCE_MM else matrix[0, 0]
+        return matrix
 
     def letters(self) -> dict[str, str]:
         """The patient direction at each edge of the screen; none without a true orientation."""
         if self.geometry.orientation is None:
             return {}
-        across, down = self.geometry.orientation.reshape(2, 3)[:: -1 if self.transposed else 1]
-        right, down = across * self.right_sign, down * self.down_sign
+        right, down = self._screen_directions()
         edges = {"middle_left": -right, "middle_right": right, "top_center": -down}
         return {edge: _letters(direction) for edge, direction in edges.items()}
+
+    def direction_name(self, phase_axis: str) -> str:
+        """Where a phase axis runs: in the patient if that is known, and else on the screen."""
+        is_last = phase_axis == "last"
+        if self.geometry.orientation is None:
+            return "horizontal" if is_last else "vertical"
+        direction = self.geometry.orientation[:3] if is_last else self.geometry.orientation[3:]
+        return _DIRECTIONS[int(np.argmax(np.abs(direction)))]
+
+    def _screen_directions(self) -> tuple[NDArray, NDArray]:
+        """Screen right and screen down, in LPS."""
+        assert self.geometry.orientation is not None
+        across, down = self.geometry.orientation.reshape(2, 3)[:: -1 if self.transposed else 1]
+        return across * self.right_sign, down * self.down_sign
 
 
 def _letters(direction: NDArray) -> str:

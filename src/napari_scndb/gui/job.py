@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from queue import SimpleQueue
 from typing import Any
 
@@ -13,11 +14,13 @@ from napari_scndb.errors import describe
 class Job(QObject):
     """Runs one generator at a time in a thread, and hands what it yields to the main thread.
 
-    The thread touches no Qt object, so the window may close at any moment.
+    The thread touches no Qt object, so the window may close at any moment. With ``in_turn``, new
+    work waits until the work that it replaces has stopped, so that quick changes do not pile up.
     """
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, parent: QObject, in_turn: bool = False) -> None:
         super().__init__(parent)
+        self._turn = threading.Lock() if in_turn else nullcontext()
         self._stop = threading.Event()
         self._messages: SimpleQueue[tuple[bool, Any]] | None = None
         self._timer = QTimer(self, interval=20)
@@ -39,7 +42,8 @@ class Job(QObject):
         stop = self._stop = threading.Event()
         self._messages = SimpleQueue()
         self._timer.start()
-        threading.Thread(target=_run, args=(work, self._messages, stop), name="scndb").start()
+        arguments = (work, self._messages, stop, self._turn)
+        threading.Thread(target=_run, args=arguments, name="scndb").start()
 
     def cancel(self) -> None:
         """Stop at the next yield, and still deliver what was done until then."""
@@ -61,14 +65,18 @@ class Job(QObject):
 
 
 def _run(
-    work: Iterator[Any], messages: SimpleQueue[tuple[bool, Any]], stop: threading.Event
+    work: Iterator[Any],
+    messages: SimpleQueue[tuple[bool, Any]],
+    stop: threading.Event,
+    turn: AbstractContextManager,
 ) -> None:
     failure = None
     try:
-        for value in work:
-            messages.put((False, value))
-            if stop.is_set() or not threading.main_thread().is_alive():
-                break
+        with turn:
+            for value in () if stop.is_set() else work:
+                messages.put((False, value))
+                if stop.is_set() or not threading.main_thread().is_alive():
+                    break
     except Exception as error:
         failure = describe(error)
     messages.put((True, failure))

@@ -1,24 +1,23 @@
-"""The dock widget: it ties the forms, the tabs and the workspace together."""
+"""The dock widget: it ties the source, the tabs and the workspace together."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QEvent
-from qtpy.QtWidgets import QProgressBar, QTabWidget, QWidget
+from qtpy.QtCore import QEvent, QSize, Qt
+from qtpy.QtWidgets import QProgressBar, QSizePolicy, QTabWidget, QWidget
 
-from napari_scndb.data.options import Options
-from napari_scndb.data.record import Settings
 from napari_scndb.data.result import Result
 from napari_scndb.data.scan import scan_of
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.compare_tab import CompareTab
-from napari_scndb.gui.forms import MaskForm, ModelForm
 from napari_scndb.gui.navigation import Navigation, bind_keys
 from napari_scndb.gui.review_tab import ReviewTab
+from napari_scndb.gui.run_tab import RunTab
 from napari_scndb.gui.save_button import SaveButton
 from napari_scndb.gui.source_box import SourceBox
 from napari_scndb.gui.subbands_tab import SubbandsTab
+from napari_scndb.gui.tools import Tools
 from napari_scndb.gui.widgets import (
     StatusLine,
     button,
@@ -32,8 +31,10 @@ from napari_scndb.gui.workspace import Workspace
 from napari_scndb.io import PathLike
 from napari_scndb.pipeline.run import Run
 from napari_scndb.review.findings import Review
+from napari_scndb.review.resume import ResumedRun
 
 _WIDTH = 350
+_CAUTION_STYLE = "color: #ffc266; border-left: 3px solid orange; padding-left: 4px"
 
 
 class Panel(QWidget):
@@ -41,34 +42,35 @@ class Panel(QWidget):
         super().__init__(acceptDrops=True)
         self.workspace = workspace = Workspace(napari_viewer, self)
         self.panes = workspace.panes
-        self.source = SourceBox(napari_viewer)
-        self.mask_form, self.model_form = MaskForm(), ModelForm()
-        self.compare, self.subbands = CompareTab(workspace), SubbandsTab(workspace)
-        self.review = ReviewTab(workspace)
-        self.warnings, self.status = text_label("color: orange"), StatusLine()
-        self.slice_button = button("This slice", lambda: workspace.reconstruct(all_slices=False))
-        self.all_button = button("All slices", workspace.reconstruct)
-        self.cancel_button = button("Cancel", workspace.run_job.cancel, "Finished slices are kept")
+        self.navigation, self.tools = Navigation(self.panes, self), Tools(workspace)
+        self.source, self.run_tab = SourceBox(self.panes), RunTab(workspace)
+        self.compare, self.subbands = CompareTab(workspace, self.tools), SubbandsTab(workspace)
+        self.review = ReviewTab(workspace, self.navigation)
+        self.cautions, self.status = text_label(_CAUTION_STYLE), StatusLine()
+        self.all_button = button(
+            "All slices", workspace.reconstruct, "Reconstruct, and keep the run"
+        )
+        self.keep_button = button("Keep", workspace.keep, "List this run in the Compare tab")
+        self.cancel_button = button("Cancel", workspace.cancel, "Finished slices stay")
         self.save_button = SaveButton(workspace)
         self.progress = QProgressBar(format="%v of %m slices")
         self.tabs = QTabWidget()
-        self._lay_out()
-        self._navigation = Navigation(self.panes, self)
         self._released = False
-        bind_keys(self, dict(self.compare.keys))
+        self._lay_out()
+        bind_keys(self, self.compare.keys)
+        self.navigation.deal_keys()
 
         self.source.changed.connect(self._volume_changed)
         for speaker in (self.source, workspace):
             speaker.said.connect(self.status.say)
             speaker.failed.connect(self.status.fail)
-        self.mask_form.changed.connect(self._settings_changed)
-        self.model_form.changed.connect(self._settings_changed)
-        self.compare.run_picked.connect(self._switch_to)
+        self.run_tab.changed.connect(self._settings_changed)
+        self.compare.run_picked.connect(self.switch_to)
         self.compare.run_closed.connect(self._close_run)
         self.review.resume_asked.connect(self._resume)
         self.tabs.currentChanged.connect(self._tab_changed)
         self.panes.broken.connect(self.source.forget)
-        for signal in (workspace.run_changed, workspace.progressed, self.panes.index_changed):
+        for signal in (workspace.run_changed, workspace.progressed):
             signal.connect(self._sync_controls)
         self._sync_controls()
 
@@ -79,31 +81,49 @@ class Panel(QWidget):
     def open(self, *paths: PathLike) -> None:
         self.source.open(paths)
 
+    def add_tab(self, name: str, tab: QWidget) -> None:
+        """While a tab is in front, its method ``layout_panes``, if any, decides on the panes."""
+        self.tabs.addTab(scrolling(tab), name)
+
+    def show_tab(self, tab: QWidget) -> None:
+        self.tabs.setCurrentWidget(tab.parentWidget().parentWidget())
+
+    def switch_to(self, run: Run) -> None:
+        """Keep a run and show it, with its settings in the forms."""
+        result, workspace = run.result, self.workspace
+        if result.volume is not workspace.volume:
+            has_own = result.reference is not result.volume
+            self.source.substitute(result.volume, result.reference if has_own else None)
+        self.run_tab.restore(result)
+        self.status.say(f"Showing {result.short_name()}")
+        workspace.keep(run)
+        workspace.use(run.scan, run)
+
     def _lay_out(self) -> None:
-        forms = QWidget()
-        forms.setLayout(column(self.mask_form, self.model_form, None))
-        tabs = {
-            "Run": forms,
-            "Compare": self.compare,
-            "Subbands": self.subbands,
-            "Review": self.review,
-        }
-        for name, tab in tabs.items():
-            self.tabs.addTab(scrolling(tab), name)
+        self.add_tab("Run", self.run_tab)
+        self.add_tab("Compare", self.compare)
+        self.add_tab("Subbands", self.subbands)
+        self.add_tab("Review", self.review)
         notice = text_label("color: #9aa0a6")
         notice.setText("Research software, not a medical device.")
-        actions = row(self.slice_button, self.all_button, self.cancel_button, self.save_button)
-        parts = (self.source, self.tabs, self.warnings, actions, self.progress, self.status, notice)
+        actions = row(self.all_button, self.keep_button, self.cancel_button, self.save_button)
+        # Whatever comes and goes lies above the buttons, and takes its room from the tabs.
+        parts = (self.source, self.tabs, self.cautions, self.status, actions, self.progress, notice)
         self.setLayout(column(*parts))
         self.layout().setContentsMargins(4, 4, 4, 4)
+        self.layout().setStretchFactor(self.tabs, 1)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.setMinimumWidth(_WIDTH)
         self.setMaximumWidth(_WIDTH + 80)
 
     def _volume_changed(self) -> None:
-        volume = self.source.volume
-        self.workspace.open(volume, self.source.reference)
-        if volume:
-            self.mask_form.adopt(volume)
+        source, before = self.source, self.workspace.volume
+        volume = source.volume
+        is_same_kind = volume and self.workspace.has_geometry_of(volume)
+        if volume and not (is_same_kind and before and before.source == volume.source):
+            self.run_tab.mask_form.adopt(volume)
+        self.workspace.open(volume, source.reference, source.layer)
         self._settings_changed()
 
     def _settings_changed(self) -> None:
@@ -111,68 +131,52 @@ class Panel(QWidget):
         self.status.say("")
         try:
             if volume:
-                sampling = self.mask_form.settings(volume)
-                scan = scan_of(volume, Options.of(**sampling))  # shown even if the method fails
-                options = Options.of(**sampling, **self.model_form.settings())
-                run = Run(volume, options, self.source.reference)
+                scan = scan_of(
+                    volume, self.run_tab.sampling(volume)
+                )  # shown even if the rest fails
+                run = Run(volume, self.run_tab.options(volume), self.source.reference)
                 scan = run.scan
         except InputError as error:
             self.status.fail(describe(error))
-        self.mask_form.show_scan(scan)
         self.workspace.use(scan, run)
-
-    def _set_forms(
-        self, settings: Settings, mask_file: Path | None, model_file: Path | None
-    ) -> None:
-        self.mask_form.restore(settings, mask_file)
-        self.model_form.restore(settings, model_file)
-
-    def _switch_to(self, run: Run) -> None:
-        self._set_forms(run.result.settings, run.result.mask_file, run.result.model_file)
-        self.mask_form.show_scan(run.scan)
-        self.status.say(f"Showing {run.result.short_name()}")
-        self.workspace.use(run.scan, run)
 
     def _close_run(self) -> None:
         self.workspace.close_run()
         if self.workspace.runs:
-            self._switch_to(self.workspace.runs[-1])
+            self.switch_to(self.workspace.runs[-1])
         else:
             self._settings_changed()
 
     def _resume(self, review: Review) -> None:
-        settings = review.made_with.settings
-        self.source.undersampled.setChecked(
-            settings.source == "undersampled" and settings.mask is None
-        )
-        self._set_forms(
-            settings,
-            *(name and Path(name) for name in (review.run["mask_file"], review.run["model_file"])),
-        )
-        self._settings_changed()
-        if self.result and self.result.settings.identity() == settings.identity():
+        assert self.source.volume
+        try:
+            run = ResumedRun(review, self.source.volume, self.source.reference)
+        except InputError as error:
+            self.status.fail(describe(error))
+            return
+        self.switch_to(run)
+        if run.can_restore:
             self.workspace.reconstruct()
-        elif self.result:
-            self.status.fail(
-                "That review's model or mask has changed. Its findings are in the CSV."
-            )
 
     def _tab_changed(self) -> None:
-        self.subbands.set_active(self.tabs.currentWidget().widget() is self.subbands)
+        tab = self.tabs.currentWidget().widget()
+        self.workspace.set_layout(getattr(tab, "layout_panes", None))
 
     def _sync_controls(self) -> None:
-        result, running = self.result, self.workspace.run_job.is_running
-        finished = result.finished if result else np.ones(1, bool)
-        on_screen = min(self.panes.index, len(finished) - 1)
-        self.slice_button.setEnabled(not running and not finished[on_screen])
-        self.all_button.setEnabled(not running and not finished.all())
-        self.cancel_button.setEnabled(running)
-        self.save_button.setEnabled(bool(result) and bool(finished.all()))
-        self.progress.setVisible(bool(result))
+        workspace, result = self.workspace, self.result
+        finished = result.finished if result else np.zeros(1, bool)
+        self.all_button.setEnabled(bool(result) and not (workspace.is_doing_all or finished.all()))
+        self.keep_button.setEnabled(bool(result) and workspace.run not in workspace.runs)
+        self.cancel_button.setEnabled(workspace.run_job.is_running)
+        self.save_button.setEnabled(bool(finished.all()))
+        self.progress.setTextVisible(bool(result))
         self.progress.setMaximum(len(finished))
         self.progress.setValue(int(finished.sum()))
-        cautions = [f"Caution: {warning}" for warning in result.warnings] if result else []
-        set_text(self.warnings, "\n".join(cautions))
+        cautions = result.warnings if result else ()
+        set_text(self.cautions, "\n".join(f"{text[:1].upper()}{text[1:]}." for text in cautions))
+
+    def sizeHint(self) -> QSize:
+        return QSize(_WIDTH, super().sizeHint().height())
 
     def dragEnterEvent(self, event: Any) -> None:
         if _local_paths(event):
@@ -189,8 +193,7 @@ class Panel(QWidget):
             and not self._released
         ):
             self._released = True
-            self.subbands.set_active(False)
-            for part in (self.source, self.compare, self._navigation, self.workspace):
+            for part in (self.source, self.tools, self.subbands, self.workspace, self.navigation):
                 part.release()
         super().changeEvent(event)
 

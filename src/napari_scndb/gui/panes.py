@@ -1,124 +1,213 @@
-"""Images side by side, with one camera, one slice and one window."""
+"""Any list of images side by side, with one camera, one slice and one window."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, colors
 from napari.utils import Colormap
 from numpy.typing import NDArray
+from qtpy.compat import isalive
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QWidget
 
 from napari_scndb.data.geometry import Geometry
+from napari_scndb.display.slices import Slices, Turned
 from napari_scndb.display.view import View
-from napari_scndb.gui.annotations import Annotations, Sheet
+from napari_scndb.gui.annotations import COLOUR_BAR_SIZE, Annotations, Sheet
+from napari_scndb.gui.host import Host, canvas_of, frame_for
+from napari_scndb.gui.job import Job
+from napari_scndb.gui.layers import AXIS_LABELS, placement_of, placing
+from napari_scndb.gui.mirrors import Mirrors
+
+_LAYOUT_EVENTS = ("inserted", "removed", "reordered", "visible")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pane:
-    """A pane with ``colours`` has its own fixed scale; the grey ones share the window."""
+    """One image of the grid.
+
+    Attributes
+    ----------
+    pixels
+        ``[slice, row, column]`` in the volume's frame, with NaN for what is pending. Rows and
+        columns may be other than the volume's unless it ``is_anatomy``.
+    limits, colours
+        With a Matplotlib colour map the pane has its own fixed scale. Without one it is grey and
+        shares the window, which starts at the first grey pane's limits.
+    stamp
+        Where the image comes from, in orange.
+    notices
+        Gives warnings to stand beside the stamp. They may change as slices finish.
+    note
+        Gives a short line about a slice, such as its score.
+    is_anatomy
+        False if its directions and distances are not the patient's. It then gets no letters, ROI
+        or annotations.
+    is_turned
+        True if the pixels already are as the screen should show them.
+    captions
+        Texts, each centred above a ``(row, column)`` of the pixels on screen.
+    """
 
     name: str
-    pixels: NDArray
-    limits: tuple[float, float]
-    colours: str | None = None
+    pixels: NDArray | Slices
+    limits: tuple[float, float] | None = None
+    colours: str | colors.Colormap | None = None
+    stamp: str = ""
+    notices: Callable[[], list[str]] = list
+    note: Callable[[int], str] | None = None
+    is_anatomy: bool = True
+    is_turned: bool = False
+    captions: list[tuple[float, float, str]] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
-def _with_pending_colour(name: str) -> Colormap:
+def _with_pending_colour(pane: Pane) -> Colormap:
     """Unfinished slices hold NaN and show in a colour of their own, unlike zero error."""
-    colours = colormaps[name](np.linspace(0, 1, 256))
-    return Colormap(colours, name=f"{name}, blue if unfinished", nan_color=(0.1, 0.15, 0.3, 1))
+    table = colormaps.get_cmap(pane.colours or "gray")
+    name = f"scndb {table.name}"  # a long one would widen napari's layer controls
+    return Colormap(table(np.arange(table.N)), name=name, nan_color=(0.1, 0.15, 0.3, 1))
+
+
+def grid_shape(count: int, room: NDArray, picture: NDArray) -> tuple[int, int]:
+    """The rows and columns that show the pictures largest. Full and wide grids are preferred."""
+
+    def merit(shape: tuple[int, int]) -> float:
+        is_full, is_wide = shape[0] * shape[1] == count, shape[1] >= shape[0]
+        return min(room / shape / picture) * (1 + 0.15 * is_full + 0.1 * is_wide)
+
+    return max(((-(-count // columns), columns) for columns in range(1, count + 1)), key=merit)
 
 
 class Panes(QObject):
-    """``arrays`` are in the volume's frame; ``layers`` show them turned for the screen."""
+    """``shown`` and ``layers`` have the same keys, the panes' roles."""
 
     index_changed = Signal()
+    arranged = Signal()
+    """Other images are on show, or none."""
     broken = Signal()
     """The user removed one of the layers."""
+    failed = Signal(str)
 
     def __init__(self, viewer: Any, panel: QWidget) -> None:
         super().__init__(panel)
-        self.viewer = viewer
+        # Without the proxy that napari hands to plugins, layers can be told apart by identity.
+        self.viewer = viewer = getattr(viewer, "__wrapped__", viewer)
         self.view = View(Geometry())
+        self.shape: tuple[int, ...] = (1, 1, 1)
         self.annotations = Annotations()
         self.sheet: Sheet | None = None
+        self.shown: dict[str, Pane] = {}
         self.layers: dict[str, Any] = {}
-        self.arrays: dict[str, NDArray] = {}
         self.index = 0
         """The slice on screen. Workers read this, never the viewer."""
         self.alone: str | None = None
         """The role that fills the canvas, or None for the grid."""
-        # Deferred, because napari may be in the middle of removing more layers.
-        self._removal = QTimer(self, singleShot=True, interval=0)
-        self._removal.timeout.connect(self.broken)
+        self.window = self.default_window = (0.0, 1.0)
+        self.placement = np.eye(4)
+        self._units: tuple[Any, ...] = ()
+        self._host: Host | None = None
+        self._mirrors: Mirrors | None = None
+        self._is_arranging = False
+        self._fetch_job = Job(self)
+        self._tried: set[tuple[Slices, int]] = set()
+        # Deferred, because napari may be in the middle of changing more layers.
+        self._tidying = QTimer(self, singleShot=True, interval=0)
+        self._tidying.timeout.connect(self._tidy_up)
         # The first layers bring a slice slider, which then takes room from the canvas.
         self._refit = QTimer(self, singleShot=True, interval=50)
         self._refit.timeout.connect(self.fit)
-        viewer.layers.events.removed.connect(self._layer_removed)
-        viewer.dims.events.point.connect(self._point_changed)
+        for events, action in self._listeners():
+            events.connect(action)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return next(iter(self.arrays.values())).shape
+    def others(self) -> list[Any]:
+        """The user's own layers."""
+        return [layer for layer in self.viewer.layers if layer not in self.layers.values()]
+
+    @property
+    def user_is_drawing(self) -> bool:
+        """Whether one of napari's tools has the mouse."""
+        active = self.viewer.layers.selection.active
+        return active is not None and active.mode != "pan_zoom"
+
+    def show(self, view: View, panes: dict[str, Pane], like: Any = None) -> None:
+        """Start on a volume, shaped like the first pane. It lies on the layer ``like``, if any."""
+        viewer, canvas = self.viewer, canvas_of(self.parent())
+        if self._host is None:
+            self._host = Host(viewer, canvas)
+            if canvas:
+                self.sheet, self._mirrors = Sheet(canvas, self), Mirrors(viewer, self._overlays)
+        self._host.make_room(self.others)
+        self.view, self.shape = view, next(iter(panes.values())).pixels.shape
+        self.placement, self._units = (
+            placement_of(like) if like else frame_for(viewer, self.others, view, self.shape)
+        )
+        greys = (pane.limits for pane in panes.values() if pane.limits and not pane.colours)
+        self.window = self.default_window = next(greys, (0.0, 1.0))
+        self.annotations, self.alone, self.shown = Annotations(), None, {}
+        self.index = self.shape[0] // 2
+        if not self.layers:
+            self._refit.start()
+        self.arrange(panes)
+        # With no selection the status bar reads every pane, and no layer takes the keys.
+        viewer.layers.selection.clear()
+        self.index_changed.emit()
+
+    def arrange(self, panes: dict[str, Pane]) -> None:
+        """Show other images of the same volume. Slice, window, zoom and marks stay."""
+        layers, magnification = self.viewer.layers, self._magnification()
+        before = dict(zip(self.layers.values(), self.shown.values(), strict=False))
+        size_before = bool(before) and self._lead().pixels.shape
+        selection, self._is_arranging = list(layers.selection), True
+        try:
+            # New layers are slow to set up, so the old ones serve again.
+            pool = [layer for layer in self.layers.values() if layer in layers]
+            for layer in pool:
+                # napari warns of mixed units, even for the moment that old and new ones overlap.
+                if list(map(str, layer.units)) != list(map(str, self._units)):
+                    layer.units = self._units
+            self._remove(pool[len(panes) :])
+            pool = pool[: len(panes)] + [self._add() for _ in range(len(panes) - len(pool))]
+            self.shown, self.layers = dict(panes), dict(zip(panes, pool, strict=True))
+            self.alone = self.alone if self.alone in panes else None
+            for layer, pane in zip(pool, panes.values(), strict=True):
+                self._dress(layer, pane, before.get(layer))
+            for layer, pane in zip(pool, panes.values(), strict=True):
+                _update(layer, name=pane.name)  # numbered if a later layer still had that name
+            self._set_visibility()
+        finally:
+            self._is_arranging = False
+        layers.selection = [layer for layer in selection if layer in layers]
+        self._lay_out()
+        self.go_to(self.index)
+        self._magnify(magnification if size_before == self._lead().pixels.shape else None)
+        self._fetch()
+        self.arranged.emit()
+
+    def show_only(self, role: str | None) -> None:
+        """One pane alone, or None for the grid. The same anatomy stays in view."""
+        if self.layers:
+            magnification, self.alone = self._magnification(), role
+            self._set_visibility()
+            self._lay_out()
+            self._magnify(magnification)
 
     def go_to(self, index: int) -> None:
         if self.layers:
-            position = np.clip(index, 0, self.shape[0] - 1) * self._first.scale[0]
+            position = self.placement[0] @ (np.clip(index, 0, self.shape[0] - 1), 0, 0, 1)
             self.viewer.dims.set_point(self.viewer.dims.ndim - 3, position)
 
-    def pixel_at(self, position: tuple[float, ...]) -> NDArray:
-        """The ``(row, column)`` of the volume under a point of the scene, perhaps outside it."""
-        on_screen = np.asarray(self._first.world_to_data(position))[None, 1:]
-        return np.rint(self.view.from_screen(on_screen, self.shape[1:])[0]).astype(int)
-
-    def show(self, view: View, panes: dict[str, Pane]) -> None:
-        # New layers are slow to set up, so the old ones serve again where they can.
-        reusable = (
-            list(panes) == list(self.layers)
-            and (view.geometry.spacing is None) == (self.view.geometry.spacing is None)
-            and all(layer in self.viewer.layers for layer in self.layers.values())
-        )
-        self.view = view
-        if not reusable:
-            self._replace_layers(panes)
-            self._refit.start()
-        for role, pane in panes.items():
-            self.layers[role].affine = np.eye(4)
-            self.layers[role].scale = view.layer_geometry().get("scale", (1, 1, 1))
-            self.restyle(role, pane)
-        self.viewer.dims.ndisplay = 2
-        self.viewer.dims.order = tuple(range(self.viewer.dims.ndim))
-        self.show_only(None)
-        # With no selection the status bar reads every pane, and no layer takes the keys.
-        self.viewer.layers.selection.clear()
-        self.sheet = self.sheet or Sheet.over(self.parent(), self.viewer, self.annotations)
-        self.annotate(**vars(Annotations(view, list(self.layers.values()))))
-        self.go_to(self.shape[0] // 2)
-        self._point_changed()
-        self.fit()
-
-    def show_only(self, role: str | None) -> None:
-        """One pane alone; None brings back the grid, and a role that no pane has hides all."""
-        self.alone, grid = role, self.viewer.canvas.grid
-        if role:
-            grid.enabled = False
-        for name, layer in self.layers.items():
-            if layer.visible != (visible := role in (None, name)):
-                layer.visible = visible
-        grid.enabled = role is None
-
-    def restyle(self, role: str, pane: Pane) -> None:
-        layer = self.layers[role]
-        self.replace(role, pane.pixels)
-        layer.name, colours = pane.name, _with_pending_colour(pane.colours or "gray")
-        if layer.colormap.name != colours.name:
-            layer.colormap = colours
-        if tuple(layer.contrast_limits) != pane.limits:
-            layer.contrast_limits = pane.limits
-        # Left alone, napari would fit the slider's range to each layer's own pixels.
-        layer.contrast_limits_range = (pane.limits[0], pane.limits[1] * (1 if pane.colours else 4))
+    def refresh(self, index: int) -> None:
+        """Say that more is known of this slice."""
+        dims, self._tried = self.viewer.dims, set()
+        if index == self.index or dims.ndim - 3 in dims.displayed:
+            for layer in self.layers.values():
+                layer.refresh(extent=False)
+            self.annotate()
+        self._fetch()
 
     def annotate(self, **changes: Any) -> None:
         """Set fields of :class:`Annotations`."""
@@ -126,101 +215,256 @@ class Panes(QObject):
         if self.sheet:
             self.sheet.update()
 
-    def blank(self) -> NDArray[np.float32]:
-        return np.full(self.shape, np.nan, np.float32)
+    def set_window(self, low: float, high: float) -> None:
+        self.window = (float(low), float(high))
+        for role, layer in self.layers.items():
+            if not self.shown[role].colours:
+                _update(layer, contrast_limits=self.window)
+        self.annotate()
 
-    def replace(self, role: str, pixels: NDArray) -> None:
-        self.arrays[role] = pixels
-        self.layers[role].data = self.view(pixels)
-        self.layers[role].editable = False
+    def reset_window(self) -> None:
+        self.set_window(*self.default_window)
 
-    def put(self, role: str, index: int, image: NDArray) -> None:
-        self.arrays[role][index] = image
-        self.refresh(role, index)
+    def places(self) -> dict[tuple[int, int], str]:
+        """The role in each position of the grid."""
+        layers, grid = self.viewer.layers, self.viewer.canvas.grid
+        return {
+            tuple(grid.position(layers.index(layer), layers)): role
+            for role, layer in self.layers.items()
+            if layer.visible and layer in layers
+        }
 
-    def refresh(self, role: str, index: int) -> None:
-        dims = self.viewer.dims
-        if index == self.index or dims.ndim - 3 in dims.displayed:
-            self.layers[role].refresh(extent=False)
+    def role_under_pointer(self) -> str | None:
+        return self.places().get(tuple(self.viewer.cursor.viewbox or ()))
+
+    def pixel_at(self, position: tuple[float, ...]) -> NDArray:
+        """The ``(row, column)`` of the volume under the pointer, perhaps outside it."""
+        role = self.role_under_pointer()
+        if role is None or not self.shown[role].is_anatomy:
+            return np.array([-1, -1])
+        on_screen = np.asarray(self.layers[role].world_to_data(position))[None, 1:]
+        return np.rint(self.view.from_screen(on_screen, self.shape[1:])[0]).astype(int)
+
+    def hand_over(self, pane: Pane) -> Any:
+        """A copy of a grey pane as a layer of the user's, which shows once the panes are gone."""
+        assert self._host
+        layer = self._new_layer(self.view(np.array(pane.pixels)))
+        _update(layer, name=pane.name, contrast_limits=self.window)
+        layer.metadata = pane.metadata
+        self._host.make_room([layer])
+        self.viewer.layers.selection.clear()
+        return layer
 
     def fit(self) -> None:
-        if self.layers and self.alone in (None, *self.layers):
-            self.viewer.fit_to_view(layers=[self._first], margin=0.02)
+        if self.layers:
+            self._lay_out()
+            self._magnify(None)
+
+    def zoom_to(self, role: str, center: NDArray, size: NDArray) -> None:
+        """Fill the panes with this many pixels of one of them, about a ``center``."""
+        layer = self.layers[role]
+        position = layer.data_to_world((self.index, *center))
+        cell, camera = self.viewer.canvas.viewbox_size(self.viewer.layers), self.viewer.scene.camera
+        camera.center, camera.zoom = (0, *position[1:]), min(cell / (size * layer.extent.step[1:]))
 
     def clear(self) -> None:
-        self._remove(self._let_go())
+        """Take the panes away, and give the viewer back as it was found."""
+        layers, self.layers, self.shown = list(self.layers.values()), {}, {}
+        self._fetch_job.abandon()
+        for part in (self.sheet, self._mirrors):
+            if part:
+                part.remove()
+        self._remove(layers)
+        if self._host:
+            self._host.give_back()
+        self._host = self.sheet = self._mirrors = self.alone = None
+        self.arranged.emit()
 
     def release(self) -> None:
-        """Leave the images to the user."""
-        self.viewer.layers.events.removed.disconnect(self._layer_removed)
-        self.viewer.dims.events.point.disconnect(self._point_changed)
-        if self.sheet:
-            self.sheet.remove()
-            self.sheet = None
-        self.show_only(None)
-        for layer in self._let_go():
-            layer.locked = False
+        for events, action in self._listeners():
+            events.disconnect(action)
+        self.clear()
 
-    @property
-    def _first(self) -> Any:
-        return next(iter(self.layers.values()))
+    def _listeners(self) -> list[tuple[Any, Callable[[Any], None]]]:
+        dims = self.viewer.dims.events
+        return [
+            (self.viewer.layers.events, self._layers_changed),
+            (dims.range, self._disturbed),
+            (dims.point, self._point_changed),
+        ]
 
-    def _let_go(self) -> list[Any]:
-        layers, self.layers, self.arrays = list(self.layers.values()), {}, {}
-        self.annotate(**vars(Annotations()))
-        self._removal.stop()
-        return layers
+    def _lead(self) -> Pane:
+        """The pane that the camera is fitted to."""
+        return self.shown[self.alone or next(iter(self.shown))]
+
+    def _overlays(self) -> tuple[list[Any], list[tuple[int, int]]]:
+        if self._is_arranging or not (others := self.others):
+            return [], []
+        return others, [at for at, role in self.places().items() if self.shown[role].is_anatomy]
+
+    def _new_layer(self, pixels: NDArray | Slices) -> Any:
+        return self.viewer.add_image(
+            pixels,
+            rgb=False,
+            contrast_limits=(0, 1),
+            interpolation2d="linear",
+            axis_labels=AXIS_LABELS if self._host and self._host.was_empty else None,
+            units=self._units,
+            **placing(self.placement),
+        )
+
+    def _add(self) -> Any:
+        layer = self._new_layer(Slices.pending(self.view.turned_shape(self.shape)))
+        caption, bar = layer.name_overlay, layer.colorbar
+        caption.font_size, caption.box, caption.color, caption.visible = 8, False, "white", True
+        bar.size, bar.position, bar.font_size = COLOUR_BAR_SIZE, "bottom_right", 8
+        layer.locked = True
+        return layer
 
     def _remove(self, layers: list[Any]) -> None:
-        for layer in layers:
-            if layer in self.viewer.layers:
-                self.viewer.layers.unlink_layers([layer])
+        present = [layer for layer in layers if layer in self.viewer.layers]
+        if not present:
+            return  # even an empty batch collects garbage, which takes a third of a second
+        with self.viewer.layers.batched_update():
+            for layer in present:
                 layer.locked = False
                 self.viewer.layers.remove(layer)
 
-    def _replace_layers(self, panes: dict[str, Pane]) -> None:
-        old, grid = self._let_go(), self.viewer.canvas.grid
-        grid.enabled = False
-        for layer in old:
-            # napari warns of mixed units, even for the moment that old and new layers overlap.
-            layer.units = self.view.layer_geometry().get("units")
-        for role, pane in panes.items():
-            self._add(role, pane)
-        # Removed only now: an empty viewer tears down its slice slider.
-        self._remove(old)
-        grey = [self.layers[role] for role, pane in panes.items() if not pane.colours]
-        if len(grey) > 1:
-            self.viewer.layers.link_layers(grey, ("contrast_limits", "gamma"))
-        # With free rows, a layer of the user's gets a pane instead of covering the reference.
-        grid.shape, grid.stride, grid.spacing = (-1, min(2, len(panes))), 1, 4
+    def _dress(self, layer: Any, pane: Pane, before: Pane | None) -> None:
+        pixels, view = pane.pixels, self.view
+        if before is None or pixels is not before.pixels:
+            if not pane.is_turned:
+                pixels = Turned(pixels, view) if isinstance(pixels, Slices) else view(pixels)
+            layer.data = pixels
+        # An image of another size is centred on the volume, and fitted into it.
+        size, room = np.array(layer.data.shape[1:]), np.array(view.turned_shape(self.shape)[1:])
+        fitting = np.diag([1, *[min(room / size)] * 2, 1])
+        fitting[1:3, 3] = (room - 1 - fitting[1, 1] * (size - 1)) / 2
+        where = placing(self.placement @ fitting)
+        if not np.allclose(layer.affine.affine_matrix, affine := where.pop("affine")):
+            layer.affine = affine
+        if layer.colormap.name != (colours := _with_pending_colour(pane)).name:
+            layer.colormap = colours
+        low, high = pane.limits if pane.colours and pane.limits else self.default_window
+        limits = (low, high) if pane.colours else self.window
+        _update(layer, **where, name=pane.name, contrast_limits=limits, editable=False)
+        # Left alone, napari would fit the slider's range to each layer's own pixels.
+        reach = (low, high if pane.colours else 4 * high - 3 * low)
+        _update(layer, contrast_limits_range=(min(*reach, *limits), max(*reach, *limits)))
+        layer.metadata = pane.metadata
+        layer.colorbar.visible = bool(pane.colours) and not pane.captions
 
-    def _add(self, role: str, pane: Pane) -> None:
-        layer = self.viewer.add_image(
-            self.view(pane.pixels),
-            name=pane.name,
-            rgb=False,
-            colormap=_with_pending_colour(pane.colours or "gray"),
-            contrast_limits=pane.limits,
-            interpolation2d="linear",
-            **self.view.layer_geometry(),
-        )
-        caption = layer.name_overlay
-        caption.font_size, caption.box, caption.color, caption.visible = 9, False, "white", True
-        if pane.colours:
-            layer.colorbar.size, layer.colorbar.visible = (10, 100), True
-        layer.locked, layer.editable = True, False
-        self.layers[role], self.arrays[role] = layer, pane.pixels
+    def _set_visibility(self) -> None:
+        if self.alone:
+            self.viewer.canvas.grid.enabled = False  # or napari builds each smaller grid in turn
+        for role, layer in self.layers.items():
+            _update(layer, visible=self.alone in (None, role))
 
-    def _point_changed(self, event: Any = None) -> None:
-        if not self.layers or self.viewer.dims.ndim < 3:
+    def _lay_out(self) -> None:
+        """The panes come first among the layers, and fill the grid."""
+        layers, grid = self.viewer.layers, self.viewer.canvas.grid
+        places = [layers.index(layer) for layer in self.layers.values()]
+        if places != list(range(len(places))):
+            selection = list(layers.selection)
+            for place, layer in enumerate(self.layers.values()):
+                layers.move(layers.index(layer), place)
+            layers.selection = selection
+        count = sum(layer.visible for layer in self.layers.values())
+        if count > 1:
+            grid.shape = grid_shape(count, np.array(self.viewer.canvas.size), self._extent()[1])
+            grid.stride, grid.spacing = 1, 4
+        grid.enabled = count > 1
+        assert self._host
+        self._host.step_by_slice(self.placement, self.shape[0])
+        self._tidying.stop()
+        self.annotate()
+
+    def _extent(self) -> tuple[NDArray, NDArray]:
+        """The leading pane's centre and size in the scene."""
+        layer = self.layers[self.alone or next(iter(self.layers))]
+        low, high = layer.extent.world[:, 1:]
+        return (low + high) / 2, high - low + layer.extent.step[1:]
+
+    def _fitting_zoom(self) -> float:
+        cell = self.viewer.canvas.viewbox_size(self.viewer.layers)
+        return 0.98 * min(np.maximum(cell, 1) / self._extent()[1])
+
+    def _magnification(self) -> tuple[tuple[float, ...], float] | None:
+        camera = self.viewer.scene.camera
+        return (camera.center, camera.zoom / self._fitting_zoom()) if self.shown else None
+
+    def _magnify(self, magnification: tuple[tuple[float, ...], float] | None) -> None:
+        """None fits the whole image."""
+        center, factor = magnification or ((0, *self._extent()[0]), 1)
+        camera = self.viewer.scene.camera
+        camera.center, camera.zoom = center, factor * self._fitting_zoom()
+
+    def _pending(self) -> list[tuple[Slices, int]]:
+        stacks = (pane.pixels for pane in list(self.shown.values()))
+        slow = [stack for stack in stacks if isinstance(stack, Slices) and stack.slow]
+        wanted = [(stack, index) for stack in slow for index in stack.missing(self.index)]
+        return [item for item in wanted if item not in self._tried]
+
+    def _fetch(self, failure: str | None = None) -> None:
+        """Compute the slow panes' slices in the background, nearest to the screen first."""
+
+        def work() -> Iterator[tuple[Slices, int]]:
+            while pending := self._pending():
+                stack, index = min(pending, key=lambda item: abs(item[1] - self.index))
+                tried = self._tried
+                stack.fetch(index)
+                if index in stack.missing(index):
+                    tried.add((stack, index))
+                else:
+                    yield stack, index
+
+        def fetched(item: tuple[Slices, int]) -> None:
+            for role, pane in self.shown.items():
+                if pane.pixels is item[0] and item[1] == self.index:
+                    self.layers[role].refresh(extent=False)
+                    self.annotate()
+
+        if failure:
+            self.failed.emit(failure)
+        elif not self._fetch_job.is_running and self._pending():
+            self._fetch_job.start(work(), fetched, self._fetch)
+
+    def _point_changed(self, event: Any) -> None:
+        if not self.layers or self._is_arranging or self.viewer.dims.ndim < 3:
             return
-        # By position, because a layer of the user's can change the slider's steps.
-        position = self.viewer.dims.point[-3] / self._first.scale[0]
-        index = min(max(round(position), 0), self.shape[0] - 1)
+        step, first = self.placement[0, [0, 3]]
+        position = round((self.viewer.dims.point[-3] - first) / step)
+        index = min(max(position, 0), self.shape[0] - 1)
         if index != self.index:
             self.index = index
+            self.annotate()
+            self._fetch()
             self.index_changed.emit()
 
-    def _layer_removed(self, event: Any) -> None:
-        if any(layer == event.value for layer in self.layers.values()):
-            self._removal.start()
+    def _layers_changed(self, event: Any) -> None:
+        if event.type in _LAYOUT_EVENTS:
+            self._disturbed(event)
+        elif event.type in ("contrast_limits", "gamma") and not self._is_arranging:
+            greys = [self.layers[role] for role, pane in self.shown.items() if not pane.colours]
+            if (source := self.viewer.layers[event.index]) in greys:
+                for layer in greys:
+                    _update(layer, gamma=source.gamma)
+                self.set_window(*source.contrast_limits)
+
+    def _disturbed(self, event: Any) -> None:
+        if self.layers and isalive(self._tidying):
+            self._tidying.start()
+
+    def _tidy_up(self) -> None:
+        if any(layer not in self.viewer.layers for layer in self.layers.values()):
+            self.clear()
+            self.broken.emit()
+        elif self.layers:
+            self._lay_out()
+
+
+def _update(layer: Any, **values: Any) -> None:
+    """Set what differs. Each of napari's setters slices and draws again."""
+    for name, value in values.items():
+        if not np.array_equal(getattr(layer, name), value):
+            setattr(layer, name, value)

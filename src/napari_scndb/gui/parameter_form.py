@@ -50,3 +50,6 @@ class ParameterForm(QWidget):
             for name, field in self.fields.items()
         }
         return {name: value for name, value in typed.items() if value != ""}
+
+    def count_changes(self) -> int:
+        return sum(str(value) != str(self._defaults[name]) for name, value in self.values().items())

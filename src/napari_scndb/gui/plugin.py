@@ -1,6 +1,7 @@
 """napari's reader, writer and sample. The panel adopts the layers that they make."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,18 @@ from numpy.typing import NDArray
 
 from napari_scndb.display.view import View, window_of
 from napari_scndb.errors import InputError
+from napari_scndb.gui.layers import RESULT_KEY, VOLUME_KEY, VOLUMES_KEY, layer_settings
 from napari_scndb.io import SAMPLE_PATH, open_volumes, save
-from napari_scndb.io.formats import UnclearArray
+from napari_scndb.io.formats import UnclearArray, recognises
 
-VOLUMES_KEY, RESULT_KEY = "scndb_volumes", "scndb_result"
 _MAX_LAYERS = 12
 
 LayerData = tuple[NDArray, dict[str, Any], str]
 
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
-    # We take any folder for DICOM, but Zarr stores are folders too.
-    return None if ".zarr" in str(path) else read_layers
+    paths = [path] if isinstance(path, str) else path
+    return read_layers if any(recognises(Path(name)) for name in paths) else None
 
 
 def read_layers(path: str | list[str]) -> list[LayerData]:
@@ -34,8 +35,8 @@ def read_layers(path: str | list[str]) -> list[LayerData]:
     if len(volumes) > _MAX_LAYERS:
         show_warning(f"Showing {_MAX_LAYERS} of {len(volumes)} volumes; the SC-NDB panel has all")
     layers: list[LayerData] = []
-    failures = []
-    for volume in volumes[:_MAX_LAYERS]:
+    failures, get_volumes = [], lambda: volumes
+    for place, volume in enumerate(volumes[:_MAX_LAYERS]):
         try:
             image = volume.image
         except InputError as error:
@@ -43,17 +44,15 @@ def read_layers(path: str | list[str]) -> list[LayerData]:
             continue
         for note in volume.notes:
             show_warning(f"{volume.name}: {note}")
-        view = View.of(volume.geometry)
         settings = {
             "name": volume.name,
             "rgb": False,
             "visible": not layers,
             "contrast_limits": window_of(image),
-            # A function, because napari copies metadata and the list is compared by identity.
-            "metadata": {VOLUMES_KEY: lambda: volumes},
-            **view.layer_geometry(),
+            "metadata": {VOLUMES_KEY: get_volumes, VOLUME_KEY: partial(volumes.__getitem__, place)},
+            **layer_settings(volume),
         }
-        layers.append((view(image), settings, "image"))
+        layers.append((View.of(volume.geometry)(image), settings, "image"))
     if not layers:
         raise failures[0]
     for failure in failures:

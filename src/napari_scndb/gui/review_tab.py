@@ -7,7 +7,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QLineEdit, QWidget
 
 from napari_scndb.errors import InputError, describe
-from napari_scndb.gui.navigation import bind_keys
+from napari_scndb.gui.navigation import Navigation, bind_keys
 from napari_scndb.gui.review_exports import ReviewExports
 from napari_scndb.gui.widgets import button, column, fill_box, form, narrow, row, text_label
 from napari_scndb.gui.workspace import Workspace
@@ -18,11 +18,11 @@ _FLAG_KEYS = dict(zip("ALI", FLAGS, strict=True))
 
 
 class ReviewTab(QWidget):
-    """Its keys work only while it is in front."""
+    """Its keys work only while it is in front, and no layer of the user's is selected."""
 
     resume_asked = Signal(object)
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, navigation: Navigation) -> None:
         super().__init__()
         self.workspace, self.panes = workspace, workspace.panes
         self.review: Review | None = None
@@ -53,10 +53,17 @@ class ReviewTab(QWidget):
             "M marks the point under the pointer; Shift+M takes the last back."
         )
         self.exports = ReviewExports(workspace)
+        self.navigation = navigation
+        tip = "While a layer of yours is selected, the keys are napari's"
+        self.keys_button = button(
+            "Keys are with your layer: take them back", navigation.take_keys, tip
+        )
+        navigation.keys_moved.connect(self._show_keys)
         self.setLayout(
             column(
                 form({"Reader": self.reader, "Resume": self.earlier}),
                 self.title,
+                self.keys_button,
                 row(*self.scores.values()),
                 row(*self.flags.values()),
                 self.note,
@@ -101,8 +108,6 @@ class ReviewTab(QWidget):
             self.workspace.said.emit("Every slice has a score.")
             return
         self.panes.go_to(index)
-        if self.workspace.result and not self.workspace.result.finished[index]:
-            self.workspace.reconstruct()
 
     def save_note(self) -> None:
         """A typed note goes to the slice on which it was begun, even if that has scrolled away."""
@@ -115,6 +120,9 @@ class ReviewTab(QWidget):
 
     def hideEvent(self, event: Any) -> None:
         self.save_note()
+
+    def _show_keys(self) -> None:
+        self.keys_button.setVisible(self.navigation.keys_holder is not None)
 
     def _name(self) -> str:
         return reader_name(self.reader.text().strip() or "reader 1")
@@ -136,7 +144,7 @@ class ReviewTab(QWidget):
         if self.review and result and result.finished[self.panes.index]:
             self._write(self.review, self._name(), self.panes.index, **change)
         else:
-            self.workspace.failed.emit("Reconstruct this slice before you judge it.")
+            self.workspace.failed.emit("Not saved: this slice is not reconstructed yet.")
         self._show()
 
     def _write(self, review: Review, reader: str, index: int, **change: Any) -> None:
@@ -145,7 +153,7 @@ class ReviewTab(QWidget):
         except (InputError, OSError) as error:
             self.workspace.failed.emit(f"Not saved: {describe(error)}")
         else:
-            self.workspace.said.emit(f"Saved for slice {index}.")
+            self.workspace.said.emit(f"Saved for slice {index + 1}.")
 
     def _load(self) -> None:
         self.save_note()
@@ -173,7 +181,7 @@ class ReviewTab(QWidget):
             self.workspace.set_marks(self.workspace.region, finding.points)
         if not self.isVisible():
             return
-        self.title.setText(f"Slice {index}: {SCORES.get(finding.score or 0, 'unread')}")
+        self.title.setText(f"Slice {index + 1}: {SCORES.get(finding.score or 0, 'unread')}")
         for score, widget in self.scores.items():
             widget.setChecked(score == finding.score)
         for flag, widget in self.flags.items():
@@ -184,7 +192,7 @@ class ReviewTab(QWidget):
 
     def _tally(self, review: Review) -> str:
         findings = [review.finding(self._name(), index) for index in range(self.panes.shape[0])]
-        flagged = ", ".join(str(index) for index, finding in enumerate(findings) if finding.flags)
+        flagged = ", ".join(str(n) for n, finding in enumerate(findings, 1) if finding.flags)
         scored = sum(bool(finding.score) for finding in findings)
         return f"{scored} of {len(findings)} slices scored" + f"; flags on {flagged}" * bool(
             flagged

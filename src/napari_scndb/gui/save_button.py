@@ -1,10 +1,12 @@
 """The panel's Save menu."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from qtpy.QtWidgets import QMenu, QPushButton
 
 from napari_scndb.gui.job import Job
+from napari_scndb.gui.run_panes import result_pane
 from napari_scndb.gui.widgets import ask_output
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.io import HDF5_SUFFIXES, NIFTI_SUFFIXES, save
@@ -19,7 +21,15 @@ class SaveButton(QPushButton):
         menu = QMenu(self)
         for label, suffixes in _FORMATS.items():
             menu.addAction(label, lambda suffixes=suffixes: self._save(suffixes))
+        menu.addAction("A napari layer that stays when the panel closes", self._add_layer)
         self.setMenu(menu)
+
+    def _add_layer(self) -> None:
+        panes, result = self.workspace.panes, self.workspace.result
+        assert result
+        pane = result_pane(result)
+        layer = panes.hand_over(replace(pane, name=f"{pane.name}: {result.short_name()}"))
+        self.workspace.said.emit(f"Added the layer {layer.name}")
 
     def _save(self, suffixes: tuple[str, ...]) -> None:
         workspace, result = self.workspace, self.workspace.result

@@ -31,7 +31,7 @@ class SlicePlot(QWidget):
             name: self.plot.plot(pen=colour, symbol="o", symbolSize=5, symbolPen=colour)
             for name, colour in COLOURS.items()
         }
-        self.marker = self.plot.addLine(x=0, pen="orange")
+        self.marker = self.plot.addLine(x=1, pen="orange")
         self.plot.scene().sigMouseClicked.connect(self._clicked)
         self.setLayout(column(self.plot))
 
@@ -46,8 +46,8 @@ class SlicePlot(QWidget):
                 continue
             hollow, filled = pyqtgraph.mkBrush("k"), pyqtgraph.mkBrush(COLOURS[name])
             brushes = [hollow if empty else filled for empty in result.nearly_empty]
-            curve.setData(psnr, connect="finite", symbolBrush=brushes)
-        self.plot.setXRange(0, max(len(by_slice) - 1, 1))
+            curve.setData(np.arange(len(psnr)) + 1, psnr, connect="finite", symbolBrush=brushes)
+        self.plot.setXRange(1, max(len(by_slice), 2))
 
     def _clicked(self, event: Any) -> None:
-        self.clicked.emit(round(self.plot.getViewBox().mapSceneToView(event.scenePos()).x()))
+        self.clicked.emit(round(self.plot.getViewBox().mapSceneToView(event.scenePos()).x()) - 1)

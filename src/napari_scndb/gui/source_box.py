@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
+from napari.layers import Image
 from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QMenu, QPushButton, QWidget
 
@@ -15,7 +17,8 @@ from napari_scndb.data.volume import Volume
 from napari_scndb.display.listing import one_line
 from napari_scndb.gui.array_dialog import ArrayDialog
 from napari_scndb.gui.job import Job
-from napari_scndb.gui.plugin import VOLUMES_KEY
+from napari_scndb.gui.layers import VOLUMES_KEY, volume_reader
+from napari_scndb.gui.panes import Panes
 from napari_scndb.gui.widgets import button, column, fill_box, narrow, row, set_text, text_label
 from napari_scndb.io import SAMPLE_PATH, PathLike, open_volumes
 from napari_scndb.io.formats import UnclearArray, is_bare
@@ -30,12 +33,15 @@ class SourceBox(QWidget):
     said = Signal(str)
     failed = Signal(str)
 
-    def __init__(self, viewer: Any) -> None:
+    def __init__(self, panes: Panes) -> None:
         super().__init__()
-        self.viewer = viewer
+        self.panes, self.viewer = panes, panes.viewer
         self.job = Job(self)
         self.volume: Volume | None = None
         self.reference: Volume | None = None
+        self.layer: Any = None
+        """The user's layer that the volume was taken from, if any."""
+        self._adopted: WeakSet[Any] = WeakSet()
         self._volumes: list[Volume] = []
         self._opened: Volume | None = None
         self._opened_index = -1
@@ -43,7 +49,7 @@ class SourceBox(QWidget):
         self._dropped: list[Path] = []
 
         self.picker = narrow(QComboBox(placeholderText="Choose a volume"))
-        self.picker.activated.connect(self.pick)
+        self.picker.activated.connect(lambda index: self.pick(index))
         self.summary, self.notes = text_label(), text_label("color: orange")
         self.summary.setText("Open a scan, or drop a file or folder here.")
         self.undersampled = QCheckBox("Already undersampled")
@@ -55,10 +61,15 @@ class SourceBox(QWidget):
         menu.addAction("From a folder…", lambda: self._ask(self.open_reference, folder=True))
         menu.addAction("From the open series", lambda: self.open_reference([]))
         self.reference_button.setMenu(menu)
+        self.layer_button = QPushButton("Layer", toolTip="Take an Image layer that is open here")
+        self.layer_button.setMenu(QMenu(self))
+        self.layer_button.menu().aboutToShow.connect(self._list_layers)
+        self.sample_button = button("Sample", lambda: self.open([SAMPLE_PATH]))
         buttons = row(
             button("Open file…", lambda: self._ask(self.open, folder=False)),
-            button("Open folder…", lambda: self._ask(self.open, folder=True)),
-            button("Sample", lambda: self.open([SAMPLE_PATH])),
+            button("Folder…", lambda: self._ask(self.open, folder=True), "Open a DICOM folder"),
+            self.layer_button,
+            self.sample_button,
         )
         self.axes_button = button("Axes…", self._change_axes, "Say what the array holds")
         marks = row(self.undersampled, self.reference_button, self.axes_button)
@@ -70,7 +81,7 @@ class SourceBox(QWidget):
         # Several dropped files arrive as several layers, so wait until all are in.
         self._adoption = QTimer(self, singleShot=True, interval=50)
         self._adoption.timeout.connect(self._adopt_layers)
-        viewer.layers.events.inserted.connect(self._layer_inserted)
+        self.viewer.layers.events.inserted.connect(self._layer_inserted)
         self._adoption.start()
 
     def open(self, paths: Sequence[PathLike]) -> None:
@@ -88,6 +99,40 @@ class SourceBox(QWidget):
         self._dropped = []
         self._start(read(), lambda go_on: go_on())
 
+    def open_layer(self, layer: Any) -> None:
+        """The panes lie where the layer does, so that what was drawn on it stays in place."""
+        get_volume = volume_reader(layer, self.viewer.dims.point)
+
+        def read() -> Iterator[Volume]:
+            volume = get_volume()
+            _ = volume.image
+            yield volume
+
+        self._start(read(), lambda volume: self.offer([volume], [], layer))
+
+    def substitute(self, volume: Volume, reference: Volume | None = None) -> None:
+        """Go on with the open scan in another guise, such as with lesions."""
+        if volume.source != "undersampled" or volume.raw:
+            self._opened = volume
+        self._tick(volume.source == "undersampled" and not volume.raw)
+        self.volume, self.reference = volume, reference
+        self._describe()
+        self.changed.emit()
+
+    def _list_layers(self) -> None:
+        menu = self.layer_button.menu()
+        menu.clear()
+        for layer in reversed(self.panes.others):
+            if isinstance(layer, Image):
+                menu.addAction(layer.name.replace("&", "&&"), partial(self.open_layer, layer))
+        if menu.isEmpty():
+            menu.addAction("No Image layer of yours is open").setEnabled(False)
+
+    def _tick(self, is_undersampled: bool) -> None:
+        self.undersampled.blockSignals(True)
+        self.undersampled.setChecked(is_undersampled)
+        self.undersampled.blockSignals(False)
+
     def _ask_axes(self, path: Path) -> None:
         self.said.emit("")
         dialog = ArrayDialog(self, path)
@@ -98,7 +143,7 @@ class SourceBox(QWidget):
         if self._opened:
             self._ask_axes(self._opened.files[0])
 
-    def offer(self, volumes: list[Volume], skipped: list[str]) -> None:
+    def offer(self, volumes: list[Volume], skipped: list[str], layer: Any = None) -> None:
         """Use a lone volume at once; among several, the user picks."""
         self._volumes, self._skipped = volumes, skipped
         fill_box(
@@ -106,20 +151,19 @@ class SourceBox(QWidget):
         )
         self.picker.setVisible(len(volumes) > 1)
         if len(volumes) == 1:
-            self.pick(0)
+            self.pick(0, layer)
         else:
             self.forget()
             self.summary.setText(f"{len(volumes)} volumes: choose one above.")
 
-    def pick(self, index: int) -> None:
+    def pick(self, index: int, layer: Any = None) -> None:
         def read(volume: Volume) -> Iterator[Volume]:
             _ = volume.image, volume.kind
             yield volume
 
         def use(volume: Volume) -> None:
-            self.undersampled.blockSignals(True)
-            self.undersampled.setChecked(False)
-            self.undersampled.blockSignals(False)
+            self._tick(False)
+            self.layer = layer
             self._use(volume, index)
 
         listed = self._volumes[index]
@@ -196,14 +240,14 @@ class SourceBox(QWidget):
             self._adoption.start()
 
     def _adopt_layers(self) -> None:
-        """Take over what our reader opened through napari's own menus."""
-        layers = [layer for layer in self.viewer.layers if VOLUMES_KEY in layer.metadata]
+        """Show what our reader opened through napari's own menus. Its layers stay the user's."""
+        ours = (layer for layer in self.viewer.layers if VOLUMES_KEY in layer.metadata)
+        layers = [layer for layer in ours if layer not in self._adopted]
         if not layers:
             return
         readings = {layer.metadata[VOLUMES_KEY]: None for layer in layers}
         volumes = [volume for get_volumes in readings for volume in get_volumes()]
-        for layer in layers:
-            self.viewer.layers.remove(layer)
+        self._adopted.update(layers)
         files = [file for volume in volumes for file in volume.files]
         # napari reads dropped files one by one, and runs our timer in between.
         if all(volume.dicom and len(volume.files) == 1 for volume in volumes):
@@ -212,5 +256,5 @@ class SourceBox(QWidget):
         if len(readings) > 1 or not set(files) <= {f for volume in volumes for f in volume.files}:
             self.open(files)
         else:
-            self.offer(volumes, [])
+            self.offer(volumes, [], layers[0] if len(volumes) == 1 else None)
         self._dropped = files if all(volume.dicom for volume in volumes) else []

@@ -1,26 +1,30 @@
-"""The CDEM explorer: the subbands of the slice on screen, where they lie, and their errors."""
+"""The CDEM explorer: the subbands of the slice on screen, and the bridge's steps."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyqtgraph
-from numpy.typing import NDArray
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QLabel, QSlider, QWidget
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QSlider, QWidget
 
-from napari_scndb.display.mosaic import build_mosaic, edge_angles, frequency_plane, subband_errors
+from napari_scndb.display.mosaic import N_SUBBANDS
+from napari_scndb.display.mosaic_export import draw_mosaic, save_arrays
+from napari_scndb.display.slices import Slices
 from napari_scndb.gui.job import Job
-from napari_scndb.gui.mosaic_layer import MosaicLayer
-from napari_scndb.gui.score_table import COLOURS
-from napari_scndb.gui.slice_plot import still_plot
-from napari_scndb.gui.widgets import choice, column, form, pixmap, row, text_label
+from napari_scndb.gui.mosaics import SOURCES, BridgeMosaic, Mosaic, SubbandMosaic
+from napari_scndb.gui.panes import Pane
+from napari_scndb.gui.run_panes import pane_name, stamp_of
+from napari_scndb.gui.subband_details import SubbandDetails
+from napari_scndb.gui.widgets import ask_output, button, choice, column, form, row, text_label
 from napari_scndb.gui.workspace import Workspace
+from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.methods.method import Step
-from napari_scndb.physics.fourier import center_crop
-from napari_scndb.physics.subbands import N_DIRECTIONS, N_LEVELS
+from napari_scndb.pipeline.run import Run
+from napari_scndb.review.exports import FIGURE_SUFFIXES
 
-SOURCES = ("Input", "Reference", "Result", "Result − reference")
-_DIAGRAM_SIDE = 150
+BRIDGE = "Each step's estimate"
+_ROLE = "mosaic"
+_CLICK_PIXELS = 4
 
 
 class SubbandsTab(QWidget):
@@ -29,173 +33,159 @@ class SubbandsTab(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self.workspace, self.panes = workspace, workspace.panes
-        self.canvas: MosaicLayer | None = None
-        self.tile = 1
-        self._steps: list[Step] = []
-        self._traced: tuple[Any, int] | None = None
-        self._job, self._active = Job(self), False
+        self.mosaic: Mosaic | None = None
+        self._traced: tuple[Run, int, list[Step]] | None = None
+        self._is_enlarged = False
+        self._trace_job, self._export_job = Job(self, in_turn=True), Job(self)
 
-        self.source = choice(SOURCES, "The image whose subbands are shown")
-        self.step = QSlider(Qt.Orientation.Horizontal, toolTip="Needs a run with 2 or more steps")
-        self.step.setPageStep(1)
-        self.diagram, self.about_tile, self.about_step = QLabel(), text_label(), text_label()
-        self.diagram.setFixedSize(_DIAGRAM_SIDE, _DIAGRAM_SIDE)
-        self.chart = still_plot(150, left="error, %")
-        middles = [
-            ((level + 0.5) * N_DIRECTIONS - 0.5, f"level {level}") for level in range(N_LEVELS)
-        ]
-        self.chart.getAxis("bottom").setTicks([middles])
-        self.chart.setToolTip("Each subband's error: zero-filled in grey, the result in blue")
-        places = np.arange(N_LEVELS * N_DIRECTIONS)
-        self.bars = {
-            name: pyqtgraph.BarGraphItem(
-                x=places, height=0 * places, width=width, brush=colour, pen=None
-            )
-            for (name, colour), width in zip(COLOURS.items(), (0.85, 0.5), strict=True)
-        }
-        for bars in self.bars.values():
-            self.chart.addItem(bars)
-        self._marker = self.chart.addLine(x=self.tile, pen="orange")
-        fields = form({"Subbands of": self.source.native, "Bridge step": self.step})
-        self.setLayout(
-            column(fields, self.about_step, row(self.diagram, self.about_tile), self.chart, None)
-        )
+        sources = [(f"Subbands of {name.lower()}", name) for name in SOURCES]
+        self.source = choice([*sources, (BRIDGE, BRIDGE)], "What the picture shows")
+        self.step = QSlider(Qt.Orientation.Horizontal, minimum=1, maximum=1, pageStep=1)
+        self.step.setToolTip("Needs a run with 2 or more steps")
+        self.about_step, self.details = text_label(), SubbandDetails()
+        self.figure_button = button("Figure…", lambda: self._export(FIGURE_SUFFIXES))
+        self.arrays_button = button("Arrays…", lambda: self._export((".npz",)), "For NumPy")
+        fields = form({"Show": self.source.native, "Bridge step": self.step})
+        exports = row(self.figure_button, self.arrays_button)
+        self.setLayout(column(fields, self.about_step, self.details, exports, None))
 
+        # Details and the walk along the bridge wait until the scrolling pauses.
+        self._pause = QTimer(self, singleShot=True, interval=150)
+        self._pause.timeout.connect(self._catch_up)
         self.source.changed.connect(lambda: self._source_changed())
-        self.step.valueChanged.connect(lambda: self._refresh())
-        workspace.run_changed.connect(self._rebuild)
-        workspace.progressed.connect(self._refresh)
-        self.panes.index_changed.connect(self._refresh)
+        self.step.valueChanged.connect(lambda: workspace.rearrange())
+        workspace.run_changed.connect(self._run_changed)
+        for signal in (workspace.progressed, self.panes.index_changed, self.panes.arranged):
+            signal.connect(self._wait_for_pause)
+        self.panes.viewer.mouse_drag_callbacks.append(self._click)
 
-    def set_active(self, active: bool) -> None:
-        self._active = active
-        self._rebuild()
+    def release(self) -> None:
+        self.panes.viewer.mouse_drag_callbacks.remove(self._click)
 
-    def _rebuild(self) -> None:
-        self._job.abandon()
-        self._steps, self._traced = [], None
-        if self.canvas:
-            self.canvas.remove()
-            self.canvas = None
-        run = self.workspace.run
-        if self._active and run:
-            self.step.blockSignals(True)
-            self.step.setRange(1, run.result.settings.steps)
-            self.step.setEnabled(run.result.settings.steps > 1)
-            self.step.blockSignals(False)
-            self._source_changed()
-            self._select(self.tile)
+    def layout_panes(self) -> dict[str, Pane] | None:
+        if not (run := self.workspace.run):
+            return None
+        mosaic = self.mosaic = self._mosaic_of(run)
+        shape, result = (len(run.scan), *mosaic.tiling.shape), run.result
+        pane = Pane(
+            pane_name(mosaic.name, result.volume),
+            Slices(shape, mosaic.pixels, slow=not mosaic.needs_trace),
+            mosaic.limits,
+            mosaic.limits and "gray",
+            stamp_of(result),
+            is_anatomy=False,
+            is_turned=True,
+            captions=mosaic.tiling.caption_places,
+        )
+        return {_ROLE: pane}
+
+    def _mosaic_of(self, run: Run) -> Mosaic:
+        if self.source.value == BRIDGE:
+            return BridgeMosaic(run, self._steps_of)
+        return SubbandMosaic(run, self._steps_of, self.source.value, self.step.value())
+
+    def _steps_of(self, index: int) -> list[Step]:
+        traced = self._traced
+        return traced[2] if traced and traced[:2] == (self.workspace.run, index) else []
+
+    def _run_changed(self) -> None:
+        self._trace_job.abandon()
+        self.mosaic = self._traced = None
+        result = self.workspace.result
+        self._set_step(result.settings.steps if result else 1)
 
     def _source_changed(self) -> None:
+        self._set_step(self.step.maximum())
+        self.workspace.rearrange()
+
+    def _set_step(self, last: int) -> None:
         self.step.blockSignals(True)
-        self.step.setValue(1 if self.source.value == "Input" else self.step.maximum())
+        self.step.setMaximum(last)
+        self.step.setValue(1 if self.source.value == "Input" else last)
         self.step.blockSignals(False)
-        self._refresh()
+        self.step.setEnabled(last > 1 and self.source.value != BRIDGE)
 
-    def _turn(self, images: NDArray) -> NDArray:
-        assert self.workspace.scan
-        return self.panes.view(self.workspace.scan.turned(images))
-
-    def _refresh(self) -> None:
-        run = self.workspace.run
-        if not self._active or run is None:
-            return
-        index, result, turned = self.panes.index, run.result, run.scan.turned
-        reference = turned(result.reference.image[index]) if result.reference else None
-        zero_filled = turned(self.panes.arrays["zero_filled"][index])
-        gauge = np.nan_to_num(zero_filled if reference is None else reference)
-        estimate, about = self._estimate(gauge.shape)
-        source = self.source.value
-        if source == "Input":
-            image = self._input()
-        elif source == "Result":
-            image = estimate
-        elif reference is None:
-            image, about = None, "This scan has no reference."
-        elif source == "Reference":
-            image = reference
+    def _wait_for_pause(self) -> None:
+        if _ROLE in self.panes.shown:
+            self._pause.start()
         else:
-            image = None if estimate is None else estimate - reference
-        self.about_step.setText(about)
-        self._draw(image, gauge)
-        self._chart(reference, zero_filled, estimate)
+            self._trace_job.abandon()
+            self.mosaic, self._traced, self._is_enlarged = None, None, False
 
-    def _draw(self, image: NDArray | None, gauge: NDArray) -> None:
-        mosaic = build_mosaic(gauge if image is None else image, gauge, self._turn)
-        if image is None:
-            mosaic.pixels[:] = np.nan
-        if self.canvas and self.canvas.mosaic.tile_shape != mosaic.tile_shape:
-            self.canvas.remove()  # raw data is wider before its crop
-            self.canvas = None
-        self.canvas = self.canvas or MosaicLayer(self.panes, mosaic, self._labels(), self._select)
-        origin = self.panes.annotations.source.replace("\n", ", ")
-        self.canvas.show(mosaic, f"Slice {self.panes.index}: {self.source.value} ({origin})")
-
-    def _chart(self, reference: NDArray | None, *compared: NDArray | None) -> None:
-        for bars, image in zip(self.bars.values(), compared, strict=True):
-            if reference is None or image is None or np.isnan(image).any():
-                bars.setOpts(height=np.zeros(N_LEVELS * N_DIRECTIONS))
-            else:
-                bars.setOpts(height=subband_errors(reference, image))
-
-    def _input(self) -> NDArray | None:
-        """The very image whose subbands the network receives at the chosen step."""
-        assert self.workspace.scan
-        if self.step.value() == 1:
-            return self.workspace.scan[self.panes.index].zero_filled
-        step = self._traced_step()
-        return step.state if step else None
-
-    def _estimate(self, shape: tuple[int, ...]) -> tuple[NDArray | None, str]:
-        """The result as of the chosen step, and a line that says what is shown."""
-        run, index = self.workspace.run, self.panes.index
-        assert run
-        number, last = self.step.value(), self.step.maximum()
-        if number == last and run.result.finished[index]:
-            return run.scan.turned(run.result.image[index]), f"Step {number} of {last}"
-        if last == 1:
-            return None, "This slice is not reconstructed yet."
-        if step := self._traced_step():
-            about = f"Step {number} of {last}, t = {step.t}, first sample"
-            return center_crop(step.estimate, (shape[0], shape[1])), about
-        return None, f"Walking the bridge to step {number}…"
-
-    def _traced_step(self) -> Step | None:
-        """The chosen step, once the background walk has come that far."""
-        run, index = self.workspace.run, self.panes.index
-        assert run
-        if self._traced != (run, index):
-            self._traced, self._steps = (run, index), []
-            self._job.start(run.trace(index), self._stepped, self.workspace.report)
-        return self._steps[self.step.value() - 1] if len(self._steps) >= self.step.value() else None
+    def _catch_up(self) -> None:
+        mosaic, index = self.mosaic, self.panes.index
+        if mosaic is None:
+            return
+        run, number, last = mosaic.run, self.step.value(), self.step.maximum()
+        is_traced = self._traced is not None and self._traced[:2] == (run, index)
+        if (mosaic.needs_trace or number < last) and not is_traced:
+            self._traced = (run, index, [])
+            self._trace_job.start(run.trace(index), self._stepped, self.workspace.report)
+        if isinstance(mosaic, SubbandMosaic):
+            self.details.show_slice(mosaic, index)
+            lacks = mosaic.source not in ("Input", "Result") and not run.result.reference
+            about = "This scan has no reference" if lacks else f"Step {number} of {last}"
+        else:
+            about = f"The first sample: {len(self._steps_of(index))} of {last} steps"
+        self.details.setVisible(isinstance(mosaic, SubbandMosaic))
+        self.about_step.setText(f"{about}. Click a tile to enlarge it.")
 
     def _stepped(self, step: Step) -> None:
-        self._steps.append(step)
-        if len(self._steps) == self.step.value():
-            self._refresh()
+        assert self._traced
+        self._traced[2].append(step)
+        if self.mosaic and self.mosaic.needs_trace:
+            self.workspace.rearrange()
+        self._catch_up()
 
-    def _labels(self) -> list[str]:
-        angles = edge_angles(self._turn)
-        return [
-            f"L{level} D{d} {angle:.0f}°"
-            for level in range(N_LEVELS)
-            for d, angle in enumerate(angles)
-        ]
+    def _click(self, viewer: Any, event: Any) -> Iterator[None]:
+        """A click enlarges a tile and picks it; the next goes back."""
+        if not self.mosaic or event.button != 1 or self.panes.user_is_drawing:
+            return
+        tiling, start = self.mosaic.tiling, np.array(event.pos)
+        tile = tiling.tile_at(self.panes.layers[_ROLE].world_to_data(event.position)[1:])
+        yield
+        while event.type == "mouse_move":
+            yield
+        if not self.mosaic or np.abs(np.array(event.pos) - start).max() > _CLICK_PIXELS:
+            return  # a drag pans instead
+        self._is_enlarged = not self._is_enlarged
+        if not self._is_enlarged:
+            self.panes.fit()
+            return
+        size = np.array(tiling.tile_shape)
+        self.panes.zoom_to(_ROLE, tiling.corners[tile] + size / 2, 1.3 * size)
+        if isinstance(self.mosaic, SubbandMosaic) and tile < N_SUBBANDS:
+            self.details.tile = tile
+            self._catch_up()
 
-    def _select(self, tile: int) -> None:
-        scan = self.workspace.scan
-        assert scan
-        self.tile = tile
-        rows, columns = scan.turned(self.panes.arrays["result"][0]).shape
-        lines = scan.sampling.measured[self.panes.index] if scan.sampling else None
-        colours, share = frequency_plane(
-            (rows, columns if lines is None else len(lines)), lines, tile
+    def _export(self, suffixes: tuple[str, ...]) -> None:
+        mosaic, index, workspace = self.mosaic, self.panes.index, self.workspace
+        pixels = mosaic.pixels(index) if mosaic else None
+        if mosaic is None or pixels is None or np.isnan(pixels).any():
+            workspace.failed.emit("There is no finished picture to export yet.")
+            return
+        # Taken now: the slice on screen may change while the file is written.
+        arrays, limits, result = (
+            mosaic.arrays(index),
+            mosaic.limits or workspace.window,
+            mosaic.result,
         )
-        self.diagram.setPixmap(pixmap(self._turn(colours), _DIAGRAM_SIDE, _DIAGRAM_SIDE))
-        sampled = (
-            "The mask is unknown." if share is None else f"The mask samples {share:.0%} of it."
-        )
-        self.about_tile.setText(
-            f"{self._labels()[tile]} in k-space.\n{sampled}\n\nClick a tile to pick and enlarge it."
-        )
-        self._marker.setValue(tile)
+        step = f", step {mosaic.step}" if isinstance(mosaic, SubbandMosaic) else ""
+        if not (chosen := ask_output(self, "Export", suffixes)):
+            return
+        path, overwrite = chosen
+
+        def write() -> Iterator[str]:
+            check_output(path, result.input_files, overwrite)
+            with write_atomically(path, overwrite=overwrite) as draft:
+                if path.suffix.lower() == ".npz":
+                    save_arrays(draft, result, index, arrays)
+                else:
+                    _, dy, dx = mosaic.view.spacing
+                    caption = f"{mosaic.name}{step}. Slice {index + 1}. {result.caption()}"
+                    figure = draw_mosaic(mosaic.tiling, pixels, limits, dy / dx, caption)
+                    figure.savefig(draft, dpi=300)
+            yield f"Saved {path}"
+
+        workspace.said.emit("Exporting…")
+        self._export_job.start(write(), workspace.said.emit, workspace.report)

@@ -113,7 +113,7 @@ def form(fields: dict[str, QWidget | QLayout]) -> QFormLayout:
     layout = QFormLayout()
     layout.setSpacing(3)
     for name, field in fields.items():
-        layout.addRow(QLabel(name, minimumWidth=88), field)
+        layout.addRow(QLabel(name, minimumWidth=104), field)
     return layout
 
 

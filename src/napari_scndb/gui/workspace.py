@@ -1,34 +1,35 @@
 """The open scan, its runs and the work on them. The tabs only listen and ask."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from qtpy.QtCore import QObject, Signal
 from qtpy.QtWidgets import QWidget
 
 from napari_scndb.data.result import Region, Result
 from napari_scndb.data.scan import Scan
 from napari_scndb.data.volume import Volume
-from napari_scndb.display.error_maps import ERROR_MAPS
+from napari_scndb.display.error_maps import map_for, usable_maps
+from napari_scndb.display.slices import Slices
 from napari_scndb.display.view import View, window_of
+from napari_scndb.gui import run_panes
 from napari_scndb.gui.job import Job
 from napari_scndb.gui.panes import Pane, Panes
-from napari_scndb.gui.plugin import RESULT_KEY
 from napari_scndb.pipeline.run import Run
 
-_SOURCES = {"magnitude": "SIMULATED", "kspace": "raw data", "undersampled": "as acquired"}
+Layout = Callable[[], dict[str, Pane] | None]
+"""Gives the panes to show by their roles, or None for the usual ones."""
 
-
-def _layer_name(title: str, volume: Volume) -> str:
-    """Names say "simulated" too, because napari's own screenshots keep them."""
-    return title + " (simulated)" * (volume.source == "magnitude")
+_WAITING = {"zero_filled": "Zero-filled", "result": "No result", "error": "No error map"}
+# A run, a slice and its step count so far; None for the count when the slice is finished.
+_Progress = tuple[Run, int, int | None]
 
 
 class Workspace(QObject):
-    """The panes always show one run whole, so a result never lies beside another mask's input."""
+    """The usual panes show one run whole, so a result never lies beside another mask's input."""
 
     run_changed = Signal()
     progressed = Signal()
@@ -40,14 +41,24 @@ class Workspace(QObject):
     def __init__(self, viewer: Any, panel: QWidget) -> None:
         super().__init__(panel)
         self.panes = Panes(viewer, panel)
+        self.volume: Volume | None = None
+        self.reference: Volume | None = None
         self.scan: Scan | None = None
         self.run: Run | None = None
         self.runs: list[Run] = []
-        """The runs of this volume that have a finished slice, oldest first."""
-        self.error_map = "absolute"
+        """The kept runs of this volume, oldest first."""
+        self.companions: list[Run] = []
+        """Other runs that a layout shows. Their slice on screen is reconstructed too."""
         self.region: Region | None = None
         self.points: list[tuple[int, int]] = []
-        self.run_job, self._preview_job, self._error_job = Job(self), Job(self), Job(self)
+        self.run_job = Job(self, in_turn=True)
+        self.is_doing_all = self._was_cancelled = False
+        self._layout: Layout | None = None
+        self._input: Slices | None = None
+        self._wanted_map: str | None = None
+        self._shown_map: str | None = None
+        self.panes.index_changed.connect(self._follow)
+        self.panes.failed.connect(self.failed)
 
     @property
     def result(self) -> Result | None:
@@ -56,104 +67,126 @@ class Workspace(QObject):
     @property
     def error_maps(self) -> list[str]:
         """Those that the current run can show."""
-        return [
-            name
-            for name, kind in ERROR_MAPS.items()
-            if self.result and kind.applies_to(self.result)
-        ]
+        return usable_maps(self.result) if self.result else []
+
+    @property
+    def error_map(self) -> str:
+        return map_for(self.result, self._wanted_map) if self.result else "absolute"
 
     @property
     def window(self) -> tuple[float, float]:
-        return tuple(self.panes.layers["result"].contrast_limits)
+        return self.panes.window
 
-    def open(self, volume: Volume | None, reference: Volume | None) -> None:
-        """Show a volume with no run yet. A phase map or the like gets a single pane."""
+    def has_geometry_of(self, volume: Volume) -> bool:
+        """Whether ``volume`` is the open one in another guise, such as with lesions."""
+        old = self.volume
+        return old is not None and (old.geometry, old.shape) == (volume.geometry, volume.shape)
+
+    def open(self, volume: Volume | None, reference: Volume | None, like: Any = None) -> None:
+        """Show a volume with no run yet. It lies on the layer ``like``, if any.
+
+        Slice, window and marks stay for the same scan in another guise.
+        """
         self._stop()
-        self.scan, self.run, self.runs, self.region, self.points = None, None, [], None, []
+        is_same_scan = volume and self.panes.layers and self.has_geometry_of(volume)
+        self.volume = volume
+        self.reference = reference if volume and volume.source == "undersampled" else volume
+        self.scan, self.run, self.runs, self.companions = None, None, [], []
+        if not is_same_scan:
+            self.region, self.points = None, []
         self.run_changed.emit()
         if volume is None:
             self.panes.clear()
             return
-        if volume.source != "undersampled":
-            reference = volume
-        window = window_of((reference or volume).image)
-        if volume.kind != "magnitude":
-            panes = {"reference": Pane(volume.kind, volume.image, window)}
-        else:
-            # Never written to: every run brings its own arrays.
-            blank = np.broadcast_to(np.float32("nan"), volume.shape)
-            error = ERROR_MAPS["absolute" if reference else "spread"]
-            panes = {"reference": Pane("Reference", reference.image, window)} if reference else {}
-            panes["zero_filled"] = Pane(_layer_name("Zero-filled", volume), blank, window)
-            panes["result"] = Pane(_layer_name("SC-NDB", volume), blank, window)
-            panes["error"] = Pane(error.title, blank, error.limits, error.colours)
-        self.panes.show(View.of(volume.geometry), panes)
+        if not is_same_scan:
+            window = window_of((self.reference or volume).image)
+            usual = self.usual_panes().items()
+            panes = {role: replace(pane, limits=window) for role, pane in usual}
+            self.panes.show(View.of(volume.geometry), panes, like)
+        self.panes.annotate(banner=volume.lesion_notice)
 
     def use(self, scan: Scan | None, run: Run | None) -> None:
         """Switch to ``run``, or to a kept one with the same settings."""
-        self.run_job.abandon()
-        self._keep_run()
-        if run:
-            run = next(
-                (kept for kept in self.runs if kept.result.settings == run.result.settings), run
-            )
-        is_new_scan = not (scan and self.scan and scan.is_same(self.scan))
+        self._stop()
+        if run and run not in self.runs:
+            known = filter(None, [*self.runs, self.run])
+            run = next((old for old in known if old.result.settings == run.result.settings), run)
+        if scan and not (self.scan and scan.is_same(self.scan)):
+            self._input = run_panes.input_slices(scan)
         self.scan, self.run = scan, run
-        if "result" in self.panes.layers:
-            if is_new_scan:
-                self._show_input(scan)
-            layer, result = self.panes.layers["result"], self.result
-            self.panes.replace("result", result.image if result else self.panes.blank())
-            layer.metadata = {RESULT_KEY: lambda: result} if result else {}
-            if result:
-                # napari would number a second layer of one name.
-                title = "Result" if result.method == "Zero-filled" else result.method
-                layer.name = _layer_name(title, result.volume)
-            self.show_error(self.error_map)
         self.run_changed.emit()
+        self.rearrange()
+
+    def keep(self, run: Run | None = None) -> None:
+        """List a run, by default the current one, among those that can be compared."""
+        if (run := run or self.run) and run not in self.runs:
+            others = [old for old in self.runs if old.result.settings != run.result.settings]
+            self.runs = [*others, run]
+            self.progressed.emit()
 
     def close_run(self) -> None:
         """Forget the current run's images. The caller then picks what to show."""
-        self.run_job.abandon()
+        self._stop()
         self.runs = [run for run in self.runs if run is not self.run]
+        self.companions = [run for run in self.companions if run is not self.run]
         self.run = None
 
+    def set_layout(self, layout: Layout | None) -> None:
+        """The layout is asked again whenever the run or the error map changes."""
+        if layout != self._layout:
+            self._layout, self.companions = layout, []
+            self.rearrange()
+
+    def rearrange(self) -> None:
+        if self.volume and self.panes.layers:
+            self._shown_map = self.error_map
+            self.panes.arrange((self._layout and self._layout()) or self.usual_panes())
+            self._follow()
+
+    def usual_panes(self) -> dict[str, Pane]:
+        """A phase map or the like gets a single pane."""
+        volume, scan, result = self.volume, self.scan, self.result
+        assert volume
+        if volume.kind != "magnitude":
+            return {"reference": Pane(volume.kind, volume.image)}
+        reference = result.reference if result else self.reference
+        panes = {"reference": run_panes.reference_pane(reference)} if reference else {}
+        for role, name in _WAITING.items():
+            panes[role] = run_panes.waiting_pane(name, volume)
+        if scan and self._input is not None:
+            panes["zero_filled"] = run_panes.input_pane(scan, self._input, result)
+        if result:
+            panes["result"] = run_panes.result_pane(result)
+            panes["error"] = run_panes.error_pane(result, self.error_map)
+        return panes
+
     def show_error(self, name: str) -> None:
-        """Fill the fourth pane with this map, or with the first that applies."""
-        self._error_job.abandon()
-        result, usable = self.result, self.error_maps
-        if usable:
-            self.error_map = name if name in usable else usable[0]
-        possible = usable or "reference" in self.panes.layers
-        kind = ERROR_MAPS[self.error_map if possible else "spread"]
-        title = kind.title if possible else "Spread: needs samples"
-        self.panes.restyle("error", Pane(title, self.panes.blank(), kind.limits, kind.colours))
-        self.panes.annotate(not_anatomy=None if kind.is_anatomy else self.panes.layers["error"])
-        if result and usable:
-            finished = np.flatnonzero(result.finished).tolist()
-            self._fill(
-                self._error_job, "error", finished, lambda index: kind.compute(result, index)
-            )
+        """Fill the last pane with this map, in every run that can show it."""
+        self._wanted_map = name
+        self.rearrange()
 
     def set_marks(self, region: Region | None, points: list[tuple[int, int]]) -> None:
         if (region, points) == (self.region, self.points):
             return
         self.region, self.points = region, list(points)
-        view, shape = self.panes.view, self.panes.shape[1:]
-        outline = view.outline(region, shape) if region else None
-        self.panes.annotate(
-            outline=outline, points=view.to_screen(np.reshape(points, (-1, 2)), shape)
-        )
+        shown = self.panes.view.to_screen(np.reshape(points, (-1, 2)), self.panes.shape[1:])
+        self.panes.annotate(region=region, points=shown)
         self.marks_changed.emit()
 
-    def reconstruct(self, all_slices: bool = True) -> None:
-        """Restore the slice on screen, then always the nearest unfinished one."""
-        if self.run is None or self.run_job.is_running:
-            return
-        self._started, self._n_done, self._all_slices = time.monotonic(), 0, all_slices
-        self.run_job.start(self._restore(self.run, all_slices), self._advanced, self._ended)
-        self.said.emit("Reconstructing…")
-        self.progressed.emit()
+    def reconstruct(self) -> None:
+        """Keep the current run and restore all of it, always the slice nearest to the screen."""
+        if self.run and not self.is_doing_all:
+            self.keep()
+            self._was_cancelled = False
+            self._started, self._n_done, self.is_doing_all = time.monotonic(), 0, True
+            self.said.emit("Reconstructing…")
+            self._follow()
+            self.progressed.emit()
+
+    def cancel(self) -> None:
+        """Finished slices stay."""
+        self.is_doing_all, self._was_cancelled = False, self.run_job.is_running
+        self.run_job.cancel()
 
     def report(self, failure: str | None) -> None:
         """The end of a job that has something to say only if it failed."""
@@ -161,88 +194,79 @@ class Workspace(QObject):
             self.failed.emit(failure)
 
     def release(self) -> None:
-        self._stop()
+        self.open(None, None)
         self.panes.release()
 
     def _stop(self) -> None:
-        for job in (self.run_job, self._preview_job, self._error_job):
-            job.abandon()
+        self.run_job.abandon()
+        self.is_doing_all = self._was_cancelled = False
 
-    def _keep_run(self) -> None:
-        if self.run and self.run.result.finished.any() and self.run not in self.runs:
-            self.runs.append(self.run)
+    def _next_batch(self) -> tuple[Run, list[int]] | None:
+        """The slice on screen comes first, in every run on show. Workers call this too."""
+        index, current = self.panes.index, self.run
+        if current and self.is_doing_all and not current.result.finished.all():
+            pending = np.flatnonzero(~current.result.finished)
+            nearest = pending[np.argsort(np.abs(pending - index), kind="stable")]
+            return current, nearest[: current.batch_size].tolist()
+        runs = filter(None, [current, *self.companions])
+        waiting = (run for run in runs if not run.result.finished[index:][:1].all())
+        return next(((run, [index]) for run in waiting), None)
 
-    def _show_input(self, scan: Scan | None) -> None:
-        self._preview_job.abandon()
-        self.panes.replace("zero_filled", self.panes.blank())
-        lines = []
-        if scan:
-            rate = f"{scan.true_acceleration:.2f}×" if scan.true_acceleration else None
-            lines = [_SOURCES[scan.volume.source], scan.simulation, rate]
-            self._fill(self._preview_job, "zero_filled", range(len(scan)), scan.zero_filled)
-        # Short lines, so that they stay in the margin beside the anatomy.
-        self.panes.annotate(source="\n".join(filter(None, lines)))
+    def _follow(self) -> None:
+        if self.run_job.is_running:
+            return
+        if self._next_batch():
+            self.run_job.start(self._restore(), self._advanced, self._ended)
+            self.progressed.emit()
+        elif self.is_doing_all:
+            self._ended(None)
 
-    def _fill(
-        self, job: Job, role: str, indices: Iterable[int], compute: Callable[[int], NDArray]
-    ) -> None:
-        """Compute a pane's slices in the background, nearest to the screen first."""
+    def _restore(self) -> Iterator[_Progress]:
+        while batch := self._next_batch():
+            run, indices = batch
+            for step, _ in enumerate(run.restore(*indices), start=1):
+                yield run, indices[0], step
+            for index in indices:
+                yield run, index, None
 
-        def work(pending: set[int]) -> Iterator[tuple[int, NDArray]]:
-            while pending:
-                index = min(pending, key=lambda index: abs(index - self.panes.index))
-                pending.remove(index)
-                yield index, compute(index)
-
-        def put(update: tuple[int, NDArray]) -> None:
-            self.panes.put(role, *update)
-            if update[0] == self.panes.index:
-                self.progressed.emit()
-
-        job.start(work(set(indices)), put, self.report)
-
-    def _restore(self, run: Run, all_slices: bool) -> Iterator[tuple[int, int | None]]:
-        """Yield a slice and its step count so far, and None for the count when it is finished."""
-        while (pending := np.flatnonzero(~run.result.finished)).size:
-            nearest = pending[np.argsort(np.abs(pending - self.panes.index), kind="stable")]
-            batch = nearest[: run.batch_size if all_slices else 1].tolist()
-            for step, _ in enumerate(run.restore(*batch), start=1):
-                yield batch[0], step
-            for index in batch:
-                yield index, None
-            if not all_slices:
-                return
-
-    def _advanced(self, update: tuple[int, int | None]) -> None:
-        index, step = update
-        result = self.result
-        assert result is not None
+    def _advanced(self, progress: _Progress) -> None:
+        run, index, step = progress
+        result = run.result
         n_steps = result.settings.steps * result.settings.samples
         if step is None:
-            self._n_done += 1
-            self._keep_run()
-            self.panes.refresh("result", index)
-            if self.error_maps:
-                self.panes.put("error", index, ERROR_MAPS[self.error_map].compute(result, index))
+            if self._shown_map != self.error_map:
+                self.rearrange()
+            self.panes.refresh(index)
             self.progressed.emit()
         elif n_steps == 1:
             return
-        partial = (step or 0) / n_steps
-        remaining = np.count_nonzero(~result.finished) if self._all_slices else 1
-        pace = (time.monotonic() - self._started) / (self._n_done + partial)
-        where = f"Slice {index}, step {step} of {n_steps}" if step else f"Slice {index} done"
-        self.said.emit(f"{where}; about {max(0, pace * (remaining - partial)):.0f} s left")
+        where = f"Slice {index + 1}" + (f", step {step} of {n_steps}" if step else " done")
+        if self.is_doing_all:
+            self._n_done += step is None
+            partial = (step or 0) / n_steps
+            pace = (time.monotonic() - self._started) / (self._n_done + partial)
+            remaining = np.count_nonzero(~result.finished) - partial
+            self.said.emit(f"{where}; about {max(0, pace * remaining):.0f} s left")
+        elif n_steps > 1:
+            self.said.emit(where if step else "")
 
     def _ended(self, failure: str | None) -> None:
-        result = self.result
-        assert result is not None
+        result, was_cancelled, self._was_cancelled = self.result, self._was_cancelled, False
+        if not (failure or was_cancelled) and self._next_batch():
+            self._follow()  # the user scrolled on just as the work ran out
+            return
+        did_all, self.is_doing_all = self.is_doing_all, False
         self.progressed.emit()
         if failure:
             self.failed.emit(failure)
-            return
-        done = f"{result.finished.sum()} of {len(result.finished)} slices"
-        text = f"{done} in {result.seconds:.1f} s on {result.settings.device}"
-        if metrics := result.metrics:
-            before, after = metrics.zero_filled.formatted(), metrics.reconstruction.formatted()
-            text += f"\nTissue PSNR {before[0]} → {after[0]} dB, SSIM {before[1]} → {after[1]}"
-        self.said.emit(text)
+        elif result and (did_all or was_cancelled):
+            self.said.emit(_outcome(result))
+
+
+def _outcome(result: Result) -> str:
+    done = f"{result.finished.sum()} of {len(result.finished)} slices"
+    text = f"{done} in {result.seconds:.1f} s on {result.settings.device}"
+    if metrics := result.metrics:
+        before, after = metrics.zero_filled.formatted(), metrics.reconstruction.formatted()
+        text += f"\nTissue PSNR {before[0]} → {after[0]} dB, SSIM {before[1]} → {after[1]}"
+    return text
