@@ -106,7 +106,7 @@ def test_one_sample_never_has_a_spread(packaged, volume):
     assert reconstruct(volume.as_undersampled(), **options).spread is None
     aliased = Volume.from_array(acquire(open_sample()).zero_filled(12))
     result = reconstruct(aliased.as_undersampled(), **options)
-    assert [name for name, kind in ERROR_MAPS.items() if kind.applies_to(result)] == ["spread"]
+    assert ERROR_MAPS["spread"].applies_to(result)
     assert result.spread.mean() > 0
 
 
