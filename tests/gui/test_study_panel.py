@@ -94,6 +94,7 @@ def test_a_reader_marks_a_lesion_and_answers_two_questions(
     folder = make_study("--lesions", 1, *questions)
     panel = dock_study(viewer, Study(folder), "one")
     hands.qtbot.wait(200)
+    assert "LESIONS MAY BE INSERTED" in hands.read(panel.panes, "")
     lesions = {n: c["lesions"] for c in read_json(key_beside(folder))["cases"] for n in c["images"]}
     while not lesions[panel.trials[panel.place].images[0]]:
         hands.type(".")

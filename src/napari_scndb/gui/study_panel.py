@@ -89,12 +89,12 @@ class StudyPanel(QWidget):
             self.panes.clear()
             self.status.fail("This trial's image is missing or damaged; tell the study's owner.")
         else:
+            stamp = _LESION_NOTICE * self.study.may_hold_lesions
             panes = {
-                name: Pane(f"Image {name}".strip(), image, (0, WHITE))
+                name: Pane(f"Image {name}".strip(), image, (0, WHITE), stamp=stamp)
                 for name, image in zip("AB" if images[1:] else [""], images, strict=True)
             }
             self.panes.show(View.of(trial.geometry), panes)
-            self.panes.annotate(source=_LESION_NOTICE * self.study.may_hold_lesions)
         self._asked_at = time.monotonic()
         self._show_slice()
         self._show_answers()
