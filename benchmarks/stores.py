@@ -102,9 +102,8 @@ def time_review(folder: Path) -> None:
         f"a review's first entry, which keeps {n_slices} slices",
         lambda: review.record("a", 0, score=1),
     )
-    timed(
-        "an entry on every slice", lambda: [review.record("a", i, score=2) for i in range(n_slices)]
-    )
+    for index in range(n_slices):
+        review.record("a", index, score=2)
     timed("its CSV", lambda: export_findings(result, folder / "out.csv"))
     timed("its report", lambda: export_report(result, folder / "out.html"))
 
