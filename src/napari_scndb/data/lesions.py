@@ -61,26 +61,35 @@ def scatter_lesions(
     slices: Sequence[int] | None = None,
     phase_axis: str | None = None,
     seed: int = 0,
+    beside: Sequence[Lesion] = (),
 ) -> list[Lesion]:
     """Lesions in the tissue of each of ``slices``, by default three evenly spread ones.
 
     Each size and contrast has a turn, and more until ``count`` is reached. One that finds no room
     is left out. No two share a line along the phase axis, so that none aliases onto another.
+    Nor does one share a line with those that it is to lie ``beside``.
     """
     clean = volume.without_lesions or volume
     spacing, threshold = pixel_spacing(clean), body_threshold(clean.image)
     across = 0 if (phase_axis or clean.phase_axis) == "last" else 1
     kinds = [Lesion(0, 0, 0, *kind) for kind in product(sorted(diameters)[::-1], contrasts)]
     rng, margin, placed = np.random.default_rng(seed), _MARGIN_PIXELS * max(spacing), []
+    lines = np.indices(clean.shape[1:])[across] * spacing[across]
+
+    def clearance(lesion: Lesion) -> NDArray:
+        return abs(lines - lines[lesion.row, lesion.column]) - lesion.diameter / 2
+
     for index in spread_indices(clean.shape[0], SCATTERED_SLICES) if slices is None else slices:
         tissue = np.pad(ndimage.gaussian_filter(clean.image[index], 1) > threshold, 1)
         room = ndimage.distance_transform_edt(tissue, spacing)[1:-1, 1:-1]
-        lines = np.indices(room.shape)[across] * spacing[across]
+        for other in beside:
+            if other.slice == index:
+                room = np.minimum(room, clearance(other))
         for kind in islice(cycle(kinds), max(count, len(kinds))):
             if len(free := np.argwhere(room > kind.diameter / 2 + margin)):
                 row, column = rng.choice(free).tolist()
                 placed.append(replace(kind, slice=int(index), row=row, column=column))
-                room = np.minimum(room, abs(lines - lines[row, column]) - kind.diameter / 2)
+                room = np.minimum(room, clearance(placed[-1]))
     return placed
 
 

@@ -73,7 +73,7 @@ class Scan:
         lines = self.sampling.measured[index]
         if self.volume.is_undersampled_image:
             return Acquisition(self._magnitude(index), lines, None, self.sampling.full[index])
-        measured = keep_lines(self._coil_images(index), lines)
+        measured = keep_lines(self.coil_images(index), lines)
         given = measured if "raw" in self.guides else None
         return Acquisition(root_sum_of_squares(measured), lines, given, self.sampling.full[index])
 
@@ -111,7 +111,8 @@ class Scan:
         """The zero-filled slice, lined up with ``volume.image[index]``."""
         return self.to_volume_frame(self[index].zero_filled)
 
-    def _coil_images(self, index: int) -> NDArray[np.complex64]:
+    def coil_images(self, index: int) -> NDArray[np.complex64]:
+        """Before the mask, so never for a method. Turned like an acquisition."""
         if self.volume.raw:
             images = self.turned(to_image(self.volume.raw.read(index)))
             # Rows are independent, so readout oversampling can go now. Columns alias: they stay.

@@ -42,6 +42,11 @@ def mask_name(row: Row, with_rate: bool = True) -> str:
     return ", ".join([f"regular R{rate:g}" if kind == "regular" else f"{kind} {rate:g}×", *cuts])
 
 
+def rate_tick(rate: float) -> str:
+    """A true rate, with its share of the scan time."""
+    return f"{rate:.3g}×\n{1 / rate:.0%}" if rate > 0 else ""
+
+
 class RowNames:
     """A setting is named only where it varies among ``rows``."""
 

@@ -19,7 +19,7 @@ from napari_scndb.data.result import Region
 from napari_scndb.display.answer import Threshold, answers, curves_of, finished
 from napari_scndb.display.comparison import Comparison, cells_of
 from napari_scndb.display.listing import one_line
-from napari_scndb.display.row_names import RowNames, mask_name
+from napari_scndb.display.row_names import RowNames, mask_name, rate_tick
 from napari_scndb.display.row_table import table_of
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
@@ -145,10 +145,6 @@ class SweepReport:
 
     def _name(self, row: Row) -> list[str]:
         return [self.names.method(row), self.names.mask(row)]
-
-
-def rate_tick(rate: float) -> str:
-    return f"{rate:.3g}×\n{1 / rate:.0%}" if rate > 0 else ""
 
 
 def failures(rows: Sequence[Row]) -> list[str]:

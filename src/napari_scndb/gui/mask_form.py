@@ -22,7 +22,7 @@ _THUMBNAIL_SIZE = (160, 40)
 _AUTO_LINES = -1
 _OWN = "own"
 """What an undersampled scan has by itself: its mask, or its phase direction."""
-_WORDS = {
+MASK_WORDS = {
     "equispaced_fraction": "Evenly spaced, exact rate",
     "regular": "Every R-th line (scanner)",
     "equispaced": "Every R-th line, shifted",
@@ -31,7 +31,7 @@ _WORDS = {
     "magic": "Offset halves",
     "magic_fraction": "Offset halves, exact rate",
 }
-_KINDS = [(_WORDS.get(kind, kind), kind) for kind in dict.fromkeys([*_WORDS, *MASK_KINDS])]
+_KINDS = [(MASK_WORDS.get(kind, kind), kind) for kind in dict.fromkeys([*MASK_WORDS, *MASK_KINDS])]
 
 
 class MaskForm(Form):

@@ -17,7 +17,7 @@ from napari_scndb.methods.devices import available_devices
 from napari_scndb.methods.model import Model
 
 _DEFAULT_STEPS = 0
-_WORDS = {
+METHOD_WORDS = {
     "scndb": "SC-NDB (diffusion bridge)",
     "grappa": "GRAPPA (parallel imaging)",
     "bart": "BART (compressed sensing)",
@@ -28,7 +28,7 @@ _WORDS = {
 class MethodForm(Form):
     def __init__(self) -> None:
         super().__init__()
-        methods = [(_WORDS.get(name, name), name) for name in METHODS]
+        methods = [(METHOD_WORDS.get(name, name), name) for name in METHODS]
         self.method = choice(methods, "How the skipped lines are restored")
         self.parameters = ParameterForm()
         self.parameters.changed.connect(self.changed)

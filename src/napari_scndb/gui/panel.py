@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QProgressBar, QSizePolicy, QTabWidget, QWidget
 from napari_scndb.data.result import Result
 from napari_scndb.data.scan import scan_of
 from napari_scndb.errors import InputError, describe
+from napari_scndb.gui.bench.tab import BenchTab
 from napari_scndb.gui.compare_tab import CompareTab
 from napari_scndb.gui.navigation import Navigation, bind_keys
 from napari_scndb.gui.review_tab import ReviewTab
@@ -46,6 +47,7 @@ class Panel(QWidget):
         self.source, self.run_tab = SourceBox(self.panes), RunTab(workspace)
         self.compare, self.subbands = CompareTab(workspace, self.tools), SubbandsTab(workspace)
         self.review = ReviewTab(workspace, self.navigation)
+        self.bench = BenchTab(workspace, self.run_tab, self.tools)
         self.cautions, self.status = text_label(_CAUTION_STYLE), StatusLine()
         self.all_button = button(
             "All slices", workspace.reconstruct, "Reconstruct, and keep the run"
@@ -66,6 +68,8 @@ class Panel(QWidget):
             speaker.failed.connect(self.status.fail)
         self.run_tab.changed.connect(self._settings_changed)
         self.compare.run_picked.connect(self.switch_to)
+        self.bench.sweep.run_picked.connect(self.switch_to)
+        self.bench.lesions.volume_made.connect(self.source.substitute)
         self.compare.run_closed.connect(self._close_run)
         self.review.resume_asked.connect(self._resume)
         self.tabs.currentChanged.connect(self._tab_changed)
@@ -102,6 +106,7 @@ class Panel(QWidget):
     def _lay_out(self) -> None:
         self.add_tab("Run", self.run_tab)
         self.add_tab("Compare", self.compare)
+        self.add_tab("Bench", self.bench)
         self.add_tab("Subbands", self.subbands)
         self.add_tab("Review", self.review)
         notice = text_label("color: #9aa0a6")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from matplotlib import colormaps, colors
@@ -47,6 +48,8 @@ class Pane:
         or annotations.
     is_turned
         True if the pixels already are as the screen should show them.
+    starts_row
+        The grid has as many columns as there are panes before this one.
     captions
         Texts, each centred above a ``(row, column)`` of the pixels on screen.
     """
@@ -60,8 +63,13 @@ class Pane:
     note: Callable[[int], str] | None = None
     is_anatomy: bool = True
     is_turned: bool = False
+    starts_row: bool = False
     captions: list[tuple[float, float, str]] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_bar(self) -> bool:
+        return bool(self.colours) and not self.captions
 
 
 def _with_pending_colour(pane: Pane) -> Colormap:
@@ -111,6 +119,7 @@ class Panes(QObject):
         self._host: Host | None = None
         self._mirrors: Mirrors | None = None
         self._is_arranging = False
+        self._lost_bar: WeakSet[Any] = WeakSet()
         self._fetch_job = Job(self)
         self._tried: set[tuple[Slices, int]] = set()
         # Deferred, because napari may be in the middle of changing more layers.
@@ -169,8 +178,12 @@ class Panes(QObject):
                 # napari warns of mixed units, even for the moment that old and new ones overlap.
                 if list(map(str, layer.units)) != list(map(str, self._units)):
                     layer.units = self._units
-            self._remove(pool[len(panes) :])
-            pool = pool[: len(panes)] + [self._add() for _ in range(len(panes) - len(pool))]
+            # napari fails to show a colour bar again if the grid changed while it was hidden.
+            pairs = zip(pool, panes.values(), strict=False)
+            fit = [not (pane.has_bar and layer in self._lost_bar) for layer, pane in pairs]
+            n_kept = [*fit, False].index(False)
+            self._remove(pool[n_kept:])
+            pool = pool[:n_kept] + [self._add() for _ in range(len(panes) - n_kept)]
             self.shown, self.layers = dict(panes), dict(zip(panes, pool, strict=True))
             self.alone = self.alone if self.alone in panes else None
             for layer, pane in zip(pool, panes.values(), strict=True):
@@ -352,7 +365,9 @@ class Panes(QObject):
         reach = (low, high if pane.colours else 4 * high - 3 * low)
         _update(layer, contrast_limits_range=(min(*reach, *limits), max(*reach, *limits)))
         layer.metadata = pane.metadata
-        layer.colorbar.visible = bool(pane.colours) and not pane.captions
+        if layer.colorbar.visible and not pane.has_bar:
+            self._lost_bar.add(layer)
+        layer.colorbar.visible = pane.has_bar
 
     def _set_visibility(self) -> None:
         if self.alone:
@@ -371,7 +386,9 @@ class Panes(QObject):
             layers.selection = selection
         count = sum(layer.visible for layer in self.layers.values())
         if count > 1:
-            grid.shape = grid_shape(count, np.array(self.viewer.canvas.size), self._extent()[1])
+            free = grid_shape(count, np.array(self.viewer.canvas.size), self._extent()[1])
+            width = next((n for n, pane in enumerate(self.shown.values()) if pane.starts_row), 0)
+            grid.shape = (-(-count // width), width) if width else free
             grid.stride, grid.spacing = 1, 4
         grid.enabled = count > 1
         assert self._host

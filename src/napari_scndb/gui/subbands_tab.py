@@ -1,6 +1,7 @@
 """The CDEM explorer: the subbands of the slice on screen, and the bridge's steps."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,14 @@ from qtpy.QtWidgets import QSlider, QWidget
 from napari_scndb.display.mosaic import N_SUBBANDS
 from napari_scndb.display.mosaic_export import draw_mosaic, save_arrays
 from napari_scndb.display.slices import Slices
+from napari_scndb.gui.exporting import Exporter
 from napari_scndb.gui.job import Job
 from napari_scndb.gui.mosaics import SOURCES, BridgeMosaic, Mosaic, SubbandMosaic
 from napari_scndb.gui.panes import Pane
 from napari_scndb.gui.run_panes import pane_name, stamp_of
 from napari_scndb.gui.subband_details import SubbandDetails
-from napari_scndb.gui.widgets import ask_output, button, choice, column, form, row, text_label
+from napari_scndb.gui.widgets import button, choice, column, form, row, text_label
 from napari_scndb.gui.workspace import Workspace
-from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.methods.method import Step
 from napari_scndb.pipeline.run import Run
 from napari_scndb.review.exports import FIGURE_SUFFIXES
@@ -36,7 +37,7 @@ class SubbandsTab(QWidget):
         self.mosaic: Mosaic | None = None
         self._traced: tuple[Run, int, list[Step]] | None = None
         self._is_enlarged = False
-        self._trace_job, self._export_job = Job(self, in_turn=True), Job(self)
+        self._trace_job = Job(self, in_turn=True)
 
         sources = [(f"Subbands of {name.lower()}", name) for name in SOURCES]
         self.source = choice([*sources, (BRIDGE, BRIDGE)], "What the picture shows")
@@ -171,21 +172,13 @@ class SubbandsTab(QWidget):
             mosaic.result,
         )
         step = f", step {mosaic.step}" if isinstance(mosaic, SubbandMosaic) else ""
-        if not (chosen := ask_output(self, "Export", suffixes)):
-            return
-        path, overwrite = chosen
 
-        def write() -> Iterator[str]:
-            check_output(path, result.input_files, overwrite)
-            with write_atomically(path, overwrite=overwrite) as draft:
-                if path.suffix.lower() == ".npz":
-                    save_arrays(draft, result, index, arrays)
-                else:
-                    _, dy, dx = mosaic.view.spacing
-                    caption = f"{mosaic.name}{step}. Slice {index + 1}. {result.caption()}"
-                    figure = draw_mosaic(mosaic.tiling, pixels, limits, dy / dx, caption)
-                    figure.savefig(draft, dpi=300)
-            yield f"Saved {path}"
+        def write(draft: Path) -> None:
+            if draft.suffix.lower() == ".npz":
+                save_arrays(draft, result, index, arrays)
+            else:
+                _, dy, dx = mosaic.view.spacing
+                caption = f"{mosaic.name}{step}. Slice {index + 1}. {result.caption()}"
+                draw_mosaic(mosaic.tiling, pixels, limits, dy / dx, caption).savefig(draft, dpi=300)
 
-        workspace.said.emit("Exporting…")
-        self._export_job.start(write(), workspace.said.emit, workspace.report)
+        Exporter(self, workspace)(suffixes, result.input_files, write)

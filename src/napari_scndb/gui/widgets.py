@@ -109,11 +109,11 @@ def choice(choices: Iterable[Any], tooltip: str) -> ComboBox:
     return box
 
 
-def form(fields: dict[str, QWidget | QLayout]) -> QFormLayout:
+def form(fields: dict[str, QWidget | QLayout], label_width: int = 104) -> QFormLayout:
     layout = QFormLayout()
     layout.setSpacing(3)
     for name, field in fields.items():
-        layout.addRow(QLabel(name, minimumWidth=104), field)
+        layout.addRow(QLabel(name, minimumWidth=label_width), field)
     return layout
 
 

@@ -27,8 +27,13 @@ COLUMNS = (
 
 
 def result_row(result: Result) -> Row:
-    """Its settings and its scores over the finished slices. ``scan_time`` is a share."""
-    rate, metrics = result.true_acceleration, result.metrics
+    """Its settings and its scores over the finished slices."""
+    return scored_row(result, result.metrics) | {"bound_coverage": _bound_coverage(result)}
+
+
+def scored_row(result: Result, metrics: Metrics | None) -> Row:
+    """``scan_time`` is a share of the full scan's."""
+    rate = result.true_acceleration
     return {
         **result.settings.columns(),
         "title": result.method,
@@ -36,7 +41,6 @@ def result_row(result: Result) -> Row:
         "true_acceleration": rate,
         "scan_time": rate and 1 / rate,
         **(score_columns(metrics) if metrics else {}),
-        "bound_coverage": _bound_coverage(result),
         "slices": int(result.finished.sum()),
         "seconds": result.seconds,
     }

@@ -69,6 +69,7 @@ class Run:
     """Checked settings and their growing :attr:`result`. Slices may be restored in any order."""
 
     def __init__(self, volume: Volume, options: Options, reference: Volume | None = None) -> None:
+        self._options = options
         self.method = method = method_class(options.method).load(options)
         self.scan = scan = scan_for(volume, method, options)
         settings = settings_for(scan, method, options)
@@ -111,6 +112,13 @@ class Run:
                 self.batch_size = len(batch) // 2
             else:
                 indices = indices[len(batch) :]
+
+    def without_lesions(self) -> "Run | None":
+        """The same run on the scan as it was; None if this one's images cannot be made again."""
+        volume, settings = self.result.volume, self.result.settings
+        twin = Run(volume.without_lesions or volume, self._options)
+        same = replace(twin.result.settings, lesions=settings.lesions)
+        return twin if same.identity() == settings.identity() else None
 
     def trace(self, index: int) -> Iterator[Step]:
         """The first sample's steps for one slice, as the network sees them: turned, not cropped."""

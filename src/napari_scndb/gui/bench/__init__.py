@@ -1,0 +1,1 @@
+"""The Bench tab: lesions, sweeps, runs side by side, and the acquisition."""

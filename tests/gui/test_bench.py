@@ -1,0 +1,186 @@
+import re
+
+import numpy as np
+import pytest
+from builders import coil_kspace, phantom, write_h5, write_nifti
+from qtpy.QtCore import QPointF, Qt
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QDialogButtonBox, QFileDialog, QMessageBox
+
+from napari_scndb import Lesion
+from napari_scndb.io.tables import read_table
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_scndb.gui.bench.sweep_page.sweeps_folder", lambda: tmp_path / "c")
+
+
+@pytest.fixture
+def turn_to(empty_panel, settle):
+    """Click on one of the bench's pages."""
+
+    def turn(page):
+        empty_panel.show_tab(empty_panel.bench)
+        pages = empty_panel.bench.pages
+        place = pages.tabBar().tabRect(pages.indexOf(page)).center()
+        QTest.mouseClick(pages.tabBar(), Qt.LeftButton, pos=place)
+        settle()
+        area = empty_panel.tabs.currentWidget()
+        assert page.isVisible()
+        assert area.widget().width() <= area.viewport().width()
+
+            f"/tmp/shot_{type(page).__name__}.png"
+        )
+        assert area.verticalScrollBar().maximum() == 0
+        return page
+
+    return turn
+
+
+@pytest.fixture
+def save_as(monkeypatch, settle):
+    def save(action, path):
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, **__: (str(path), ""))
+        action()
+        settle()
+        return path
+
+    return save
+
+
+def test_from_a_raw_file_to_the_report(
+    shared, empty_panel, turn_to, hands, click, settle, save_as, scndb, tiny_path, tmp_path
+):
+    panel, path = empty_panel, shared / "mri" / "kspace" / "brain_midas-1_t1.h5"
+    panel.open(path)
+    settle()
+    lesions = turn_to(panel.bench.lesions)
+    assert lesions.diameter.text() == "4.0 pixels"
+    click(lesions.place_button)
+    spot = hands.spot(panel.panes, "result", (150, 80))
+    hands.drag(spot, spot)
+    settle()
+    (lesion,) = panel.workspace.volume.lesions
+    assert vars(lesion) == pytest.approx(vars(Lesion(0, 150, 80, 4, 0.5)), abs=1)
+    assert re.search(r"1\. 4 pixels, \+50%: \d+% ", lesions.findings.text())
+    for role in panel.panes.shown:
+        assert "LESIONS INSERTED" in " ".join(hands.read(panel.panes, role))
+
+    sweep = turn_to(panel.bench.sweep)
+    click(sweep.start_button)
+    settle()
+    turn_to(sweep)  # it still fits, with the answer
+    assert re.search(r"GRAPPA: [\d.]+× \(regular R\d\)", sweep.answer.text())
+    point, view = sweep.plot.points[1].points()[1], sweep.plot.plot
+    place = view.mapFromScene(view.getViewBox().mapViewToScene(QPointF(point.pos())))
+    QTest.mouseClick(view.viewport(), Qt.LeftButton, pos=place)
+    settle()
+    settings = panel.result.settings
+    assert (settings.method, settings.mask, settings.acceleration) == ("grappa", "regular", 3)
+    assert panel.result.metrics.reconstruction.tissue_psnr == pytest.approx(
+        point.pos().y(), abs=0.1
+    )
+
+    report, _, table = (action.trigger for action in sweep.export_button.menu().actions())
+    page = save_as(report, tmp_path / "report.html").read_text()
+    ours = read_table(save_as(table, tmp_path / "table.csv"), "method")
+    options = ["--method", "scndb,grappa", "--model", tiny_path, "--mask", "regular"]
+    options += ["--acceleration", "2,3,4,5,6", "--lesion", f"0,{lesion.row},{lesion.column},4,0.5"]
+    code, text, _ = scndb("sweep", path, "-o", tmp_path / "out", *options)
+    theirs = read_table(tmp_path / "out" / "sweep.csv", "method")
+    assert (code, len(ours)) == (0, 10)
+    assert [row | {"seconds": 0} for row in ours] == [row | {"seconds": 0} for row in theirs]
+    assert all(line in text and line in page for line in sweep.answer.text().splitlines())
+
+
+def test_a_cancelled_sweep_goes_on_and_another_scan_clears_it(
+    panel, turn_to, click, settle, qtbot, request, tmp_path
+):
+    sweep, gate = turn_to(panel.bench.sweep), request.getfixturevalue("gate")
+    sweep.form.methods.entries["grappa"].trigger()
+    sweep.form.rates.setText("2, 3, 4")
+    sweep.form.slices.setValue(1)
+    click(sweep.start_button)
+    gate.release()
+    qtbot.waitUntil(lambda: len(sweep.rows) == 1)
+    click(sweep.start_button)
+    gate.release()
+    settle()
+    assert (len(sweep.rows), sweep.start_button.text()) == (1, "Sweep")
+    gate.release(3)
+    click(sweep.start_button)
+    settle()
+    assert len(sweep.rows) == 3
+    assert gate.acquire(blocking=False)  # the first row was not made again
+
+    sweep.form.also.setText("ridge=1")
+    click(sweep.start_button)
+    assert "none of these methods has the setting 'ridge'" in panel.status.text()
+    gate.release(10)
+    panel.open(write_nifti(tmp_path / "other.nii", phantom() + 1))
+    settle()
+    assert (sweep.rows, sweep.export_button.isEnabled()) == ([], False)
+
+
+def test_runs_side_by_side_with_one_from_elsewhere(
+    panel, methods, turn_to, click, settle, save_as, monkeypatch, tmp_path
+):
+    for method in ("scndb", "zero-filled"):
+        methods.method.value = method
+        click(panel.keep_button)
+    runs, made = turn_to(panel.bench.runs), write_nifti(tmp_path / "made.nii", 3 * phantom() + 3)
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(made), ""))
+    outside = runs.outside_button
+    outside.menu().actions()[0].trigger()
+    QTest.keyClicks(outside.title, "Vendor")
+    outside.same_mask.setChecked(True)
+    click(outside.buttons.button(QDialogButtonBox.StandardButton.Ok))
+    settle()
+    places = panel.panes.places()
+    assert [places[0, place] for place in range(4)] == ["reference", "run 1", "run 2", "run 3"]
+    assert [places[1, place] for place in range(4)] == [
+        "zero_filled",
+        *(f"error {n}" for n in "123"),
+    ]
+    assert "Vendor" in panel.panes.layers["run 3"].name
+
+    panel.panes.go_to(0)
+    settle()
+    for number, run in enumerate(panel.workspace.runs, 1):
+        assert np.isfinite(run.result.image[0]).all()
+        assert panel.panes.shown[f"run {number}"].pixels is run.result.image
+    runs.table.sortByColumn(2, Qt.DescendingOrder)
+    rows = read_table(save_as(runs.table_button.click, tmp_path / "runs.csv"), "title")
+    scores = [float(row["tissue_psnr"]) for row in rows]
+    assert (rows[0]["title"], scores) == ("Vendor", sorted(scores, reverse=True))
+    assert save_as(runs.figure_button.click, tmp_path / "runs.png").stat().st_size > 10_000
+
+    runs.items[panel.workspace.runs[0]].setCheckState(0, Qt.Unchecked)
+    assert "run 1" not in panel.panes.shown
+    lesions = turn_to(panel.bench.lesions)
+    for answer, n_runs in ((QMessageBox.No, 3), (QMessageBox.Yes, 0)):
+        monkeypatch.setattr(QMessageBox, "question", lambda *_, answer=answer: answer)
+        click(lesions.scatter_button)
+        assert (len(panel.workspace.runs), bool(panel.workspace.volume.lesions)) == (
+            n_runs,
+            not n_runs,
+        )
+    click(lesions.clear_button)
+    settle()
+    assert not panel.result.notices
+
+
+def test_the_acquisition_follows_the_mask(empty_panel, turn_to, settle, tmp_path):
+    panel = empty_panel
+    panel.open(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))
+    settle()
+    page = turn_to(panel.bench.acquisition)
+    page.coil.setValue(4)
+    panel.run_tab.mask_form.acceleration.value = 2
+    settle()
+    shown = {role: pane.pixels[panel.panes.index] for role, pane in panel.panes.shown.items()}
+    assert list(shown) == ["zero_filled", "kspace", "coils", "amplification"]
+    assert all(np.isfinite(pixels).all() for pixels in shown.values())
+    np.testing.assert_array_equal((shown["kspace"] > -80).any(axis=0), panel.workspace.scan.lines)
+    assert panel.panes.layers["coils"].name == "Coil 4"
