@@ -29,9 +29,6 @@ def turn_to(empty_panel, settle):
         area = empty_panel.tabs.currentWidget()
         assert page.isVisible()
         assert area.widget().width() <= area.viewport().width()
-
-            f"/tmp/shot_{type(page).__name__}.png"
-        )
         assert area.verticalScrollBar().maximum() == 0
         return page
 

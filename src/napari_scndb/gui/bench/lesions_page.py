@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,8 +96,10 @@ class LesionsPage(QWidget):
         def place(ends: NDArray) -> None:
             nonlocal is_placed
             if not is_placed:  # the pointer may move before its button is let go
-                is_placed, center = True, (self.panes.index, *ends[0])
-                QTimer.singleShot(0, lambda: self._add(lambda: [Lesion(*center, *self._kind())]))
+                is_placed, (row, column) = True, ends[0]
+                index = self.panes.index
+                add = partial(self._add, lambda: [Lesion(index, row, column, *self._kind())])
+                QTimer.singleShot(0, add)
 
         self.tools.arm(place, "Click in any pane to place the lesion.")
 
@@ -169,7 +172,7 @@ class LesionsPage(QWidget):
                     yield score_lesions(*pair), false_spots(*pair)
 
             self.job.start(
-                score(), lambda found: found and self._show(*found), self.workspace.report
+                score(), lambda found: self._show(*found) if found else None, self.workspace.report
             )
 
     def _show(self, scores: list[LesionScore], spots: list[tuple[int, int]]) -> None:
