@@ -21,7 +21,7 @@ def test_the_wheel_turns_slices_and_right_drag_sets_one_window(viewer, panel, ha
     assert window == pytest.approx((1.5 * low - 0.5 * high, 1.5 * high - 0.5 * low))
     assert (viewer.layers[3].contrast_limits, viewer.scene.camera.zoom) == (error_limits, zoom)
     assert f"W {2 * high:.0f}  L {high / 2:.3g}" in hands.read(panel.panes, "reference")
-    hands.type("q")
+    hands.type("h")
     assert {tuple(layer.contrast_limits) for layer in viewer.layers[:3]} == {(low, high)}
 
     pointer = hands.spot(panel.panes, "error", (8, 50))

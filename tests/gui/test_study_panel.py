@@ -108,6 +108,7 @@ def test_a_reader_marks_a_lesion_and_answers_two_questions(
     QTest.keyClick(hands.canvas, Qt.Key.Key_M, Qt.KeyboardModifier.ShiftModifier)
     assert panel.marks.text() == f"Marks on slice {index + 1}, {index + 1}"
     assert len(panel.panes.annotations.points) == 2
+    assert "LESIONS MAY BE INSERTED" in hands.read(panel.panes, "")
     hands.wheel(1 if index else -1)
     assert len(panel.panes.annotations.points) == 0
 

@@ -43,7 +43,7 @@ class CompareTab(QWidget):
         measures = row(
             button("ROI", tools.toggle_region, "R: then drag in any pane; again to remove it"),
             button("Ruler", tools.toggle_ruler, "D: then drag in any pane; again to remove it"),
-            button("Reset window", self.panes.reset_window, "Q: undo the right-drags"),
+            button("Reset window", self.panes.reset_window, "H: undo the right-drags"),
         )
         fields = form({"Run (T)": row(self.runs, self.close_button), "Map (E)": self.error_maps})
         self.setLayout(column(fields, views, measures, self.table, self.plot, None))

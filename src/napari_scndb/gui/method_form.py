@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from magicgui.widgets import SpinBox
+from magicgui.widgets import FloatSpinBox, SpinBox
 from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_scndb.data.options import GUIDES, MAX_SAMPLES
@@ -42,7 +42,9 @@ class MethodForm(Form):
             ("auto", *GUIDES), "What the model is told; auto uses all that is known"
         )
         self.device = choice(available_devices(), "The best is first")
-        self.steps = SpinBox(value=_DEFAULT_STEPS, min=_DEFAULT_STEPS, tooltip="Bridge steps")
+        # magicgui's box for whole numbers cannot show a word in place of one.
+        self.steps = FloatSpinBox(min=_DEFAULT_STEPS, step=1, tooltip="Bridge steps")
+        self.steps.native.setDecimals(0)
         self.steps.native.setSpecialValueText("default")
         self.samples = SpinBox(value=1, min=1, max=MAX_SAMPLES, tooltip="The result is their mean")
         self.watch(self.method)
@@ -110,7 +112,7 @@ class MethodForm(Form):
         self.steps.enabled = self.samples.enabled = model.max_steps > 1
         if model.max_steps == 1:
             return settings
-        return settings | {"steps": self.steps.value or None, "samples": self.samples.value}
+        return settings | {"steps": int(self.steps.value) or None, "samples": self.samples.value}
 
     def count_hidden_changes(self) -> int:
         is_learned = method_class(self.method.value).is_learned

@@ -40,7 +40,7 @@ class Navigation(QObject):
         moves = {key: partial(self._move, by) for key, by in steps.items()}
         for shortcut in bind_keys(owner, moves):
             shortcut.setAutoRepeat(True)
-        bind_keys(owner, {"Q": panes.reset_window})
+        bind_keys(owner, {"H": panes.reset_window})
         self.viewer.layers.selection.events.changed.connect(self.deal_keys)
         panes.arranged.connect(self.deal_keys)
 

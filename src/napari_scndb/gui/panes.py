@@ -1,7 +1,7 @@
 """Any list of images side by side, with one camera, one slice and one window."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakSet
 
@@ -224,7 +224,7 @@ class Panes(QObject):
 
     def annotate(self, **changes: Any) -> None:
         """Set fields of :class:`Annotations`."""
-        vars(self.annotations).update(changes)
+        self.annotations = replace(self.annotations, **changes)
         if self.sheet:
             self.sheet.update()
 

@@ -35,7 +35,7 @@ def _hints(study: Study) -> str:
     )
     lines += ["Q: next question"] * (len(study.questions) > 1)
     lines += ["F: flicker A and B; G: side by side"] * (study.task == "ab")
-    lines += ["Wheel: slice; Shift+wheel: zoom", "Right-drag: window"]
+    lines += ["Wheel: slice; Shift+wheel: zoom", "Right-drag: window; H: reset it"]
     return "\n".join([*lines, "Comma, full stop: previous, next trial"])
 
 
