@@ -79,7 +79,7 @@ class SweepReport:
             if name in limits:
                 axes.axhline(limits[name], color="grey", linestyle=":")
             if name == "contrast":
-                axes.yaxis.set_major_formatter(PercentFormatter(1))
+                axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             axes.set(xlabel="true acceleration, and share of the scan time", ylabel=curve.title)
             axes.xaxis.set_major_formatter(lambda rate, _: rate_tick(rate))
             axes.locator_params(axis="x", nbins=6)
