@@ -1,0 +1,183 @@
+"""Takes the guides' screenshots of today's product, in one napari window the size of the screen.
+
+xvfb-run -a -s "-screen 0 1366x768x24" python docs/screenshots.py [SCENE ...] [-o FOLDER]
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import napari
+import numpy as np
+from napari import settings
+from qtpy.QtWidgets import QApplication
+
+from napari_scndb import Mask, acquire, open_sample
+from napari_scndb.display.view import View
+from napari_scndb.gui.job import Job
+from napari_scndb.gui.launch import dock_study, fill_screen
+from napari_scndb.gui.layers import layer_settings
+from napari_scndb.gui.subbands_tab import BRIDGE
+from napari_scndb.io import SAMPLE_PATH
+from napari_scndb.review.journal import read_json
+from napari_scndb.study.blinded import Study, key_beside
+
+_QUIET_SECONDS = 0.6
+# Where the sample's larger tumour lies in its middle slice.
+_TUMOUR = (slice(192, 226), slice(84, 126))
+
+
+class Stage:
+    def __init__(self, output: Path, scratch: Path) -> None:
+        self.output, self.scratch = output, scratch
+        self.viewer = napari.Viewer()
+        self.window = self.viewer.window._qt_window
+        self.window.setGeometry(self.window.screen().availableGeometry())
+        self.panel: Any = None
+
+    def dock(self, fills_screen: bool = True) -> Any:
+        """A fresh panel, in place of any earlier one."""
+        self.clear()
+        _, self.panel = self.viewer.window.add_plugin_dock_widget("napari-scndb", "Reconstruct")
+        if fills_screen:
+            fill_screen(self.viewer, self.panel)
+        return self.panel
+
+    def sample(self) -> Any:
+        """A fresh panel that shows the sample."""
+        self.dock().source.sample_button.click()
+        self.settle()
+        return self.panel
+
+    def clear(self) -> None:
+        if self.panel:
+            self.viewer.window.remove_dock_widget(self.panel.parent())
+        self.panel = None
+        self.viewer.layers.clear()
+
+    def settle(self) -> None:
+        quiet_since = time.monotonic()
+        while time.monotonic() - quiet_since < _QUIET_SECONDS:
+            time.sleep(0.02)
+            QApplication.processEvents()
+            if any(job.is_running for job in self.window.findChildren(Job)):
+                quiet_since = time.monotonic()
+
+    def point_at(self, role: str, pixel: tuple[int, int]) -> None:
+        """As if the pointer were over this pixel of the volume."""
+        panes, cursor = self.panel.panes, self.viewer.cursor
+        shown = panes.view.to_screen(np.array([pixel]), panes.shape[1:])[0]
+        cursor.viewbox = next(place for place, other in panes.places().items() if other == role)
+        cursor.position = panes.layers[role].data_to_world((panes.index, *shown))
+
+    def shoot(self, name: str) -> None:
+        self.settle()
+        self.window.grab().save(str(self.output / f"{name}.png"))
+
+
+def guest(stage: Stage) -> None:
+    """First, while napari's own docks are still on show."""
+    panel, sample = stage.dock(fills_screen=False), open_sample()
+    view, placing = View.of(sample.geometry), layer_settings(sample)
+    labels = np.zeros(sample.shape, np.uint8)
+    tumour = (len(labels) // 2, *_TUMOUR)
+    labels[tumour] = sample.image[tumour] > np.percentile(sample.image[tumour], 70)
+    image = stage.viewer.add_image(view(sample.image), name="My scan", **placing)
+    stage.viewer.add_labels(view(labels), name="My labels", **placing).contour = 1
+    stage.viewer.add_points([(12, 112, 200)], name="My points", face_color="red", **placing)
+    panel.source.open_layer(image)
+    stage.shoot("guest")
+
+
+def viewer(stage: Stage) -> None:
+    panel = stage.sample()
+    panel.all_button.click()
+    stage.shoot("viewer")
+    panel.show_tab(panel.compare)
+    panel.workspace.set_marks(_TUMOUR, [])
+    panel.panes.annotate(ruler=np.array([(192, 140), (214, 152)]))
+    stage.shoot("compare")
+    panel.panes.annotate(ruler=None)
+    panel.workspace.set_marks(None, [])
+    panel.workspace.show_error("signed")
+    panel.show_tab(panel.review)
+    stage.point_at("result", (202, 146))
+    panel.review.mark()
+    panel.review.score(3)
+    panel.review.flag("lost structure")
+    stage.shoot("review")
+
+
+def bound(stage: Stage) -> None:
+    panel, sample = stage.dock(), open_sample()
+    scan = acquire(sample, Mask("regular", 3))
+    image = np.stack([scan.zero_filled(index) for index in range(len(scan))])
+    panel.source.offer([replace(sample, name="aliased.nii.gz", load=image.view)], [])
+    stage.settle()
+    panel.source.undersampled.click()
+    stage.shoot("bound")
+
+
+def subbands(stage: Stage) -> None:
+    panel = stage.sample()
+    panel.run_tab.method_form.steps.value = 4
+    panel.show_tab(panel.subbands)
+    stage.shoot("subbands")
+    panel.subbands.source.value = BRIDGE
+    stage.shoot("bridge")
+
+
+def study(stage: Stage) -> None:
+    """Last, because the reader's panel stays."""
+    cases, folder = stage.scratch / "cases", stage.scratch / "study"
+    cases.mkdir()
+    for name in "ab":
+        shutil.copy(SAMPLE_PATH, cases / f"{name}.nii.gz")
+    questions = ["--question", "Overall quality?", "--question", "Noise?|severe|mild|none"]
+    options = [*questions, "--slices", "3", "--lesions", "1", "--lesion-size", "6"]
+    command = [sys.executable, "-c", "from napari_scndb.cli import main; main()"]
+    subprocess.run([*command, "study", "create", cases, "-o", folder, *options], check=True)
+    stage.clear()
+    panel = stage.panel = dock_study(stage.viewer, Study(folder), "reader 1")
+    case = next(case for case in read_json(key_beside(folder))["cases"] if case["lesions"])
+    image = next(name for name, made in case["images"].items() if "scndb" in made["condition"])
+    panel.show_trial([trial.images[0] for trial in panel.trials].index(image))
+    (lesion,) = case["lesions"]
+    panel.panes.go_to(lesion["slice"])
+    stage.point_at("", (lesion["row"], lesion["column"]))
+    panel.mark()
+    panel.answer(0, 3)
+    stage.shoot("study")
+
+
+SCENES: list[Callable[[Stage], None]] = [guest, viewer, bound, subbands, study]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenes", nargs="*", help=", ".join(scene.__name__ for scene in SCENES))
+    parser.add_argument("-o", "--output", type=Path, default=Path(__file__).parent / "images")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.scenes) - {scene.__name__ for scene in SCENES}:
+        parser.error(f"there is no scene {unknown.pop()}")
+    with tempfile.TemporaryDirectory() as scratch:
+        # Neither the user's reviews nor their napari settings are read or changed.
+        os.environ["SCNDB_REVIEWS"] = str(Path(scratch, "reviews"))
+        settings.get_settings(Path(scratch, "napari.yaml"))
+        stage = Stage(arguments.output, Path(scratch))
+        for scene in SCENES:
+            if scene.__name__ in arguments.scenes or not arguments.scenes:
+                scene(stage)
+        stage.viewer.close()
+
+
+if __name__ == "__main__":
+    main()
