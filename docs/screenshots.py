@@ -20,8 +20,9 @@ import numpy as np
 from napari import settings
 from qtpy.QtWidgets import QApplication
 
-from napari_scndb import Mask, acquire, open_sample
+from napari_scndb import Lesion, Mask, acquire, insert_lesions, open_sample
 from napari_scndb.display.view import View
+from napari_scndb.gui.bench import sweep_page
 from napari_scndb.gui.job import Job
 from napari_scndb.gui.launch import dock_study, fill_screen
 from napari_scndb.gui.layers import layer_settings
@@ -33,6 +34,7 @@ from napari_scndb.study.blinded import Study, key_beside
 _QUIET_SECONDS = 0.6
 # Where the sample's larger tumour lies in its middle slice.
 _TUMOUR = (slice(192, 226), slice(84, 126))
+_RAW_SCAN = Path(__file__).resolve().parents[2] / "shared/mri/kspace/brain_midas-1_t1.h5"
 
 
 class Stage:
@@ -135,6 +137,37 @@ def subbands(stage: Stage) -> None:
     stage.shoot("bridge")
 
 
+def bench(stage: Stage) -> None:
+    if not _RAW_SCAN.exists():
+        print(f"bench is left out: it needs {_RAW_SCAN}")
+        return
+    panel = stage.dock()
+    pages, sweep = panel.bench.pages, panel.bench.sweep
+    panel.open(_RAW_SCAN)
+    stage.settle()
+    panel.run_tab.mask_form.kind.value = "regular"
+    panel.show_tab(panel.bench)
+    pages.setCurrentWidget(panel.bench.acquisition)
+    stage.shoot("bench-acquisition")
+    pages.setCurrentWidget(panel.bench.lesions)
+    lesions = [Lesion(0, 150, 80), Lesion(0, 95, 135, contrast=-0.5)]
+    panel.source.substitute(insert_lesions(panel.workspace.volume, lesions))
+    stage.shoot("bench-lesions")
+    pages.setCurrentWidget(sweep)
+    sweep.start_button.click()
+    stage.settle()
+    at_four = [row["id"] for row in sweep.rows if row["acceleration"] == 4]
+    for key in reversed(at_four):
+        sweep.plot.picked.emit(key)
+    stage.shoot("bench-sweep")
+    if shutil.which("bart"):
+        panel.run_tab.method_form.method.value = "bart"
+        panel.keep_button.click()
+    pages.setCurrentWidget(panel.bench.runs)
+    panel.workspace.set_marks((slice(130, 170), slice(62, 102)), [])
+    stage.shoot("bench-runs")
+
+
 def study(stage: Stage) -> None:
     """Last, because the reader's panel stays."""
     cases, folder = stage.scratch / "cases", stage.scratch / "study"
@@ -158,7 +191,7 @@ def study(stage: Stage) -> None:
     stage.shoot("study")
 
 
-SCENES: list[Callable[[Stage], None]] = [guest, viewer, bound, subbands, study]
+SCENES: list[Callable[[Stage], None]] = [guest, viewer, bound, subbands, bench, study]
 
 
 def main() -> None:
@@ -169,8 +202,9 @@ def main() -> None:
     if unknown := set(arguments.scenes) - {scene.__name__ for scene in SCENES}:
         parser.error(f"there is no scene {unknown.pop()}")
     with tempfile.TemporaryDirectory() as scratch:
-        # Neither the user's reviews nor their napari settings are read or changed.
+        # Neither the user's reviews and sweeps nor their napari settings are read or changed.
         os.environ["SCNDB_REVIEWS"] = str(Path(scratch, "reviews"))
+        sweep_page.sweeps_folder = lambda: Path(scratch, "sweeps")
         settings.get_settings(Path(scratch, "napari.yaml"))
         stage = Stage(arguments.output, Path(scratch))
         for scene in SCENES:

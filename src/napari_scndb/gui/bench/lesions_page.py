@@ -71,8 +71,8 @@ class LesionsPage(QWidget):
         """Lesions are numbered in the reference, and false spots marked in the result."""
         panes, here = self.workspace.usual_panes(), self._here()
         marks = {
-            "reference": [(one.row, one.column, f"{number}\n▾") for number, one in here.items()],
-            "result": [(*spot, "false\n▾") for spot in self._spots[:_MOST_LISTED]],
+            "reference": [(one.row, one.column, str(number)) for number, one in here.items()],
+            "result": [(*spot, "false") for spot in self._spots[:_MOST_LISTED]],
         }
         for role in marks.keys() & panes.keys():
             panes[role] = replace(panes[role], captions=[self._above(*at) for at in marks[role]])
@@ -88,7 +88,7 @@ class LesionsPage(QWidget):
 
     def _above(self, row: int, column: int, text: str) -> tuple[float, float, str]:
         y, x = self.panes.view.to_screen(np.array([(row, column)]), self.panes.shape[1:])[0]
-        return y - 3, x, text
+        return y - 4, x, text
 
     def _arm(self) -> None:
         is_placed = False
@@ -178,12 +178,12 @@ class LesionsPage(QWidget):
     def _show(self, scores: list[LesionScore], spots: list[tuple[int, int]]) -> None:
         result, self._spots = self.workspace.result, spots
         assert result
-        lines = [f"Contrast that {result.method} keeps in this slice:"]
+        lines = [f"Contrast that {result.method} keeps (and zero-filled):"]
         for number, score in list(zip(self._here(), scores, strict=True))[:_MOST_LISTED]:
             lesion = f"{score.lesion.diameter:g} {lesion_unit(result.volume)}"
             lines.append(
                 f"{number}. {lesion}, {score.lesion.contrast:+.0%}: {score.kept:.0%} "
-                f"(zero-filled {score.zero_filled_kept:.0%}), ghost {score.ghost:.0%}"
+                f"({score.zero_filled_kept:.0%}), ghost {score.ghost:.0%}"
             )
         lines += [f"and {len(scores) - _MOST_LISTED} more"] * (len(scores) > _MOST_LISTED)
         self.findings.setText("\n".join([*lines, f"False spots, where none was put: {len(spots)}"]))

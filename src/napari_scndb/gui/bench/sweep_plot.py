@@ -25,7 +25,7 @@ class SweepPlot(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.plot = still_plot(180)
+        self.plot = still_plot(165)
         axis = self.plot.getAxis("bottom")
         axis.tickStrings = lambda rates, *_: [rate_tick(rate).replace("\n", ", ") for rate in rates]
         axis.setStyle(maxTextLevel=0)
