@@ -68,15 +68,15 @@ def test_padding_stays_empty_and_a_crop_keeps_the_place(tmp_path):
     assert np.argwhere(change > change.max() / 2).mean(axis=0) == pytest.approx([28, 26], abs=0.3)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "model"), [*((m, "tiny") for m in METHODS), ("scndb", "twin")])
 @pytest.mark.parametrize("source", ["volume", "raw"])
 def test_under_a_full_mask_every_method_keeps_all_of_it_and_changes_nothing_else(
-    method, source, tiny, request
+    method, model, source, request
 ):
     if method == "bart" and not shutil.which("bart"):
         pytest.skip("needs the program bart")
-    volume = request.getfixturevalue(source)
-    sick, clean = pair(volume, [SPOT], Mask("regular", 1), method=method, model=tiny)
+    volume, model = map(request.getfixturevalue, (source, model))
+    sick, clean = pair(volume, [SPOT], Mask("regular", 1), method=method, model=model)
     (score,) = score_lesions(sick, clean, 1)
     assert (score.kept, score.ghost) == pytest.approx((1, 0), abs=1e-3)
     rest = sick.volume.image - volume.image < 1e-3
