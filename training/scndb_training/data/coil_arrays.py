@@ -49,13 +49,21 @@ def phasor(phase: NDArray) -> NDArray[np.complex64]:
     return np.stack([np.cos(phase), np.sin(phase)], axis=-1).view(np.complex64)[..., 0]
 
 
-def coil_noise(shape: tuple[int, ...], rng: Generator) -> NDArray[np.complex64]:
-    """Noise whose coils together have an RMS of one. Often they differ and are correlated."""
-    n_coils = shape[0]
+def coil_noise(coils: NDArray, rng: Generator) -> NDArray[np.complex64]:
+    """Noise for these images, whose coils together have an RMS of one.
+
+    Much of a real array's noise comes from the body, so coils that share signal share noise.
+    """
+    shape, n_coils = coils.shape, len(coils)
     noise = rng.standard_normal((*shape, 2), np.float32).view(np.complex64).reshape(n_coils, -1)
     mixing = np.eye(n_coils, dtype=np.complex64)
     if rng.random() < 0.6:
         coupling = rng.standard_normal((n_coils, n_coils, 2), np.float32).view(np.complex64)[..., 0]
         mixing += rng.uniform(0, 0.45) / (2 * n_coils) ** 0.5 * coupling
         mixing *= np.exp(rng.normal(0, 0.15, (n_coils, 1))).astype(np.float32)
+    if rng.random() < 0.6:
+        samples = coils[:, ::2, ::2].reshape(n_coils, -1)
+        power, directions = np.linalg.eigh(samples @ samples.conj().T)
+        share = power / (power[-1] + 1e-20) + 10 ** rng.uniform(-2.5, -0.7)
+        mixing = (directions * share ** rng.uniform(0.15, 0.5)) @ directions.conj().T @ mixing
     return ((mixing / (2**0.5 * np.linalg.norm(mixing))) @ noise).reshape(shape)

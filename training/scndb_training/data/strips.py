@@ -67,7 +67,7 @@ def varied_strip(source: NDArray, frame: Frame, rng: Generator) -> NDArray:
     if rng.random() < 0.12:
         strip = augment.with_unsteady_lines(strip, rng)
     # The target keeps this noise, as the reference of a real scan does.
-    strip = strip + noise * coil_noise(strip.shape, rng)
+    strip = strip + noise * coil_noise(strip, rng)
     return augment.filtered(strip, rng) if rng.random() < 0.12 else strip
 
 
