@@ -43,6 +43,12 @@ def reviews_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("SCNDB_REVIEWS", str(tmp_path_factory.mktemp("reviews")))
 
 
+@pytest.fixture
+def full_precision(monkeypatch):
+    """For tests of exact agreement, which bfloat16's rounding would blur."""
+    monkeypatch.setattr("napari_scndb.methods.scndb.twin.layers._has_bfloat16", lambda _: False)
+
+
 @pytest.fixture(scope="session")
 def packaged():
     return load_model()

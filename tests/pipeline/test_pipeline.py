@@ -18,7 +18,7 @@ def assert_same_image(one, other, tolerance=1e-4):
 
 @pytest.mark.parametrize("scale", [1e-6, 1e4])
 @pytest.mark.parametrize("guide", ["none", "mask", "raw"])
-def test_scaling_the_input_only_scales_the_result(packaged, tmp_path, guide, scale):
+def test_scaling_the_input_only_scales_the_result(full_precision, packaged, tmp_path, guide, scale):
     def run(factor):
         path = write_h5(tmp_path / "raw.h5", kspace=coil_kspace((1, 4, 48, 64)) * factor)
         return reconstruct(open_volumes(path)[0], model=packaged, guide=guide, steps=2)
@@ -163,7 +163,7 @@ def test_settings_outside_the_training_are_flagged(tiny, volume):
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("guide", ["none", "mask", "raw"])
-def test_cuda_agrees_with_the_cpu(packaged, tmp_path, guide):
+def test_cuda_agrees_with_the_cpu(full_precision, packaged, tmp_path, guide):
     volume = open_volumes(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))[0]
     gpu, cpu = (
         reconstruct(volume, model=packaged, guide=guide, steps=2, device=d) for d in (None, "cpu")

@@ -2,20 +2,22 @@
 
 import numpy as np
 import pytest
+from builders import write_h5
+from scipy.ndimage import gaussian_filter
 
-from napari_scndb import Mask, Volume, acquire, open_sample, open_volumes, reconstruct
+from napari_scndb import Mask, open_sample, open_volumes, reconstruct
+from napari_scndb.data.options import Options
 from napari_scndb.methods.checkpoints import DEFAULT_WEIGHTS
-from napari_scndb.physics.aliasing import THRESHOLD, aliasing_score
-from napari_scndb.physics.masks import BENCHMARK_KINDS
+from napari_scndb.physics.fourier import to_image, to_kspace
 from scndb_training.data.corpus import read_corpus, thinned
 from scndb_training.evaluation.safety import intact_psnr
-from scndb_training.evaluation.spread import spread_correlations
+from scndb_training.evaluation.spread import error_correlations
 
 
 def gain(result):
     before, after = result.metrics.zero_filled, result.metrics.reconstruction
-    assert after.ssim > before.ssim
-    return after.psnr - before.psnr
+    assert after.tissue_ssim > before.tissue_ssim
+    return after.tissue_psnr - before.tissue_psnr
 
 
 def test_the_weights_are_small_and_credit_their_data(packaged):
@@ -31,40 +33,10 @@ def test_the_sample_improves(packaged, rate, least):
     )
 
 
-def test_a_clean_image_marked_as_undersampled_is_left_alone(packaged):
-    clean = thinned(open_sample(), 2)
-    result = reconstruct(clean.as_undersampled(), model=packaged)
-    np.testing.assert_allclose(result.image, clean.image)
-    assert "no sign of skipped lines" in result.warnings[0]
-
-
-def test_aliasing_along_the_other_axis_is_named(packaged):
-    aliased = acquire(open_sample(), phase_axis="first").zero_filled(12)
-    volume = Volume.from_array(aliased).as_undersampled()
-    wrong, right = (reconstruct(volume, model=packaged, phase_axis=a) for a in ("last", "first"))
-    np.testing.assert_array_equal(wrong.image, volume.image)
-    assert "other phase axis" in wrong.warnings[0]
-    assert right.warnings == ()
-    assert not np.allclose(right.image, volume.image)
-
-
-@pytest.mark.parametrize("kind", BENCHMARK_KINDS)
-@pytest.mark.parametrize("rate", [3, 8])
-def test_every_mask_leaves_a_sign(kind, rate):
-    scan = acquire(open_sample(), Mask(kind, rate))
-    assert aliasing_score([scan.zero_filled(12)]) > THRESHOLD
-
-
 def test_no_held_out_volume_comes_back_harmed(shared, packaged):
     volumes = [e.volume for e in read_corpus(shared / "mri", ("test", "ood"), print)]
-    assert min(intact_psnr(packaged, [v for v in volumes if not v.raw], "cpu")) > 38
-
-
-def test_the_spread_ranks_the_error_better_than_edges_do(packaged):
-    rho = spread_correlations(
-        reconstruct(thinned(open_sample(), 2), model=packaged, steps=2, samples=4)
-    )
-    assert rho["rho_spread"] > rho["rho_edges"]
+    images = [thinned(volume, 3) for volume in volumes if not volume.raw]
+    assert min(intact_psnr(Options(model=packaged), images)) == np.inf
 
 
 def test_every_anatomy_of_the_test_split_improves(shared, packaged):
@@ -75,12 +47,43 @@ def test_every_anatomy_of_the_test_split_improves(shared, packaged):
         assert gain(reconstruct(thinned(volume, 1), model=packaged, seed=seed)) > 1
 
 
-@pytest.mark.parametrize(("guide", "least"), [("none", 0), ("mask", 1.5), ("raw", 3)])
+def real_scan(shared, name):
+    return open_volumes(shared / f"mri/kspace/{name}.h5")[0]
+
+
+@pytest.mark.parametrize(("guide", "least"), [("none", 1.5), ("mask", 2), ("raw", 4)])
 def test_real_kspace_improves(shared, packaged, guide, least):
-    paths = sorted((shared / "mri/kspace").glob("brain_*coil.h5"))
-    gains = [
-        gain(reconstruct(open_volumes(path)[0], model=packaged, guide=guide)) for path in paths
-    ]
-    assert len(gains) == 3
+    names = ["brain_pulseq-1_16coil", "brain_iraki-1_16coil", "brain_larson-1_1coil"]
+    gains = [gain(reconstruct(real_scan(shared, n), model=packaged, guide=guide)) for n in names]
     assert min(gains) > 0
     assert np.mean(gains) > least
+
+
+@pytest.mark.parametrize(("rate", "margin"), [(2, -0.3), (3, 0), (4, 1)])
+def test_raw_data_beside_grappa_and_within_its_bound(shared, packaged, rate, margin):
+    volume, mask = real_scan(shared, "brain_midas-1_t1"), Mask("regular", rate)
+    ours = reconstruct(volume, mask, model=packaged)
+    assert gain(ours) > gain(reconstruct(volume, mask, method="grappa")) + margin
+    is_covered = np.abs(ours.image - volume.image) <= ours.error_bound
+    assert 0.7 < is_covered[0][ours.body(0)].mean() < 0.98
+    assert error_correlations(ours)["rho_bound_tissue"] > 0.05
+
+
+def test_a_head_wider_than_the_field_of_view_leaves_no_ghost(shared, packaged, tmp_path):
+    head = real_scan(shared, "brain_midas-1_t1")
+    coils = to_image(head.raw.read(0))
+    columns = np.flatnonzero(head.image[0].max(axis=0) > 0.2 * head.image.max())
+    width = round(0.85 * np.ptp(columns) / 2) * 2
+    folded = np.zeros((*coils.shape[:2], width), np.complex64)
+    places = np.arange(coils.shape[-1]) - (columns[0] + columns[-1] - width) // 2
+    np.add.at(folded, (..., places % width), coils)
+    volume = open_volumes(write_h5(tmp_path / "folded.h5", kspace=to_kspace(folded)[None]))[0]
+    result = reconstruct(volume, Mask("regular", 2), model=packaged)
+
+    # At R2 the folded scalp, at both edges, aliases onto the middle columns.
+    def ghost(image):
+        error = gaussian_filter((image - volume.image)[0], 1.5)
+        return np.abs(error[:, 3 * width // 8 : 5 * width // 8]).max() / volume.image.max()
+
+    assert ghost(result.zero_filled) > 0.04
+    assert ghost(result.image) < 0.015

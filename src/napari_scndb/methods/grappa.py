@@ -70,7 +70,7 @@ class Grappa(SliceMethod):
             self.regularisation * _noise_shares(spectrum, lines, known) ** 1.5, 1e-5
         )
         # Few distinct ridges keep the solves few.
-        kernel = Calibration(spectrum, lines, known, rows).kernel(
+        kernel = Calibration(spectrum, lines, known, rows, fewest_positions=1).kernel(
             3 ** np.round(np.emath.logn(3, ridges))
         )
         return ifft(spectrum + kernel(spectrum))[0], kernel
@@ -89,7 +89,7 @@ def _noise_shares(spectrum: Tensor, lines: Lines, known: Lines) -> NDArray:
     corners = torch.cat([outer[:, :2], outer[:, -2:]]).mean()
     center = kspace[..., torch.from_numpy(known[measured])]
     points = torch.cat([center.roll(shift, 1) for shift in range(_READOUT_POINTS)]).flatten(1)
-    directions = torch.linalg.eigvalsh((points @ points.mH).cdouble()) / points.shape[1]
+    directions = torch.linalg.eigvalsh((points @ points.mH).to(torch.complex128)) / points.shape[1]
     noise = min(float(corners), float(directions[len(directions) // 4]))
     line_power = np.interp(np.arange(len(lines)), measured, power.mean(dim=0).numpy())
     return max(noise, 0) / (line_power + 1e-30)

@@ -21,8 +21,6 @@ _LONGEST_GAP = 20
 class NearbyRows:
     """Weights fitted at knots, each on the rows around it. It suits strips as well as slices."""
 
-    fewest_positions = 3
-
     def __init__(self, height: int, spacing: float, device: torch.device) -> None:
         n_intervals = max(round((height - 1) / spacing), 1)
         distance = np.abs(np.arange(height) - np.linspace(0, height - 1, n_intervals + 1)[:, None])
@@ -48,8 +46,6 @@ class NearbyRows:
 
 class ReadoutPoints:
     """The classical kernel: a few points along the readout, so a few waves down a whole slice."""
-
-    fewest_positions = 1
 
     def __init__(self, height: int, n_points: int, device: torch.device) -> None:
         self.n_points = n_points
@@ -87,17 +83,22 @@ class Calibration:
     """The least-squares problem for the gaps in ``measured``, posed on the run of lines ``known``.
 
     Every position in the run counts alike, or the strong lines at the very centre would decide the
-    weights alone. A gap that does not fit into the run stays empty.
+    weights alone. A gap that does not fit into the run so many times stays empty.
     """
 
     def __init__(
-        self, spectrum: Tensor, measured: Lines, known: Lines, rows: NearbyRows | ReadoutPoints
+        self,
+        spectrum: Tensor,
+        measured: Lines,
+        known: Lines,
+        rows: NearbyRows | ReadoutPoints,
+        fewest_positions: int = 3,
     ) -> None:
         self.width, self.device, self.rows = len(measured), spectrum.device, rows
         block = take_lines(spectrum, np.flatnonzero(known)).transpose(1, 2)
         self.gaps: list[_Gaps] = []
         for length, starts in _gaps(measured):
-            if block.shape[-1] - length < rows.fewest_positions:
+            if block.shape[-1] - length < fewest_positions:
                 continue
             # [batch, row, coil, offset in the gap, position in the run]
             windows = block.unfold(-1, block.shape[-1] - length, 1)

@@ -1,5 +1,7 @@
 """A quick, fixed check on the ``val`` split, through the pipeline that users run."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,7 +30,12 @@ def validate(
         for guide in model.guides:
             steps = min(model.default_steps(guide), _MAX_STEPS)
             simulation = NOISY_COILS if guide == "raw" else "coils"
-            settings = {"guide": guide, "steps": steps, "simulation": simulation, "device": device}
+            settings: dict[str, Any] = {
+                "guide": guide,
+                "steps": steps,
+                "simulation": simulation,
+                "device": device,
+            }
             for mask in _masks(model.card, seed):
                 result = reconstruct(volume, mask, model=model, **settings)
                 if not (metrics := result.metrics):

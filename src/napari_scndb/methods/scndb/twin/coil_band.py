@@ -24,6 +24,8 @@ class Evidence(NamedTuple):
 
 
 class CoilBand:
+    coils: Tensor
+
     def __init__(
         self,
         spectrum: Tensor,

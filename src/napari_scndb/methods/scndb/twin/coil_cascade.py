@@ -74,7 +74,8 @@ class CoilCascade(nn.Module):
         assert measurement.lines is not None
         height, width = state.shape[-2:]
         padded = padded_shape(state, self.n_levels)
-        coils = CoilState(measurement, memory and memory.coils, memory and memory.proposal)
+        earlier = (memory.coils, memory.proposal) if memory else (None, None)
+        coils = CoilState(measurement, *earlier)
         proposed = coils.start_image()
         least_size = 0.15 * _row_size(coils.detail_power) + 1e-3
         ghosts = Ghosts(measurement.lines, state.device)

@@ -11,7 +11,7 @@ from torch.fft import fft, ifft
 from napari_scndb.methods.scndb.guides import Smoother
 from napari_scndb.methods.scndb.twin.coil_band import CoilBand, Evidence, coil_power
 from napari_scndb.methods.scndb.twin.measurement import Measurement
-from napari_scndb.physics.kernel import Calibration, NearbyRows
+from napari_scndb.physics.kernel import Calibration, NearbyRows, ReadoutPoints
 from napari_scndb.physics.masks import calibration_lines
 from napari_scndb.physics.subspace_maps import subspace_maps
 
@@ -20,6 +20,7 @@ _INNER_RIDGE, _OUTER_RIDGE, _WEAK_RIDGE = 8e-3, 5e-2, 1e-3
 _WIDEST_MAP_LINE, _FEWEST_SUBSPACE_LINES = 20, 4
 _REFINING_KNOTS, _READOUT_KNOTS = 16, 64
 _BAND_SAMPLES = 80_000
+_MANY_COILS, _TALLEST_STRIP = 6, 48
 
 
 class CoilState:
@@ -35,7 +36,7 @@ class CoilState:
     ) -> None:
         lines, full, measured = measurement.lines, measurement.full_lines, measurement.coil_images
         assert lines is not None and full is not None and measured is not None
-        _, self.n_coils, height, width = measured.shape
+        _, self.n_coils, _, width = measured.shape
         frequency = np.arange(width) - width // 2
 
         def on_device(values: NDArray) -> Tensor:
@@ -48,8 +49,7 @@ class CoilState:
             middle = np.abs(frequency) <= max(width // 8, 12)
             known = known | (middle & (first <= frequency) & (frequency <= last))
             source = fft(completed)
-        rows = NearbyRows(height, max(width / _READOUT_KNOTS, 2), measured.device)
-        calibration = Calibration(source, lines, known, rows)
+        calibration = Calibration(source, lines, known, _row_model(measured))
         is_inner = np.abs(frequency) < width / 7
         kernel = calibration.kernel(np.where(is_inner, _INNER_RIDGE, _OUTER_RIDGE))
         weak_kernel = calibration.kernel(_WEAK_RIDGE)
@@ -74,7 +74,9 @@ class CoilState:
         self.rows = _bands(measured)
         self.bands = [
             CoilBand(
-                *(values[:, :, own].contiguous() for values in (spectrum, maps, start)),
+                spectrum[:, :, own].contiguous(),
+                maps[:, :, own].contiguous(),
+                start[:, :, own].contiguous(),
                 missing,
                 kernel.rows(own),
                 weak_kernel.rows(own),
@@ -111,6 +113,14 @@ class CoilState:
         slope, curvature = (down @ _joined(values) for values in zip(*parts, strict=True))
         by_row = up @ (1.3 * slope / (curvature + 0.002))
         return (by_row[:, :, own] @ spread.T for own in self.rows)
+
+
+def _row_model(coils: Tensor) -> NearbyRows | ReadoutPoints:
+    """Many coils have too many weights to fit on a few rows, and a strip has no others."""
+    _, n_coils, height, width = coils.shape
+    if n_coils >= _MANY_COILS and height > _TALLEST_STRIP:
+        return ReadoutPoints(height, 5, coils.device)
+    return NearbyRows(height, max(width / _READOUT_KNOTS, 2), coils.device)
 
 
 def _bands(coils: Tensor) -> list[slice]:
