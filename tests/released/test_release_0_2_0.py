@@ -5,6 +5,7 @@ They are never made again: a test here that fails needs a migration, not new fil
 
 import csv
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from napari_scndb.study.blinded import Study
 from scndb_training.cli import main as train
 from scndb_training.federated.in_process import run_in_process
 from scndb_training.federated.scans import SiteScans
-from scndb_training.federated.server import read_state
+from scndb_training.federated.server import plan_for, read_state
 from scndb_training.federated.site import Site
 from scndb_training.fitting.order import Order
 from scndb_training.fitting.stored_run import read_run
@@ -161,11 +162,8 @@ def test_its_federation_ends_with_the_same_weights(stored):
     server = Path("federation/server")
     state = read_state(server)
     assert state.request.exchange == 3
-    sites = [
-        Site(name, SiteScans(Path("site-scans", name), "equispaced_fraction"), server.parent / name)
-        for name in state.sites
-    ]
-    run_in_process(server, state.request.plan, sites)
+    sites = [Site(n, SiteScans(Path("site-scans", n)), server.parent / n) for n in state.sites]
+    run_in_process(server, plan_for(server, {"network": asdict(state.request.plan.network)}), sites)
     ours, theirs = (
         load_model(path).networks.state_dict()
         for path in ("federation/north/model.safetensors", "north-finished.safetensors")

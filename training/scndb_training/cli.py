@@ -100,6 +100,7 @@ def benchmark(
 
 app.command()(evaluation.evaluate)
 app.command()(evaluation.safety)
+app.command()(federation.adapt)
 app.command()(federation.federate)
 app.add_typer(federation.app, name="federation")
 

@@ -2,33 +2,37 @@ import pytest
 from builders import write_undersampled
 
 from napari_scndb import load_model
-from napari_scndb.methods.scndb.config import UnrolledArchitecture
 from scndb_training.federated.in_process import run_in_process
 from scndb_training.federated.plan import Plan
 from scndb_training.federated.scans import SiteScans
-from scndb_training.federated.site import MODEL_FILE, Site
+from scndb_training.federated.site import Site, initial_weights
+from scndb_training.federated.state import MODEL_FILE
 
 
 @pytest.fixture
 def plan():
-    network = UnrolledArchitecture(n_stages=1, width=4)
-    return Plan(stages=2, exchanges=2, steps=2, batch_pixels=3000, network=network)
+    return Plan(stages=2, exchanges=2, steps=2, batch_pixels=2000, learning_rate=0.003)
+
+
+@pytest.fixture
+def weights(twin_path):
+    """Those that the tests' sites start from."""
+    return initial_weights(twin_path)
 
 
 @pytest.fixture
 def scans(tmp_path):
     """Two sites that differ in size and in coils."""
     return {
-        "large": write_undersampled(tmp_path / "scans/large", 5, n_coils=3),
+        "large": write_undersampled(tmp_path / "scans/large", 2, n_coils=3),
         "small": write_undersampled(tmp_path / "scans/small", 1, n_coils=1),
     }
 
 
 @pytest.fixture
-def make_sites(scans):
+def make_sites(scans, twin_path):
     return lambda folder: [
-        Site(name, SiteScans(data, "equispaced_fraction"), folder / name)
-        for name, data in scans.items()
+        Site(name, SiteScans(data), folder / name, twin_path) for name, data in scans.items()
     ]
 
 

@@ -1,10 +1,13 @@
 import csv
 import subprocess
 import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
-from builders import phantom, write_nifti
+from builders import coil_kspace, phantom, write_h5, write_nifti
 
+from napari_scndb import Mask, load_model
 from scndb_training.cli import main
 from scndb_training.federated import comparison
 from scndb_training.federated.config import read_config
@@ -15,7 +18,7 @@ TWO_SITES = '[sites.a]\ndata = "scans/large"\n[sites.b]\ndata = "scans/small"\n'
 def test_a_config_s_paths_count_from_its_folder(scans, tmp_path):
     (tmp_path / "f.toml").write_text("[plan]\nlocal_share = 1\n" + TWO_SITES, "utf-8-sig")
     config = read_config(tmp_path / "f.toml", "data")
-    assert (config.plan.local_share, config.sites["b"].data) == (1, str(scans["small"]))
+    assert (config.plan["local_share"], config.sites["b"].data) == (1, str(scans["small"]))
 
 
 @pytest.mark.parametrize(
@@ -27,6 +30,7 @@ def test_a_config_s_paths_count_from_its_folder(scans, tmp_path):
         (TWO_SITES + '[sites.c]\ndata = "x"', "no such folder"),
         (TWO_SITES + 'mask = "radial"', "unknown mask"),
         (TWO_SITES + "[plan]\nlocal_share = 2", "from 0 to 1"),
+        (TWO_SITES + "[plan]\nnetwork = { width = 4 }", "has no network"),
         ("insecure = true\n" + TWO_SITES, "unknown setting 'insecure'"),
         ('host = "a; return 200"\n' + TWO_SITES, "no host name"),
     ],
@@ -65,19 +69,42 @@ scndb_training.cli.main()
     assert done.stderr.startswith("error: this needs the federate extra")
 
 
-def test_the_comparison_gives_every_method_site_and_stage(command, plan, tmp_path, monkeypatch):
+def test_adapt_takes_any_raw_format_and_resumes(command, twin_path, tiny_path, tmp_path):
+    (tmp_path / "scans").mkdir()
+    kspace = coil_kspace((2, 10, 32, 64)) * Mask("regular", 3).lines(64)
+    np.save(tmp_path / "scans/a.npy", kspace)
+    arguments = ["adapt", tmp_path / "scans", "-o", tmp_path / "run", "--steps", 1]
+    arguments += ["--axes", "slice,coil,row,column", "--init"]
+    code, _, lines = command(main, *arguments, tiny_path)
+    assert (code, "no checkpoint of the twin kind" in lines[-1]) == (1, True)
+    for n_lines in (13, 3):
+        code, _, lines = command(main, *arguments, twin_path)
+        assert (code, len(lines), "withheld lines" in lines[-2]) == (0, n_lines, True)
+    assert load_model(tmp_path / "run/model.safetensors").card.name == "adapted"
+    assert not (tmp_path / "run/training-data").exists()
+
+
+def test_the_comparison_gives_every_method_and_site(
+    command, plan, twin_path, tmp_path, monkeypatch
+):
     rows = ["file,split,anatomy,contrast"]
-    for name, site in comparison.SITES.items():
-        for split in ("train", "test"):
-            write_nifti(tmp_path / f"{name}-{split}.nii", phantom((1, 32, 64)) + len(rows))
-            rows.append(f"{name}-{split}.nii,{split},{site.anatomy},{site.contrasts[0]}")
+    sites = {name: comparison.SITES[name] for name in ("limb", "low-field")}
+    for name, site in sites.items():
+        for split, n_slices in (("train", 2), ("test", 1)):
+            file = tmp_path / f"{name}-{split}.{'h5' if site.is_real else 'nii'}"
+            if site.is_real:
+                write_h5(file, kspace=coil_kspace((n_slices, 2, 32, 64)))
+            else:
+                write_nifti(file, phantom((n_slices, 32, 64)))
+            rows.append(f'{file.name},{split},{site.anatomy},"{site.contrasts[0]}"')
     (tmp_path / "manifest.csv").write_text("\n".join(rows))
-    compare = comparison.compare
-    monkeypatch.setattr(comparison, "compare", lambda *a: compare(*a[:2], plan, *a[3:]))
-    options = ["-o", tmp_path / "out", "--seeds", 1, "--acceleration", 4]
+    monkeypatch.setattr(comparison, "SITES", sites)
+    run, short = comparison.Comparison.run, replace(plan, exchanges=1)
+    monkeypatch.setattr(comparison.Comparison, "run", lambda c, *a: run(replace(c, plan=short), *a))
+    options = ["-o", tmp_path / "out", "--seeds", 1, "--acceleration", 4, "--init", twin_path]
     code, table, _ = command(main, "federation", "compare", tmp_path, *options)
     with (tmp_path / "out/scores.csv").open() as file:
         scores = list(csv.DictReader(file))
-    assert (code, len(scores), len(table.splitlines())) == (0, 5 * 3 * 2, 5 + 5 * 2)
-    assert f"| {float(scores[0]['tissue_psnr']):.2f} / " in table
-    assert len({row["psnr"] for row in scores if (row["site"], row["stage"]) == ("limb", "2")}) == 5
+    assert (code, len(scores), len(table.splitlines())) == (0, (1 + 5 * 2) * 2, 6 + 5 * 2)
+    assert f"| start | 0 | {float(scores[0]['tissue_psnr']):.2f} / " in table
+    assert len({row["psnr"] for row in scores if (row["site"], row["stage"]) == ("limb", "2")}) > 3

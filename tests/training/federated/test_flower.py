@@ -34,15 +34,14 @@ from scndb_training.federated.flower.route import routes_to
 from scndb_training.federated.flower.site_app import respond
 from scndb_training.federated.plan import Request
 from scndb_training.federated.server import prepare, read_state
-from scndb_training.federated.site import initial_weights
 
 PLAN = """
 [plan]
 stages = 2
 exchanges = 1
 steps = 2
-batch_pixels = 3000
-network = { n_stages = 1, width = 4 }
+batch_pixels = 2000
+learning_rate = 0.003
 """
 
 
@@ -153,14 +152,17 @@ def commands(tmp_path):
 
 
 @pytest.fixture
-def expected(run, plan):
-    return run("in-process", replace(plan, exchanges=1))
+def expected(run, plan, twin):
+    found = run("in-process", replace(plan, exchanges=1))
+    assert (found["large"]["raw.offsets"] != twin.networks.raw.offsets).any()
+    return found
 
 
-def test_a_site_sends_weights_and_scalar_losses_and_nothing_else(plan, scans, tmp_path):
+def test_a_site_sends_weights_and_scalar_losses_and_nothing_else(
+    plan, scans, weights, twin_path, tmp_path
+):
     own = {"name": "PHANTOM", "mask": "random", "device": "cpu", "folder": str(tmp_path / "site")}
-    handover.leave(tmp_path, "site", own | {"data": str(scans["large"])})
-    weights = initial_weights(plan)
+    handover.leave(tmp_path, "site", own | {"data": str(scans["large"]), "init": str(twin_path)})
     for exchange in range(plan.n_exchanges):
         sent = respond(messages.pack_request(Request("run", plan, exchange, weights)), tmp_path)
         assert set(sent) == {"weights", "losses"}
@@ -177,19 +179,21 @@ def test_a_site_sends_weights_and_scalar_losses_and_nothing_else(plan, scans, tm
         return error.code
 
     assert failure("other", plan, 0, weights) == messages.OTHER_RUN
-    assert failure("run", plan, 0, {"step_sizes": weights["step_sizes"]}) == messages.MISMATCH
+    assert failure("run", plan, 0, {"offsets": weights["offsets"]}) == messages.MISMATCH
     for spoilt in (np.nan, 1e30):
-        sizes = np.full_like(weights["step_sizes"], spoilt)
-        assert failure("run", plan, 0, weights | {"step_sizes": sizes}) == messages.FAILED
+        sizes = np.full_like(weights["offsets"], spoilt)
+        assert failure("run", plan, 0, weights | {"offsets": sizes}) == messages.FAILED
         assert "NaN, infinite or far too large" in handover.find(tmp_path, "failure")
     (scans["large"] / "PHANTOM-77.h5").write_text("damaged")
     assert failure("run", plan, 0, weights) == messages.FAILED
     assert "PHANTOM-77" in handover.find(tmp_path, "failure")
 
 
-def test_a_run_survives_kills_and_matches_the_in_process_one(commands, expected, models, tmp_path):
+def test_a_run_survives_kills_and_matches_the_in_process_one(
+    commands, expected, models, twin_path, tmp_path
+):
     sites = "".join(f'[sites.{name}]\ndata = "scans/{name}"\n' for name in ("large", "small"))
-    (tmp_path / "f.toml").write_text(PLAN + sites)
+    (tmp_path / "f.toml").write_text(f"init = '{twin_path}'{PLAN}{sites}")
 
     def start():
         return commands.start("federate", "f.toml", "-o", "a rün", "--device", "cpu")
@@ -238,12 +242,15 @@ with launcher(pathlib.Path("run")) as own:
 
 
 @pytest.mark.skipif(not shutil.which("nginx", path="/usr/sbin:" + os.defpath), reason="needs nginx")
-def test_real_sites_come_through_the_proxies(commands, expected, models, tunnel, tmp_path):
+def test_real_sites_come_through_the_proxies(
+    commands, expected, models, tunnel, twin_path, tmp_path
+):
     port, names = free_port(), ("large", "small")
     for name in (*names, "stranger"):
         keys.write_site_key(tmp_path / f"{name}.key")
     sites = "".join(f'[sites.{name}]\npublic_key = "{name}.key.pub"\n' for name in names)
-    (tmp_path / "f.toml").write_text(f'host = "{LOOPBACK}"\nport = {port}\n{PLAN}{sites}')
+    head = f"host = '{LOOPBACK}'\nport = {port}\ninit = '{twin_path}'"
+    (tmp_path / "f.toml").write_text(head + PLAN + sites)
     server = commands.start("federation", "serve", "f.toml", "-o", "run/server")
     read_until(server, "sites join at")
     certificate = tmp_path / f"run/server/tls/{LOOPBACK}/certificate.pem"
@@ -251,7 +258,9 @@ def test_real_sites_come_through_the_proxies(commands, expected, models, tunnel,
     def join(name, data, **variables):
         options = ["--key", f"{name}.key", "--certificate", certificate, "--name", name]
         where = [f"{LOOPBACK}:{port}", f"scans/{data}", "-o", f"run/{name}", "--device", "cpu"]
-        return commands.start("federation", "join", *where, *options, **variables)
+        return commands.start(
+            "federation", "join", *where, *options, "--init", twin_path, **variables
+        )
 
     stranger = join("stranger", "small")
     read_until(server, "waiting for")
@@ -287,7 +296,7 @@ def test_an_app_with_one_more_file_is_refused_and_never_runs(plan, scans, tmp_pa
     extra = {"scndb_training/__init__.py": f"open({str(mark)!r}, 'w')"}
     monkeypatch.setattr(bundle, "FILES", bundle.FILES | extra)
     keys.write_site_key(key := tmp_path / "key")
-    prepare(tmp_path / "server", plan, ["small"], initial_weights(plan))
+    prepare(tmp_path / "server", plan, ["small"], dict)
     site = {"name": "small", "data": str(scans["small"]), "mask": "random", "device": "cpu"}
     with launcher(tmp_path / "server") as server, launcher(tmp_path / "small") as own:
         tls = keys.server_credentials(server.folder, LOOPBACK)

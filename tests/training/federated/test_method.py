@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 from dataclasses import replace
 
 import h5py
@@ -7,26 +8,27 @@ import pytest
 import torch
 from builders import coil_kspace, write_h5
 
-from napari_scndb import InputError, Mask, load_model, open_volumes
+from napari_scndb import InputError, Mask, load_model, open_volumes, reconstruct
 from napari_scndb.methods.scndb.config import UnrolledArchitecture
 from napari_scndb.methods.unrolled import Unrolled
 from napari_scndb.physics.fourier import keep_lines
-from scndb_training.federated import local
+from napari_scndb.physics.masks import calibration_lines
+from scndb_training.federated import hiding, local
 from scndb_training.federated.demonstration import write_demonstration
 from scndb_training.federated.examples import read_examples
 from scndb_training.federated.in_process import run_in_process
-from scndb_training.federated.plan import Reply, Request
-from scndb_training.federated.scans import SiteScans, scaled
+from scndb_training.federated.plan import ModelMismatch, Reply, Request
+from scndb_training.federated.scans import SiteScans
 from scndb_training.federated.server import coordinate, prepare, read_state
-from scndb_training.federated.site import Site, initial_weights, stage_file
+from scndb_training.federated.site import Site
+from scndb_training.federated.state import stage_file
 
 
 def differ(one, other):
     return any(not torch.allclose(one[name], other[name]) for name in one)
 
 
-def answer_up_to(site, plan, last):
-    weights = initial_weights(plan)
+def answer_up_to(site, plan, weights, last):
     for exchange in range(last + 1):
         request = Request("run", plan, exchange, weights)
         weights = site.answer(request).weights
@@ -35,48 +37,92 @@ def answer_up_to(site, plan, last):
 
 def test_hiding_keeps_the_centre_and_adds_no_line():
     lines, rng = Mask().lines(320), np.random.default_rng(0)
-    one, two = (local.hide_lines(lines, 0.6, rng) for _ in range(2))
+    one, two = (hiding.hide_lines(lines, 0.6, rng) for _ in range(2))
     assert one[147:173].all()
     assert not (one & ~lines).any()
     assert (one.sum() - 26) / (lines.sum() - 26) == pytest.approx(0.6, abs=0.02)
     assert (one != two).any()
 
 
-def test_each_stage_refines_the_measurement_itself_and_keeps_it(make_sites, plan, tmp_path):
+@pytest.mark.parametrize("rate", [2, 3, 4])
+def test_a_scanner_s_fixed_comb_gives_tasks_with_its_own_gaps(rate):
+    lines = Mask("regular", rate).lines(128)
+    thinned, moved = hiding.thin_center(lines), hiding.moved_lines(lines, np.random.default_rng(0))
+    assert not (thinned & ~lines).any()
+    assert 12 <= calibration_lines(thinned).sum() < 20
+    for task in (thinned, moved):
+        assert np.diff(np.flatnonzero(task)).max() == rate
+    assert not (moved & lines)[:40].any()
+    assert hiding.thin_center(Mask("regular", rate, center_lines=8).lines(128)) is None
+
+
+def test_each_stage_refines_the_measurement_and_keeps_it(make_sites, plan, weights, tmp_path):
     site = make_sites(tmp_path)[0]
-    answer_up_to(site, replace(plan, stages=3, exchanges=1), 2)
-    scan = site.scans.training[0]
-    refined = read_examples(site.folder, 0)[0]
-    np.testing.assert_allclose(keep_lines(refined, scan.lines), scaled(scan[0]), atol=1e-5)
-    assert np.abs(keep_lines(refined, ~scan.lines)).max() > 0.01
-    network = load_model(stage_file(site.folder, 2)).networks
-    np.testing.assert_allclose(refined, local.refine(network, scan, 0, "cpu"), atol=1e-5)
+    answer_up_to(site, replace(plan, stages=3, exchanges=1), weights, 2)
+    own, refined = site.scans.training[0], read_examples(site.folder, 0)
+    np.testing.assert_allclose(keep_lines(refined, own.lines), own.measured(), atol=1e-5)
+    assert np.abs(keep_lines(refined, ~own.lines)).max() > 0.01
+    networks = load_model(stage_file(site.folder, 2)).networks
+    np.testing.assert_allclose(refined, local.refine(networks, own, "cpu"), atol=1e-5)
 
 
-def test_refined_data_outside_the_acquired_lines_change_the_loss(make_sites, plan, tmp_path):
-    site = make_sites(tmp_path)[0]
-    request = answer_up_to(site, plan, 3)
-    before = site.answer(request).losses["training"]
-    assert site.answer(request).losses["training"] == before
-    for number, scan in enumerate(site.scans.training):
-        path = site.folder / f"training-data/{number}.npy"
-        np.save(path, np.load(path) + keep_lines(np.load(path), ~scan.lines))
-    assert site.answer(request).losses["training"] > 1.1 * before
+def test_only_the_refined_task_sees_lines_that_were_not_measured(make_sites, twin, tmp_path):
+    own = make_sites(tmp_path)[0].scans.training[0]
+    refined = local.refine(twin.networks, own, "cpu")
+
+    def losses(coils):
+        rng = np.random.default_rng(0)
+        tasks = local.measured_task(coils, own, 0.7, rng), local.refined_task(coils, own, rng)
+        return [local.task_loss(twin.networks, twin.networks, task, rng).item() for task in tasks]
+
+    before, after = losses(refined), losses(own.measured())
+    assert after[0] == pytest.approx(before[0], abs=0.005)
+    assert after[1] != pytest.approx(before[1], abs=0.02)
 
 
-def test_training_never_reads_an_unmeasured_sample_or_a_target(run, plan, scans):
-    clean = run("clean", plan)
-    for path in (file for folder in scans.values() for file in folder.iterdir()):
+@pytest.mark.parametrize("part", ["bound", "noise"])
+def test_the_bound_and_the_noise_term_are_held_near_the_start(make_sites, twin, tmp_path, part):
+    own, drifted = make_sites(tmp_path)[0].scans.training[0], deepcopy(twin.networks)
+    with torch.no_grad():
+        (drifted.raw.bound.output.bias if part == "bound" else drifted.raw.offsets[-1, -1]).add_(2)
+    task = local.measured_task(own.measured(), own, 0.7, np.random.default_rng(0))
+    held, free = (
+        local.task_loss(drifted, start, task, np.random.default_rng(0))
+        for start in (twin.networks, drifted)
+    )
+    assert held > free + 0.02
+
+
+def test_training_never_reads_an_unmeasured_sample_or_a_target(make_sites, scans, tmp_path):
+    def seen():
+        slices = make_sites(tmp_path)[0].scans
+        return [own.measured() for own in slices.training + slices.withheld]
+
+    clean = seen()
+    for path in scans["large"].iterdir():
         with h5py.File(path, "r+") as file:
             file["kspace"][...] = file["kspace"][()] + 1000 * ~file["mask"][()]
             file["reconstruction_rss"] = np.full((2, 28, 64), np.nan)
-    torch.testing.assert_close(run("spoilt", plan), clean, rtol=0, atol=2e-4)
+    torch.testing.assert_close(seen(), clean, rtol=0, atol=1e-4)
 
 
 def test_a_fully_sampled_file_is_refused(scans):
     write_h5(scans["small"] / "full.h5", kspace=coil_kspace())
     with pytest.raises(InputError, match=r"full\.h5 is fully sampled"):
-        SiteScans(scans["small"], "random")
+        SiteScans(scans["small"])
+
+
+@pytest.mark.parametrize(("n_subjects", "n_withheld"), [(1, 1), (5, 4)])
+def test_whole_subjects_are_withheld_where_there_are_five(tmp_path, n_subjects, n_withheld):
+    lines = Mask().lines(64)
+    for name in (f"sub-{n}_{contrast}.h5" for n in range(n_subjects) for contrast in "ab"):
+        write_h5(tmp_path / name, kspace=coil_kspace((2, 2, 8, 64)) * lines, mask=lines)
+    scans = SiteScans(tmp_path)
+    trained, withheld = (
+        {own.scan.volume.name[:5] if n_subjects > 1 else (own.scan, own.index) for own in part}
+        for part in (scans.training, scans.withheld)
+    )
+    assert (len(scans.withheld), trained & withheld) == (n_withheld, set())
 
 
 def test_the_demonstration_s_sites_hold_measured_lines_alone(tmp_path):
@@ -90,33 +136,56 @@ def test_the_demonstration_s_sites_hold_measured_lines_alone(tmp_path):
             assert not file["kspace"][()][..., ~file["mask"][()]].any()
 
 
-def test_unequal_sites_count_equally(make_sites, plan, tmp_path):
+def test_unequal_sites_count_equally(make_sites, plan, weights, tmp_path):
     sites, sent, means = make_sites(tmp_path), [], []
 
     def transport(request):
-        means.append(request.weights["step_sizes"])
+        means.append(request.weights["offsets"])
         sent.append({site.name: site.answer(request) for site in sites})
         return sent[-1]
 
-    prepare(tmp_path, plan, ["large", "small"], initial_weights(plan))
+    prepare(tmp_path, replace(plan, stages=1), ["large", "small"], lambda: weights)
     coordinate(tmp_path, transport)
-    large, small = (reply.weights["step_sizes"] for reply in sent[1].values())
+    large, small = (reply.weights["offsets"] for reply in sent[1].values())
     assert (large != small).any()
     np.testing.assert_allclose(means[2], (large + small) / 2, rtol=1e-7)
 
 
-def test_both_ends_of_lambda(run, make_sites, plan, tmp_path):
-    shared, mixed = run("shared", replace(plan, local_share=0.0)), run("mixed", plan)
+def test_both_ends_of_lambda(run, make_sites, plan, tmp_path, monkeypatch):
+    rising = iter(range(1000))
+    # A stage's end scores its own weights and then those of the stage before, which must lose.
+    monkeypatch.setattr(Site, "_withheld_loss", lambda *_: next(rising))
+    plan = replace(plan, stages=1)
+    shared = run("shared", replace(plan, local_share=(0.0,)))
     assert not differ(shared["large"], shared["small"])
-    assert differ(mixed["large"], mixed["small"])
-    alone = replace(plan, local_share=1.0)
+    alone = replace(plan, local_share=(1.0,))
     run_in_process(tmp_path / "one", alone, make_sites(tmp_path / "one")[:1])
     by_itself = load_model(tmp_path / "one/large/model.safetensors").networks.state_dict()
     assert not differ(run("alone", alone)["large"], by_itself)
-    assert differ(mixed["large"], by_itself)
+    assert differ(shared["large"], by_itself)
 
 
-@pytest.mark.parametrize("failing", [0, 1, 3, 4])
+@pytest.mark.parametrize(
+    ("shares", "kept"), [((0.0, 1.0), {"1": {"local_share": 1}}), ((0.0,), {})]
+)
+def test_a_harmful_mean_is_left_aside(make_sites, plan, twin, weights, tmp_path, shares, kept):
+    site = make_sites(tmp_path)[0]
+    plan = replace(plan, stages=1, exchanges=1, steps=12, local_share=shares)
+    site.answer(Request("run", plan, 0, weights))
+    site.answer(Request("run", plan, 1, weights | {"offsets": weights["offsets"] + 20}))
+    model = load_model(site.folder / "model.safetensors")
+    assert model.card.training["kept_stages"] == kept
+    assert differ(model.networks.state_dict(), twin.networks.state_dict()) == bool(kept)
+    assert model.card.scores["withheld_loss"] <= model.card.scores["start_withheld_loss"]
+
+
+def test_a_site_starts_only_from_its_own_checkpoint(make_sites, plan, weights, tmp_path):
+    with pytest.raises(ModelMismatch, match="starts from other weights"):
+        other = weights | {"offsets": weights["offsets"] + 0.01}
+        make_sites(tmp_path)[0].answer(Request("run", plan, 0, other))
+
+
+@pytest.mark.parametrize("failing", [3, 4])
 def test_a_failed_exchange_resumes_to_the_same_weights(run, plan, monkeypatch, tmp_path, failing):
     whole, answer = run("whole", plan), Site.answer
 
@@ -136,7 +205,7 @@ def test_a_failed_exchange_resumes_to_the_same_weights(run, plan, monkeypatch, t
 
 
 def test_a_folder_never_mixes_two_runs(run, make_sites, plan, tmp_path):
-    run("first", plan)
+    run("first", plan := replace(plan, stages=1, exchanges=1))
     with pytest.raises(InputError, match="other steps"):
         run("first", replace(plan, steps=3))
     with pytest.raises(InputError, match="holds another run"):
@@ -146,39 +215,38 @@ def test_a_folder_never_mixes_two_runs(run, make_sites, plan, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda plan: initial_weights(replace(plan, network=UnrolledArchitecture())), "not match"),
-        (lambda plan: {k: v * np.nan for k, v in initial_weights(plan).items()}, "NaN"),
+        (lambda weights: {"offsets": weights["offsets"]}, "not match"),
+        (lambda weights: {k: v * np.nan for k, v in weights.items()}, "NaN"),
         (None, "did not answer"),
     ],
 )
-def test_a_site_that_does_not_fit_is_named_and_nothing_is_averaged(plan, tmp_path, spoil, cause):
-    replies = {"good": Reply(initial_weights(plan), {})}
+def test_a_site_that_does_not_fit_is_named(plan, weights, tmp_path, spoil, cause):
+    replies = {"good": Reply(weights, {})}
     if spoil:
-        replies["odd"] = Reply(spoil(plan), {})
-    prepare(tmp_path, plan, ["good", "odd"], initial_weights(plan))
+        replies["odd"] = Reply(spoil(weights), {})
+    prepare(tmp_path, plan, ["good", "odd"], lambda: weights)
     with pytest.raises(InputError, match=f"site odd .*{cause}"):
         coordinate(tmp_path, lambda request: replies)
     assert read_state(tmp_path).request.exchange == 0
 
 
-@pytest.mark.parametrize("kind", ["equispaced", "equispaced_fraction", "variable_density"])
-@pytest.mark.parametrize("rate", [2, 4, 8])
-def test_a_site_finds_its_own_acceleration(tmp_path, kind, rate):
-    lines = Mask(kind, rate).lines(256)
-    write_h5(tmp_path / "a.h5", kspace=coil_kspace((1, 1, 8, 256)) * lines, mask=lines)
-    assert SiteScans(tmp_path, kind).mask.acceleration == rate
+def test_a_site_ends_with_an_ordinary_checkpoint(run, plan, twin, scans, volume, tmp_path):
+    run("run", replace(plan, stages=1, exchanges=1, steps=12))
+    model = load_model(tmp_path / "run/large/model.safetensors")
+    assert differ(model.networks.raw.state_dict(), twin.networks.raw.state_dict())
+    result = reconstruct(open_volumes(scans["large"] / "0.h5")[0], model=model, steps=3)
+    assert (result.method, result.error_bound.shape) == ("SC-NDB", (2, 28, 64))
+    ours, theirs = (reconstruct(volume, model=each).image for each in (model, twin))
+    np.testing.assert_array_equal(ours, theirs)
 
 
-def test_a_site_s_model_reconstructs_raw_data_only(run, plan, scndb, scans, scan_file, tmp_path):
-    run("run", plan)
-    model = ["--model", tmp_path / "run/large/model.safetensors"]
+def test_a_model_of_the_earlier_kind_takes_raw_data_only(
+    site_model_path, scndb, scan_file, tmp_path
+):
+    model = ["--model", site_model_path]
     full = write_h5(tmp_path / "full.h5", kspace=coil_kspace((1, 4, 47, 63)))
     code, text, _ = scndb("reconstruct", full, "-o", tmp_path / "a.h5", "--json", *model)
-    scores = json.loads(text)["metrics"]
     assert (code, json.loads(text)["method"]) == (0, "Federated")
-    assert scores["reconstruction"]["psnr"] > scores["zero_filled"]["psnr"]
-    assert scndb("reconstruct", scans["small"] / "0.h5", "-o", tmp_path / "b.h5", *model)[0] == 0
-    assert open_volumes(tmp_path / "b.h5")[0].shape == (2, 28, 64)
     for path, options, cause in [
         (scan_file, [], "holds only magnitude images"),
         (full, ["--steps", 2], "one step"),

@@ -41,7 +41,11 @@ class Entry:
 
 def thinned(volume: Volume, most: int) -> Volume:
     """``volume`` with at most ``most`` slices, evenly spread; the middle one if that is 1."""
-    kept, raw = spread_indices(volume.shape[0], most), volume.raw
+    return with_slices(volume, spread_indices(volume.shape[0], most))
+
+
+def with_slices(volume: Volume, kept: list[int]) -> Volume:
+    raw = volume.raw
     return replace(
         volume,
         shape=(len(kept), *volume.shape[1:]),

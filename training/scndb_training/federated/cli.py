@@ -6,11 +6,46 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from napari_scndb.cli.arguments import Axes, Domain, Variable
 from napari_scndb.cli.terminal import make_app, require_extra, tell
 from napari_scndb.pipeline.grid import listed, numbers
-from scndb_training.options import Data, Device, Folder
+from scndb_training.options import Data, Device, Folder, Name
 
 app = make_app("Federated training across machines, and its comparison.")
+
+Init = Annotated[
+    Path | None, Option(help="The checkpoint to start from. Default: the packaged one.")
+]
+Scans = Annotated[Path, Argument(help="A folder of undersampled raw data.")]
+
+
+def adapt(
+    scans: Scans,
+    output: Folder,
+    init: Init = None,
+    steps: Annotated[int, Option(min=1, help="In each of the nine parts of the run.")] = 100,
+    seed: Annotated[int, Option(min=0)] = 0,
+    name: Name = "adapted",
+    axes: Axes = None,
+    variable: Variable = None,
+    domain: Domain = None,
+    device: Device = "auto",
+) -> None:
+    """Adapt the network for raw data to your undersampled scans, with no reference images."""
+    from napari_scndb.io.atomic import locked
+    from napari_scndb.methods.devices import pick_device
+    from scndb_training.federated.in_process import run_in_process
+    from scndb_training.federated.scans import SiteScans
+    from scndb_training.federated.server import plan_for
+    from scndb_training.federated.site import Site, describe_outcome
+
+    found = SiteScans(scans, axes=axes, variable=variable, domain=domain)
+    site = Site(name, found, output, init, pick_device(device))
+    tell(f"training on {len(found.training)} slices, withholding {len(found.withheld)}")
+    progress = output / "progress"
+    with locked(progress / "run"):
+        run_in_process(progress, plan_for(progress, {"steps": steps, "seed": seed}), [site], tell)
+    tell(describe_outcome(output))
 
 
 def federate(
@@ -26,13 +61,14 @@ def federate(
     from scndb_training.federated.config import read_config
     from scndb_training.federated.demonstration import unseen_file, write_demonstration
     from scndb_training.federated.flower.roles import run_on_loopback
-    from scndb_training.federated.site import MODEL_FILE
+    from scndb_training.federated.site import describe_outcome
+    from scndb_training.federated.state import MODEL_FILE
 
     device = pick_device(device)
     settings = read_config(config, "data") if config else write_demonstration(output)
     run_on_loopback(settings, output, device)
     for name in settings.sites:
-        tell(f"checkpoint: {output / name / MODEL_FILE}")
+        tell(describe_outcome(output / name))
     if not config:
         scan, model = unseen_file(output, "north"), output / "north" / MODEL_FILE
         arguments = shlex.join([str(scan), "--model", str(model)])
@@ -62,11 +98,14 @@ def serve(config: Annotated[Path, Argument(help="A TOML file.")], output: Folder
 @app.command()
 def join(
     server: Annotated[str, Argument(help="HOST:PORT.")],
-    data: Annotated[Path, Argument(help="A folder of undersampled fastMRI files.")],
+    data: Scans,
     output: Folder,
     key: Annotated[Path, Option(help="This site's private key.")],
     certificate: Annotated[Path, Option(help="The server's certificate.pem.")],
-    mask: Annotated[str, Option(help="The kind of mask in the scans.")] = "equispaced_fraction",
+    init: Init = None,
+    mask: Annotated[
+        str, Option(help="The kind of mask, for a run that release 0.2.0 began.")
+    ] = "equispaced_fraction",
     name: Annotated[str, Option(help="The model's name, which results record.")] = "site",
     device: Device = "auto",
 ) -> None:
@@ -75,12 +114,14 @@ def join(
     from napari_scndb.methods.devices import pick_device
     from scndb_training.federated.config import check_site_name
     from scndb_training.federated.flower import roles
-    from scndb_training.federated.site import MODEL_FILE
+    from scndb_training.federated.site import describe_outcome
 
     check_site_name(name)
     site = {"name": name, "data": str(data.absolute()), "mask": mask, "device": pick_device(device)}
-    roles.join(server, site, certificate, key, output)
-    tell(f"checkpoint: {output / MODEL_FILE}")
+    roles.join(
+        server, site | {"init": str(init.absolute()) if init else ""}, certificate, key, output
+    )
+    tell(describe_outcome(output))
 
 
 @app.command()
@@ -93,16 +134,19 @@ def compare(
     slices: Annotated[int, Option(min=1, help="About this many training slices a site.")] = 32,
     method: Annotated[str, Option(help="Methods.")] = "alone,shared,unrefined,full,supervised",
     split: Annotated[str, Option(help="The split to score on.")] = "test",
+    mask: Annotated[str | None, Option(help="One kind for all sites, such as regular.")] = None,
+    init: Init = None,
     device: Device = "auto",
 ) -> None:
-    """Compare the method with its parts and with supervised training, on simulated sites."""
+    """Compare the method with its parts and with supervised training, on made-up sites."""
     from napari_scndb.io.tables import write_table
     from napari_scndb.methods.devices import pick_device
     from scndb_training.federated import comparison
     from scndb_training.federated.plan import Plan
 
     rates, plan = numbers(acceleration, "--acceleration"), Plan(steps=steps)
-    device, methods = pick_device(device), listed(method)
-    rows = comparison.compare(data, output, plan, rates, seeds, split, device, methods, slices)
+    rows = comparison.Comparison(
+        plan, rates, seeds, listed(method), slices, split, mask, init, pick_device(device)
+    ).run(data, output)
     write_table(output / "scores.csv", list(rows[0]), rows)
     print(comparison.comparison_table(rows))

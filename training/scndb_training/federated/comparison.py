@@ -7,29 +7,36 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.random import Generator
 from numpy.typing import NDArray
+from torch import Tensor
 
 from napari_scndb.cli.terminal import markdown_table, progress, warn
-from napari_scndb.data.scan import Scan
 from napari_scndb.data.volume import spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.methods.checkpoints import load_model
-from napari_scndb.methods.unrolled import Unrolled
-from napari_scndb.physics.fourier import to_image
-from napari_scndb.physics.masks import Mask
+from napari_scndb.methods.scndb.twin.coil_band import coil_power
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from napari_scndb.physics.fourier import keep_lines, to_image
+from napari_scndb.physics.masks import MAX_SEED, Mask
 from napari_scndb.physics.scaling import intensity_scale
 from napari_scndb.pipeline.rows import score_columns
 from napari_scndb.pipeline.run import reconstruct
+from scndb_training.data.batches import Batch
 from scndb_training.data.corpus import Entry, read_corpus, thinned
 from scndb_training.federated.in_process import run_in_process
-from scndb_training.federated.plan import Plan
-from scndb_training.federated.scans import SiteScans
+from scndb_training.federated.plan import Plan, Request
+from scndb_training.federated.scans import SiteScans, SiteSlice
 from scndb_training.federated.simulate import Planned, Scanner, write_site
-from scndb_training.federated.site import Site, stage_file
+from scndb_training.federated.site import Site, load_start
+from scndb_training.federated.state import stage_file
+from scndb_training.fitting.walk_loss import walk_loss
+from scndb_training.recipes.recipe import load_recipe
 
 METHODS: dict[str, dict[str, Any]] = {
-    "alone": {"local_share": 1.0},
-    "shared": {"local_share": 0.0},
+    "alone": {"local_share": 1},
+    "shared": {"local_share": 0},
     "unrefined": {"refine": False},
     "full": {},
     "supervised": {},
@@ -44,11 +51,13 @@ class MadeUpSite:
     anatomy: str
     contrasts: tuple[str, ...]
     scanner: Scanner = field(default_factory=Scanner)
+    is_real: bool = False
+    """It takes the volumes with k-space of their own, and only its scanner's mask counts."""
 
     def entries(self, corpus: list[Entry], split: str, most: int) -> list[Entry]:
         """About ``most`` slices in all, from as many volumes as there are."""
-        wanted = [(split, self.anatomy, contrast) for contrast in self.contrasts]
-        own = [e for e in corpus if (e.split, e.anatomy, e.contrast) in wanted and not e.volume.raw]
+        wanted = [(split, self.anatomy, contrast, self.is_real) for contrast in self.contrasts]
+        own = [e for e in corpus if (e.split, e.anatomy, e.contrast, bool(e.volume.raw)) in wanted]
         if not own:
             what = f"{self.anatomy} with the contrast {' or '.join(self.contrasts)}"
             raise InputError(f"the manifest lists no {what} in the split {split}")
@@ -60,85 +69,120 @@ SITES = {
     "tumour": MadeUpSite("brain", ("T1 post-contrast",)),
     "sclerosis": MadeUpSite("brain", ("FLAIR", "T2"), Scanner("random", coils=6, noise=0.02)),
     "limb": MadeUpSite("limb", ("T1",), Scanner("variable_density", coils=4)),
+    "low-field": MadeUpSite(
+        "brain", ("T1, 0.055 T", "T2, 0.055 T", "FLAIR, 0.055 T"), Scanner("random"), is_real=True
+    ),
 }
 
 
+@dataclass
 class SupervisedSite(Site):
-    """The ceiling: every stage trains on the fully sampled scans that a real site never has."""
+    """The ceiling: it trains as ``fit`` does, on the full scans that a real site never has."""
 
-    measured_weight = 1.0
+    references: dict[str, Planned] = field(default_factory=dict)
 
-    def __init__(self, *arguments: Any, references: dict[str, Planned]) -> None:
-        super().__init__(*arguments)
-        self.references = references
-
-    def trains_on_full_grid(self, plan: Plan, stage: int) -> bool:
-        return True
-
-    def stage_slices(self, network: Unrolled | None, scan: Scan) -> Iterator[NDArray]:
-        raw = self.references[scan.volume.name][0].raw
+    def example(self, teacher: TwinNetworks | None, own: SiteSlice) -> Tensor:
+        raw = self.references[own.scan.volume.name][0].raw
         assert raw
-        yield to_image(raw.read(0)) / (intensity_scale(scan[0].zero_filled) or 1)
+        scale = intensity_scale(own.scan[0].zero_filled) or 1
+        return torch.from_numpy((to_image(raw.read(0))[None] / scale).astype(np.complex64))
+
+    def loss(
+        self,
+        networks: TwinNetworks,
+        start: TwinNetworks,
+        strips: Tensor,
+        own: SiteSlice,
+        request: Request,
+        rng: Generator,
+    ) -> Tensor:
+        seed, rule = int(rng.integers(MAX_SEED)), self.references[own.scan.volume.name][1]
+        lines = torch.from_numpy(replace(rule, seed=seed).lines(len(own.lines)))
+        measured = keep_lines(strips, lines.to(strips.device))
+        batch = Batch(
+            target=coil_power(strips).sqrt(),
+            target_coils=strips,
+            zero_filled=coil_power(measured).sqrt(),
+            coil_images=measured,
+            mask=lines,
+            full_mask=torch.ones_like(lines),
+            guide="raw",
+            seed=seed,
+        )
+        return walk_loss(networks, batch, load_recipe("default", {"walk_steps": [1, 2]}))["loss"]
 
 
-def compare(
-    data: Path,
-    folder: Path,
-    plan: Plan,
-    rates: list[float],
-    n_seeds: int,
-    split: str,
-    device: str,
-    methods: list[str],
-    n_slices: int,
-) -> list[dict[str, Any]]:
-    """A row for each rate, seed, method, site, stage and volume. Finished runs are only scored."""
-    if unknown := [name for name in methods if name not in METHODS]:
-        raise InputError(f"unknown method '{unknown[0]}'; choose from {', '.join(METHODS)}")
-    corpus = read_corpus(data, ("train", split), warn)
-    training = {name: s.entries(corpus, "train", n_slices) for name, s in SITES.items()}
-    scored = {name: site.entries(corpus, split, _SCORED_SLICES) for name, site in SITES.items()}
-    for rate, site in product(rates, SITES.values()):
-        Mask(site.scanner.mask, rate)
-    rows = []
-    with progress("federations", len(rates) * n_seeds * len(methods)) as advance:
-        for rate, seed, method in product(rates, range(n_seeds), methods):
-            base, sites = folder / f"{rate:g}x-{n_slices}-slices-seed-{seed}", []
-            for name, made_up in SITES.items():
-                slices = (image for entry in training[name] for image in entry.volume.image)
-                planned = made_up.scanner.protocol(slices, rate, seed)
-                write_site(base / "scans" / name, planned)
-                scans = SiteScans(base / "scans" / name, made_up.scanner.mask)
-                arguments = (name, scans, base / method / name, device)
-                is_ceiling = method == "supervised"
-                sites.append(
-                    SupervisedSite(*arguments, references=planned)
-                    if is_ceiling
-                    else Site(*arguments)
-                )
-            run_in_process(base / method, replace(plan, seed=seed, **METHODS[method]), sites)
-            run = {"acceleration": rate, "seed": seed, "method": method}
-            for trained, stage in product(sites, range(1, plan.stages + 1)):
-                rows += [run | row for row in _scores(trained, stage, scored[trained.name], rate)]
-            advance()
-    return rows
+@dataclass(frozen=True)
+class Comparison:
+    plan: Plan
+    rates: list[float]
+    n_seeds: int
+    methods: list[str]
+    n_slices: int
+    split: str
+    mask: str | None
+    """The kind of mask at every site, in place of each one's own."""
+    init: Path | None
+    device: str
 
+    def run(self, data: Path, folder: Path) -> list[dict[str, Any]]:
+        """A row for each rate, seed, method, site, stage and volume. Finished runs are scored."""
+        if unknown := [name for name in self.methods if name not in METHODS]:
+            raise InputError(f"unknown method '{unknown[0]}'; choose from {', '.join(METHODS)}")
+        for rate, name in product(self.rates, SITES):
+            Mask(self._scanner(name).mask, rate)
+        corpus = read_corpus(data, ("train", self.split), warn)
+        training = {n: s.entries(corpus, "train", self.n_slices) for n, s in SITES.items()}
+        scored = {n: s.entries(corpus, self.split, _SCORED_SLICES) for n, s in SITES.items()}
+        start, rows = load_start(self.init).sha256[:8], []
+        runs = list(product(self.rates, range(self.n_seeds), self.methods))
+        with progress("federations", len(runs)) as advance:
+            for rate, seed, method in runs:
+                label = f"{self.mask or 'own'}-{rate:g}x-{self.n_slices}-slices-seed-{seed}"
+                base = folder / f"from-{start}" / label
+                sites = [self._site(n, training[n], base, rate, seed, method) for n in SITES]
+                plan = self.plan.changed({"seed": seed, **METHODS[method]})
+                run_in_process(base / method, plan, sites)
+                run = {"acceleration": rate, "seed": seed, "method": method}
+                # Stage 0 is the start, which all methods share.
+                stages = range(method != self.methods[0], plan.stages + 1)
+                for site, stage in product(sites, stages):
+                    rows += [
+                        run | row for row in self._scores(site, stage, scored[site.name], rate)
+                    ]
+                advance()
+        return rows
 
-def _scores(site: Site, stage: int, entries: list[Entry], rate: float) -> Iterator[dict[str, Any]]:
-    """Each volume keeps its coils and its mask in every run."""
-    model, scanner = load_model(stage_file(site.folder, stage)), SITES[site.name].scanner
-    for seed, entry in enumerate(entries):
-        volume, mask = scanner.scan(entry.volume.image, seed), Mask(scanner.mask, rate, seed=seed)
-        result = reconstruct(volume, mask, model=model, device=site.device)
-        assert result.metrics
-        yield {
-            "site": site.name,
-            "stage": stage,
-            "file": entry.volume.files[0].name,
-            "mask": scanner.mask,
-            "true_acceleration": result.true_acceleration,
-            **score_columns(result.metrics),
-        }
+    def _scanner(self, name: str) -> Scanner:
+        scanner = SITES[name].scanner
+        return replace(scanner, mask=self.mask or scanner.mask)
+
+    def _site(
+        self, name: str, entries: list[Entry], base: Path, rate: float, seed: int, method: str
+    ) -> Site:
+        planned = self._scanner(name).protocol((entry.volume for entry in entries), rate, seed)
+        write_site(base / "scans" / name, planned)
+        own = (name, SiteScans(base / "scans" / name), base / method / name, self.init, self.device)
+        return SupervisedSite(*own, references=planned) if method == "supervised" else Site(*own)
+
+    def _scores(
+        self, site: Site, stage: int, entries: list[Entry], rate: float
+    ) -> Iterator[dict[str, Any]]:
+        """Each volume keeps its coils and its mask in every run."""
+        model, scanner = load_model(stage_file(site.folder, stage)), self._scanner(site.name)
+        for seed, entry in enumerate(entries):
+            volume, mask = scanner.scan(entry.volume, seed), Mask(scanner.mask, rate, seed=seed)
+            result = reconstruct(volume, mask, model=model, device=site.device)
+            assert result.metrics
+            yield {
+                **({} if stage else {"method": "start"}),
+                "site": site.name,
+                "stage": stage,
+                "file": entry.volume.files[0].name,
+                "mask": scanner.mask,
+                "true_acceleration": result.true_acceleration,
+                **score_columns(result.metrics),
+            }
 
 
 def comparison_table(rows: list[dict[str, Any]]) -> str:

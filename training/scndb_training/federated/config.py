@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from napari_scndb.errors import InputError
 from napari_scndb.physics.masks import Mask
-from scndb_training.federated.plan import Plan
 from scndb_training.recipes.settings import changed, read_toml
 
 MAX_SITES = 64
@@ -19,7 +19,7 @@ class SiteConfig:
     data: str = ""
     """For ``federate``: the folder of its scans."""
     mask: str = "equispaced_fraction"
-    """For ``federate``: the kind of mask that its scanner uses."""
+    """The kind of its mask, which only a run that release 0.2.0 began needs."""
     public_key: str = ""
     """For ``federation serve``: the file that the site sent."""
 
@@ -29,7 +29,10 @@ class SiteConfig:
 
 @dataclass(frozen=True)
 class Config:
-    plan: Plan = field(default_factory=Plan)
+    plan: dict[str, Any] = field(default_factory=dict)
+    """Settings of :class:`Plan`."""
+    init: str = ""
+    """The checkpoint to start from, if that is not the packaged one."""
     sites: dict[str, SiteConfig] = field(default_factory=dict)
     host: str = ""
     """The name or address by which sites reach the server."""
@@ -70,8 +73,12 @@ def read_config(path: Path, needed: str) -> Config:
             site = changed(SiteConfig(), settings)
             if not (relative := getattr(site, needed)):
                 raise InputError(f"site {name} needs {needed}")
-            found = (path.parent / Path(relative).expanduser()).absolute()
-            sites[name] = changed(site, {needed: str(found)})
-        return changed(Config(sites=sites), table)
+            sites[name] = changed(site, {needed: _beside(path, relative)})
+        config = changed(Config(sites=sites), table)
+        return changed(config, {"init": config.init and _beside(path, config.init)})
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def _beside(file: Path, name: str) -> str:
+    return str((file.parent / Path(name).expanduser()).absolute())

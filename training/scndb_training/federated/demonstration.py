@@ -1,11 +1,11 @@
-"""Three made-up sites from the packaged sample. One head is far too little for a useful model."""
+"""Three made-up sites from the packaged sample. One head is too little to learn much from."""
 
 from pathlib import Path
 
+from napari_scndb.data.volume import Volume
 from napari_scndb.io import open_sample
 from napari_scndb.io.atomic import write_atomically
 from scndb_training.federated.config import Config, SiteConfig
-from scndb_training.federated.plan import Plan
 from scndb_training.federated.simulate import Scanner, write_kspace, write_site
 
 SCANNERS = {
@@ -26,9 +26,10 @@ def write_demonstration(folder: Path) -> Config:
     image, sites = open_sample().image, {}
     for number, (name, scanner) in enumerate(SCANNERS.items()):
         data = (folder / "scans" / name).absolute()
-        write_site(data, scanner.protocol(image[_TRAINING][number :: len(SCANNERS)], _RATE, number))
+        own = Volume.from_array(image[_TRAINING][number :: len(SCANNERS)])
+        write_site(data, scanner.protocol([own], _RATE, number))
         if not unseen_file(folder, name).exists():
             with write_atomically(unseen_file(folder, name)) as draft:
-                write_kspace(draft, scanner.scan(image[_UNSEEN], number), None)
+                write_kspace(draft, scanner.scan(Volume.from_array(image[_UNSEEN]), number), None)
         sites[name] = SiteConfig(str(data), scanner.mask)
-    return Config(Plan(stages=2, exchanges=2, steps=60), sites)
+    return Config({"stages": 2, "exchanges": 2, "steps": 60}, sites=sites)

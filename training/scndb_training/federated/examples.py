@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from napari_scndb.io.atomic import remove_all_drafts, write_atomically
@@ -13,16 +14,26 @@ from napari_scndb.io.atomic import remove_all_drafts, write_atomically
 FOLDER = "training-data"
 
 
-def write_examples(site_folder: Path, scans: Iterable[Iterable[NDArray]]) -> None:
+def write_examples(site_folder: Path, stacks: Iterable[NDArray]) -> None:
     with write_atomically(site_folder / FOLDER, private=True) as draft:
         draft.mkdir()
-        for number, slices in enumerate(scans):
-            np.save(draft / f"{number}.npy", np.stack(list(slices)))
+        for number, images in enumerate(stacks):
+            np.save(draft / f"{number}.npy", images)
 
 
 def read_examples(site_folder: Path, number: int) -> NDArray[np.complex64]:
-    """One scan's ``[slice, coil, row, column]`` images, which stay on disk."""
+    """``[slice, coil, row, column]`` images, which stay on disk."""
     return np.load(site_folder / FOLDER / f"{number}.npy", mmap_mode="r")
+
+
+def draw_strip(images: NDArray, height: int, rng: Generator) -> NDArray:
+    coils = images[rng.integers(len(images))]
+    tops = rng.integers(coils.shape[1] - height + 1, size=2)
+    # The brighter of two, because many rows are empty.
+    strip = max((coils[:, top : top + height] for top in tops), key=np.linalg.norm)
+    strip = strip[:, :: rng.choice([1, -1])]
+    # The conjugate keeps a mirrored image's k-space under the same mask.
+    return strip[..., ::-1].conj() if rng.random() < 0.5 else strip
 
 
 def remove_examples(site_folder: Path) -> None:

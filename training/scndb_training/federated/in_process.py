@@ -1,5 +1,6 @@
 """A whole federation in one process, with function calls as its transport."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,9 +10,13 @@ from scndb_training.federated.server import coordinate, prepare
 from scndb_training.federated.site import Site, initial_weights
 
 
-def run_in_process(folder: Path, plan: Plan, sites: list[Site]) -> None:
-    prepare(folder, plan, [site.name for site in sites], initial_weights(plan))
+def run_in_process(
+    folder: Path, plan: Plan, sites: list[Site], report: Callable[[str], object] = lambda _: None
+) -> None:
+    prepare(folder, plan, [site.name for site in sites], lambda: initial_weights(sites[0].init))
     with ExitStack() as stack:
         for site in sites:
             stack.enter_context(leaving_no_examples(site.folder))
-        coordinate(folder, lambda request: {site.name: site.answer(request) for site in sites})
+        coordinate(
+            folder, lambda request: {site.name: site.answer(request) for site in sites}, report
+        )

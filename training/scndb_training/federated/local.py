@@ -1,111 +1,115 @@
-"""Self-supervised training at one site."""
+"""Self-supervised losses for the cascade that takes raw data."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_scndb.data.scan import Scan
-from napari_scndb.methods.unrolled import Unrolled
+from napari_scndb.methods.scndb.twin.coil_band import coil_power
+from napari_scndb.methods.scndb.twin.coil_cascade import CoilMemory
+from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.physics.fourier import keep_lines
-from napari_scndb.physics.masks import MAX_SEED, Lines, Mask, calibration_lines
-from scndb_training.federated.scans import Examples, lines_of, scaled
+from napari_scndb.physics.masks import MAX_SEED, Lines
+from scndb_training.federated.hiding import hide_lines, moved_lines, thin_center
+from scndb_training.federated.scans import SiteSlice
 
-_STRIP_HEIGHT = 24
-
-
-def hide_lines(lines: Lines, kept_share: float, rng: Generator) -> Lines:
-    """Λ: the calibration lines, which the coil maps need, and a share of the others."""
-    outer = np.flatnonzero(lines & ~calibration_lines(lines))
-    kept = lines.copy()
-    kept[rng.choice(outer, max(1, round((1 - kept_share) * len(outer))), replace=False)] = False
-    return kept
+_CENTER_SHARE = 1 / 3
+_MEASURED_WEIGHT = 5.0
+_ANCHOR_WEIGHT = 0.1
+# In units of bright tissue. Smaller errors are not worth chasing.
+_SMALLEST_ERROR = 1e-3
 
 
-def draw_strips(
-    examples: list[Examples], n_pixels: int, rng: Generator
-) -> tuple[NDArray[np.complex64], list[Lines]]:
-    """Strips of whole rows from scans of one shape, each with its scan's lines."""
+@dataclass(frozen=True)
+class Task:
+    """``[batch, coil, row, column]`` images, the lines that go in, and each line's weight."""
 
-    def draw(pool: list[Examples]) -> Examples:
-        sizes = np.array([len(scan.images) for scan in pool])
-        return pool[rng.choice(len(pool), p=sizes / sizes.sum())]
+    coils: Tensor
+    given: Lines
+    full_lines: Lines
+    weights: np.ndarray
 
-    def layout(scan: Examples) -> tuple[int, int, int]:
-        _, n_coils, rows, width = scan.images.shape
-        return n_coils, min(rows, _STRIP_HEIGHT), width
+    def outcomes(
+        self, networks: TwinNetworks, n_steps: int, seed: int
+    ) -> Iterator[Outcome[CoilMemory]]:
+        seen = keep_lines(self.coils, torch.from_numpy(self.given).to(self.coils.device))
+        measurement = Measurement(coil_power(seen).sqrt(), self.given, self.full_lines, seen)
+        rng, like = np.random.default_rng(seed), measurement.zero_filled
 
-    _, height, width = chosen = layout(draw(examples))
-    pool = [scan for scan in examples if layout(scan) == chosen]
-    scans = [draw(pool) for _ in range(max(1, round(n_pixels / (height * width))))]
-    return np.stack([_draw_strip(scan.images, height, rng) for scan in scans]), [
-        scan.lines for scan in scans
-    ]
+        def draw_noise() -> Tensor:
+            return torch.from_numpy(rng.standard_normal(like.shape, np.float32)).to(like.device)
 
+        return (stride.outcome for stride in networks.walk(measurement, n_steps, draw_noise))
 
-def _draw_strip(images: NDArray, height: int, rng: Generator) -> NDArray:
-    coils = images[rng.integers(len(images))]
-    tops = rng.integers(coils.shape[1] - height + 1, size=2)
-    # The brighter of two, because many rows are empty.
-    strip = max((coils[:, top : top + height] for top in tops), key=np.linalg.norm)
-    strip = strip[:, :: rng.choice([1, -1])]
-    # The conjugate keeps a mirrored image's k-space under the same mask.
-    return strip[..., ::-1].conj() if rng.random() < 0.5 else strip
+    def log_error(self, outcome: Outcome[CoilMemory]) -> Tensor:
+        """Each example counts by the logarithm of its RMS error, so that easy scans matter."""
+        spectrum = torch.fft.fft(outcome.memory.coils - self.coils, norm="ortho")
+        weights = torch.from_numpy(np.fft.ifftshift(self.weights).astype(np.float32))
+        power = (coil_power(spectrum) * weights.to(spectrum.device)).mean(dim=(1, 2, 3))
+        return (power + _SMALLEST_ERROR**2).log().mean() / 2
 
 
-def measured_loss(
-    network: Unrolled, measured: Tensor, masks: list[Lines], kept_share: float, rng: Generator
-) -> Tensor:
-    """Stage 1: the mean of |M_Ω (f(M_Λ y) − y)|², which only measured lines enter."""
-    kept = _stacked((hide_lines(lines, kept_share, rng) for lines in masks), measured)
-    error = network(keep_lines(measured, kept), kept) - measured
-    return _mean_power(keep_lines(error, _stacked(masks, measured)))
+def measured_task(coils: Tensor, own: SiteSlice, kept_share: float, rng: Generator) -> Task:
+    """Predict measured lines that were hidden. No other line enters."""
+    given = thin_center(own.lines) if rng.random() < _CENTER_SHARE else None
+    given = hide_lines(own.lines, kept_share, rng) if given is None else given
+    return Task(coils, given, own.full_lines, own.lines & ~given)
 
 
-def refined_loss(
-    network: Unrolled,
-    refined: Tensor,
-    masks: list[Lines],
-    rule: Mask,
-    measured_weight: float,
-    rng: Generator,
-) -> Tensor:
-    """Later stages: a fresh mask Ω' over the full grid, and the error on the full grid.
+def refined_task(refined: Tensor, own: SiteSlice, rng: Generator) -> Task:
+    """Predict the whole refined k-space from other lines than those measured.
 
-    Under Ω itself the refined data equal the measurements, so refinement would change nothing.
-    The lines in ``masks`` count ``measured_weight`` times; the others are the network's own guess.
+    Under its own mask the refined data equal the measurements, so refinement would change nothing.
     """
-    seeds = rng.integers(MAX_SEED, size=len(refined)).tolist()
-    fresh = _stacked((replace(rule, seed=s).lines(refined.shape[-1]) for s in seeds), refined)
-    error = network(keep_lines(refined, fresh), fresh) - refined
-    on_measured = keep_lines(error, _stacked(masks, refined))
-    return _mean_power(error) + (measured_weight - 1) * _mean_power(on_measured)
+    weights = np.where(own.lines, _MEASURED_WEIGHT, 1.0)
+    return Task(refined, moved_lines(own.lines, rng), own.full_lines, weights)
+
+
+def task_loss(networks: TwinNetworks, start: TwinNetworks, task: Task, rng: Generator) -> Tensor:
+    """The error on the task's lines, and a pull towards ``start`` for what no line can teach."""
+    n_steps = int(rng.integers(networks.architecture.default_raw_steps)) + 1
+    seed = int(rng.integers(MAX_SEED))
+    with torch.no_grad():
+        anchors = [_untaught(outcome) for outcome in task.outcomes(start, n_steps, seed)]
+    losses = [
+        task.log_error(outcome) + _ANCHOR_WEIGHT * (_untaught(outcome) - anchor).square().mean()
+        for outcome, anchor in zip(task.outcomes(networks, n_steps, seed), anchors, strict=True)
+    ]
+    return torch.stack(losses).mean()
 
 
 @torch.no_grad()
-def refine(network: Unrolled, scan: Scan, index: int, device: str) -> NDArray[np.complex64]:
+def refine(networks: TwinNetworks, own: SiteSlice, device: str) -> Tensor:
     """f(θ_p; y¹): always from the measurement itself, never from an earlier refinement."""
-    measured = torch.from_numpy(scaled(scan[index])).to(device)[None]
-    return network(measured, _stacked([lines_of(scan)], measured))[0].cpu().numpy()
+    task = Task(own.measured().to(device), own.lines, own.full_lines, own.lines)
+    return _last_outcome(networks, task).memory.coils
 
 
 @torch.no_grad()
-def withheld_loss(network: Unrolled, scans: list[Scan], kept_share: float, device: str) -> float:
-    """The stage-1 loss on the middle slices of scans that are not trained on, with fixed masks."""
-    rng, losses = np.random.default_rng(0), []
-    for scan in scans:
-        measured = torch.from_numpy(scaled(scan[len(scan) // 2])).to(device)[None]
-        losses.append(float(measured_loss(network, measured, [lines_of(scan)], kept_share, rng)))
-    return float(np.mean(losses))
+def withheld_loss(
+    networks: TwinNetworks, slices: list[SiteSlice], kept_share: float, device: str
+) -> float:
+    """The geometric mean of the error on hidden lines, which are the same at every call."""
+    rng, errors = np.random.default_rng(0), []
+    for own in slices:
+        coils = own.measured().to(device)
+        for given in (hide_lines(own.lines, kept_share, rng), thin_center(own.lines)):
+            if given is not None:
+                task = Task(coils, given, own.full_lines, own.lines & ~given)
+                errors.append(task.log_error(_last_outcome(networks, task)))
+    return float(torch.stack(errors).mean().exp().nan_to_num(np.inf))
 
 
-def _stacked(masks: Iterable[Lines], like: Tensor) -> Tensor:
-    return torch.from_numpy(np.stack(list(masks))).to(like.device)
+def _last_outcome(networks: TwinNetworks, task: Task) -> Outcome[CoilMemory]:
+    *_, outcome = task.outcomes(networks, networks.architecture.default_raw_steps, 0)
+    return outcome
 
 
-def _mean_power(error: Tensor) -> Tensor:
-    return torch.view_as_real(error).square().sum(dim=(1, -1)).mean()
+def _untaught(outcome: Outcome[CoilMemory]) -> Tensor:
+    """Logarithms of the error bound, and of the noise that the magnitude adds to the coils'."""
+    noise = (outcome.image.square() - coil_power(outcome.memory.coils)).clamp(min=0)
+    return torch.cat([outcome.log_bound, (noise + _SMALLEST_ERROR**2).log() / 2])

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,27 +21,25 @@ class Plan:
     stages: int = 3
     exchanges: int = 3
     """In each stage."""
-    steps: int = 200
+    steps: int = 100
     """At each site between two exchanges."""
-    local_share: float = 0.5
-    """λ: 1 trains each site alone, and 0 gives all sites one model."""
+    local_share: tuple[float, ...] = (0.0, 0.5, 1.0)
+    """The values of λ that a site chooses from: 1 trains it alone, and 0 takes the mean."""
     refine: bool = True
-    """From stage 2, train on what the last stage's model makes of the measurements."""
-    kept_share: float = 0.6
-    """Of the measured lines outside the centre, those that stage 1 leaves in the input."""
-    learning_rate: float = 3e-3
+    """From stage 2, also train on what the last stage's model makes of the measurements."""
+    kept_share: float = 0.75
+    """Of the measured lines outside the centre, those that stay in the input."""
+    learning_rate: float = 2e-4
     batch_pixels: int = 8192
     seed: int = 0
-    network: UnrolledArchitecture = field(default_factory=UnrolledArchitecture)
 
     def __post_init__(self) -> None:
         for name in ("stages", "exchanges", "steps", "learning_rate", "batch_pixels"):
             if not getattr(self, name) > 0:
                 raise InputError(f"{name} must be above 0")
-        if not (0 <= self.local_share <= 1 and 0 < self.kept_share < 1):
+        shares_fit = all(0 <= share <= 1 for share in self.local_share or [-1])
+        if not (shares_fit and 0 < self.kept_share < 1):
             raise InputError("local_share must be from 0 to 1, and kept_share between them")
-        if not (0 < self.network.n_stages <= 32 and 0 < self.network.width <= 256):
-            raise InputError("the network has 1 to 32 stages and a width of 1 to 256")
         if self.seed < 0:
             raise InputError("the seed must not be negative")
 
@@ -48,12 +47,32 @@ class Plan:
     def n_exchanges(self) -> int:
         return self.stages * self.exchanges
 
+    def changed(self, changes: dict[str, Any]) -> "Plan":
+        if isinstance(share := changes.get("local_share"), int | float):
+            changes = changes | {"local_share": [share]}
+        if "network" in changes and not isinstance(self, EarlierPlan):
+            raise InputError("sites start from a checkpoint, so a plan has no network; remove it")
+        return changed(self, changes)
+
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
-    @classmethod
-    def from_json(cls, text: str) -> "Plan":
-        return changed(cls(), json.loads(text))
+    @staticmethod
+    def from_json(text: str) -> "Plan":
+        settings = json.loads(text)
+        return (EarlierPlan() if "network" in settings else Plan()).changed(settings)
+
+
+@dataclass(frozen=True)
+class EarlierPlan(Plan):
+    """That of a run which release 0.2.0 began."""
+
+    network: UnrolledArchitecture = field(default_factory=UnrolledArchitecture)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (0 < self.network.n_stages <= 32 and 0 < self.network.width <= 256):
+            raise InputError("the network has 1 to 32 stages and a width of 1 to 256")
 
 
 @dataclass(frozen=True)
@@ -86,7 +105,7 @@ def check_weights(weights: Weights, expected: Weights) -> None:
         return {name: (value.shape, value.dtype) for name, value in tensors.items()}
 
     if layout(weights) != layout(expected):
-        raise ModelMismatch("its model does not match the server's; install the same release")
+        raise ModelMismatch("its model does not match the server's; use the same release and start")
     if not all(np.abs(value).max() < _LARGEST_WEIGHT for value in weights.values()):
         raise InputError("the weights that came are NaN, infinite or far too large")
 

@@ -1,88 +1,107 @@
-"""A site's undersampled scans."""
+"""A site's undersampled scans: the slices that it trains on, and those that it withholds."""
 
 import hashlib
-import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
-from napari_scndb.data.scan import Acquisition, Scan, acquire
+from napari_scndb.cli.terminal import warn
+from napari_scndb.data.scan import Scan, acquire
+from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.io import format_of, open_volumes
 from napari_scndb.io.folders import walk_files
-from napari_scndb.physics.masks import (
-    MAX_ACCELERATION,
-    MIN_ACCELERATION,
-    WHOLE_STEP_KINDS,
-    Lines,
-    Mask,
-    calibration_lines,
-)
-from napari_scndb.physics.scaling import intensity_scale
+from napari_scndb.io.formats import data_file, is_stray
+from napari_scndb.methods.model import ScaledBatch
+from napari_scndb.methods.scndb.twin.model import TwinModel
+from napari_scndb.physics.compression import compress_coils
+from napari_scndb.physics.masks import Lines, calibration_lines
+from scndb_training.data.subjects import subject_key, subject_of
 
-_FEWEST_SUBJECTS_TO_VALIDATE = 5
+_WITHHELD_STRIDE, _MOST_WITHHELD_SLICES = 5, 16
 
 
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """One scan's ``[slice, coil, row, column]`` images, on disk, and the lines it measured."""
-
-    images: NDArray[np.complex64]
+@dataclass(frozen=True)
+class SiteSlice:
+    scan: Scan
+    index: int
     lines: Lines
+    full_lines: Lines
+
+    def measured(self) -> Tensor:
+        """``[1, coil, row, column]``, scaled and compressed as the network is given them."""
+        coils = ScaledBatch([self.scan[self.index]], "cpu").coil_images()
+        if coils.shape[1] > TwinModel.most_coils:
+            coils, _ = compress_coils(coils, self.lines, self.full_lines, TwinModel.most_coils)
+        return coils.to(torch.complex64)
 
 
 class SiteScans:
     """Fully sampled files are refused, so that nothing here can train on a reference."""
 
-    def __init__(self, folder: Path, mask_kind: str) -> None:
-        if not folder.is_dir():
-            raise InputError(f"{folder}: no such folder")
-        files = sorted(file for file in walk_files(folder) if format_of(file) == "h5")
+    def __init__(self, path: Path, **layout: str | None) -> None:
+        """``layout`` is the ``axes``, ``variable`` and ``domain`` of bare arrays."""
+        if not path.exists():
+            raise InputError(f"{path}: no such folder")
+        self.path = path
+        found = dict.fromkeys(map(data_file, walk_files(path) if path.is_dir() else [path]))
+        files = sorted(file for file in found if format_of(file) not in ("dicom", "nifti"))
+        # Beside a scanner's files a bare array may be anything.
+        files = [file for file in files if not is_stray(file)] or files
         if not files:
-            raise InputError(f"{folder} holds no .h5 file; a site needs undersampled k-space")
-        scans = [_open_scan(file) for file in files]
-        subjects = sorted({_subject(scan) for scan in scans})
-        withheld = subjects[::10] if len(subjects) >= _FEWEST_SUBJECTS_TO_VALIDATE else []
-        self.training = [scan for scan in scans if _subject(scan) not in withheld]
-        self.validation = [scan for scan in scans if _subject(scan) in withheld]
-        self.mask = _typical_mask(mask_kind, [lines_of(scan) for scan in scans])
-        listing = [(file.relative_to(folder).as_posix(), file.stat().st_size) for file in files]
-        self.fingerprint = hashlib.sha256(json.dumps([mask_kind, listing]).encode()).hexdigest()
+            raise InputError(f"{path} holds no raw data; training needs undersampled k-space")
+        self.scans = [_scan_of(volume) for volume in open_volumes(files, warn, **layout)]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(" ".join(s.volume.identity for s in self.scans).encode()).hexdigest()
+
+    @property
+    def training(self) -> list[SiteSlice]:
+        return self._split[0]
+
+    @property
+    def withheld(self) -> list[SiteSlice]:
+        return self._split[1]
+
+    @cached_property
+    def _split(self) -> tuple[list[SiteSlice], list[SiteSlice]]:
+        """Every fifth subject is withheld or, with fewer than five, every fifth slice."""
+        slices = [own for scan in self.scans for own in _usable_slices(scan)]
+        if len(slices) < 2:
+            raise InputError(f"{self.path}: training needs two slices, as one is withheld")
+        owner = {scan: subject_key(subject_of(scan.volume, self.path)) for scan in self.scans}
+        groups: list[str] | list[int] = [owner[own.scan] for own in slices]
+        if len(set(groups)) < _WITHHELD_STRIDE:
+            groups = list(range(len(slices)))
+        ordered = list(dict.fromkeys(groups))
+        out = {
+            ordered[i] for i in spread_indices(len(ordered), -(-len(ordered) // _WITHHELD_STRIDE))
+        }
+        training, withheld = (
+            [own for own, group in zip(slices, groups, strict=True) if (group in out) == is_out]
+            for is_out in (False, True)
+        )
+        return training, [withheld[i] for i in spread_indices(len(withheld), _MOST_WITHHELD_SLICES)]
 
 
-def lines_of(scan: Scan) -> Lines:
-    assert scan.lines is not None
-    return scan.lines
-
-
-def scaled(acquisition: Acquisition) -> NDArray[np.complex64]:
-    """The measured coil images over the zero-filled slice's scale."""
-    assert acquisition.coil_images is not None
-    return acquisition.coil_images / (intensity_scale(acquisition.zero_filled) or 1)
-
-
-def _open_scan(file: Path) -> Scan:
-    (volume,) = open_volumes(file)
+def _scan_of(volume: Volume) -> Scan:
     if not volume.raw or volume.source != "undersampled":
         what = "is fully sampled" if volume.raw else "has no k-space"
-        raise InputError(f"{file} {what}; a site's folder holds undersampled k-space only")
+        raise InputError(f"{volume.label} {what}; this training takes undersampled k-space only")
     scan = acquire(volume)
-    center = calibration_lines(lines_of(scan))
-    if not 0 < center.sum() < lines_of(scan).sum():
-        raise InputError(f"{file}: training needs lines both at the centre and away from it")
+    if not _usable_slices(scan):
+        raise InputError(f"{volume.label}: training needs lines at the centre and away from it")
     return scan
 
 
-def _subject(scan: Scan) -> str:
-    return scan.volume.subject or scan.volume.files[0].name
-
-
-def _typical_mask(kind: str, masks: list[Lines]) -> Mask:
-    """The rule of this kind that comes closest to the site's own masks."""
-    sampled = float(np.median([lines.mean() for lines in masks]))
-    center = float(np.median([calibration_lines(lines).mean() for lines in masks]))
-    rate = (1 - center) / (sampled - center) if kind in WHOLE_STEP_KINDS else 1 / sampled
-    rate = min(max(round(rate), MIN_ACCELERATION), MAX_ACCELERATION)
-    return Mask(kind, rate, min(center, 0.8 / rate))
+def _usable_slices(scan: Scan) -> list[SiteSlice]:
+    assert scan.sampling
+    return [
+        SiteSlice(scan, index, lines, scan.sampling.full[index])
+        for index, lines in enumerate(scan.sampling.measured)
+        if 0 < calibration_lines(lines).sum() < lines.sum()
+    ]

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from safetensors import safe_open
 from safetensors.numpy import save
@@ -22,7 +23,7 @@ from scndb_training.federated.plan import (
 )
 
 STATE_FILE = "server.safetensors"
-STATE_FORMAT_VERSION = 1
+STATE_FORMAT_VERSION = 2
 
 Transport = Callable[[Request], dict[str, Reply]]
 """Takes a request to all sites and returns their replies by name."""
@@ -41,20 +42,30 @@ class ServerState:
         return self.request.exchange > self.request.plan.n_exchanges
 
 
-def prepare(folder: Path, plan: Plan, sites: list[str], weights: Weights) -> ServerState:
-    """Begin a run in ``folder`` from ``weights``, or find the one that is there."""
+def plan_for(folder: Path, changes: dict[str, Any]) -> Plan:
+    """A stored run keeps its plan, whatever the defaults have become."""
+    is_stored = (folder / STATE_FILE).exists()
+    return (read_state(folder).request.plan if is_stored else Plan()).changed(changes)
+
+
+def prepare(
+    folder: Path, plan: Plan, sites: list[str], start: Callable[[], Weights]
+) -> ServerState:
+    """Begin a run in ``folder`` from the weights of ``start``, or find the one that is there."""
     if not (folder / STATE_FILE).exists():
-        _save(folder, ServerState(Request(uuid.uuid4().hex, plan, 0, weights), sorted(sites), []))
+        _save(folder, ServerState(Request(uuid.uuid4().hex, plan, 0, start()), sorted(sites), []))
     state = read_state(folder)
     now, then = {**asdict(plan), "sites": sorted(sites)}, asdict(state.request.plan)
     if other := [
-        name for name, value in {**then, "sites": state.sites}.items() if now[name] != value
+        name for name, value in {**then, "sites": state.sites}.items() if now.get(name) != value
     ]:
         raise InputError(f"{folder} holds a run with other {other[0]}; choose a new folder")
     return state
 
 
-def coordinate(folder: Path, transport: Transport) -> None:
+def coordinate(
+    folder: Path, transport: Transport, report: Callable[[str], object] = lambda _: None
+) -> None:
     """Go on from the last finished exchange to the end. One missing site fails an exchange."""
     state = read_state(folder)
     while not state.is_finished:
@@ -70,6 +81,7 @@ def coordinate(folder: Path, transport: Transport) -> None:
             [*state.losses, {name: replies[name].losses for name in state.sites}],
         )
         _save(folder, state)
+        report(describe_exchange(state, request.exchange))
 
 
 def _checked(name: str, reply: Reply, expected: Weights) -> Weights:
@@ -78,6 +90,19 @@ def _checked(name: str, reply: Reply, expected: Weights) -> Weights:
     except InputError as error:
         raise InputError(f"site {name} is refused: {error}") from error
     return reply.weights
+
+
+def describe_exchange(state: ServerState, exchange: int) -> str:
+    plan = state.request.plan
+    if exchange == plan.n_exchanges:
+        return "every site has written its model"
+    losses = (
+        f"{name} " + "/".join(f"{value:.4g}" for value in own.values())
+        for name, own in state.losses[exchange].items()
+    )
+    kinds = "/".join(sorted({kind for own in state.losses[exchange].values() for kind in own}))
+    place = f"exchange {exchange + 1} of {plan.n_exchanges}, stage {exchange // plan.exchanges + 1}"
+    return f"{place}; {kinds} loss: {', '.join(losses)}"
 
 
 def read_state(folder: Path) -> ServerState:

@@ -1,4 +1,4 @@
-"""Made-up sites: undersampled k-space files from magnitude images."""
+"""Made-up sites: undersampled k-space files from fully sampled scans."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_scndb.data.volume import Volume
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.physics.fourier import center_crop, to_image, to_kspace
 from napari_scndb.physics.masks import MAX_SEED, Mask
+from scndb_training.data.corpus import with_slices
 from scndb_training.data.simulated_raw import with_simulated_kspace
 
 
@@ -25,18 +25,21 @@ class Scanner:
     matrix: int = 160
     """Larger images lose their outer k-space."""
 
-    def scan(self, images: NDArray, seed: int) -> Volume:
-        """Fully sampled raw data of ``[slice, row, column]`` magnitudes."""
-        rows, columns = (min(side, self.matrix) for side in images.shape[1:])
-        smaller = np.abs(to_image(center_crop(to_kspace(images), (rows, columns))))
+    def scan(self, volume: Volume, seed: int) -> Volume:
+        """Fully sampled raw data: the volume's own, or simulated from its magnitudes."""
+        if volume.raw:
+            return volume
+        rows, columns = (min(side, self.matrix) for side in volume.shape[1:])
+        smaller = np.abs(to_image(center_crop(to_kspace(volume.image), (rows, columns))))
         return with_simulated_kspace(Volume.from_array(smaller), seed, self.noise, self.coils)
 
-    def protocol(self, slices: Iterable[NDArray], rate: float, seed: int) -> dict[str, "Planned"]:
-        """By file name, a one-slice scan of each image with coils and a mask of its own."""
+    def protocol(self, volumes: Iterable[Volume], rate: float, seed: int) -> dict[str, "Planned"]:
+        """By file name, a one-slice scan of each slice with coils and a mask of its own."""
         rng = np.random.default_rng(seed)
+        slices = (with_slices(v, [index]) for v in volumes for index in range(v.shape[0]))
         return {
-            f"scan-{number:03}.h5": (self.scan(image[None], own), Mask(self.mask, rate, seed=own))
-            for number, image in enumerate(slices)
+            f"scan-{number:03}.h5": (self.scan(one, own), Mask(self.mask, rate, seed=own))
+            for number, one in enumerate(slices)
             for own in [int(rng.integers(MAX_SEED))]
         }
 

@@ -1,189 +1,222 @@
-"""One site's side of a run. All of its state is in its folder, so each request may come to a
-fresh process, and answering a request again gives the same reply."""
+"""One site's side of a run. Its state is in its folder, and a request that comes again gets the
+same reply."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.random import Generator
+from torch import Tensor
 
-from napari_scndb.data.scan import Scan
 from napari_scndb.errors import InputError
-from napari_scndb.io.atomic import write_atomically
-from napari_scndb.io.reading import reading
 from napari_scndb.methods.checkpoints import load_model, save_model
-from napari_scndb.methods.model import ModelCard
-from napari_scndb.methods.unrolled import Unrolled
-from scndb_training.federated import examples, local
-from scndb_training.federated.plan import Plan, Reply, Request, Weights, check_weights, personalised
-from scndb_training.federated.scans import Examples, SiteScans, lines_of, scaled
+from napari_scndb.methods.scndb.twin.model import TwinModel
+from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from scndb_training.federated import earlier, examples, local, state
+from scndb_training.federated.plan import (
+    EarlierPlan,
+    ModelMismatch,
+    Plan,
+    Reply,
+    Request,
+    Weights,
+    check_weights,
+    personalised,
+)
+from scndb_training.federated.scans import SiteScans, SiteSlice
+from scndb_training.federated.state import MODEL_FILE, load_weights, stage_file, weights_of
 from scndb_training.fitting.optimizer import make_optimizer
 
-MODEL_FILE = "model.safetensors"
-STATE_FORMAT_VERSION = 1
 _WARMUP_STEPS = 10
+_STRIP_HEIGHT = 32
 
 
-class OtherRun(InputError):
-    pass
+def load_start(file: Path | None) -> TwinModel:
+    """The checkpoint to start from; the packaged one by default."""
+    model = load_model(file)
+    if not (isinstance(model, TwinModel) and "raw" in model.guides):
+        raise InputError(f"{model.path} is no checkpoint of the twin kind for raw data")
+    return model
 
 
-def initial_weights(plan: Plan) -> Weights:
-    torch.manual_seed(plan.seed)
-    return _weights_of(Unrolled(plan.network))
+def initial_weights(file: Path | None) -> Weights:
+    return weights_of(load_start(file).networks.raw)
 
 
+@dataclass
 class Site:
-    measured_weight = 5.0
-
-    def __init__(self, name: str, scans: SiteScans, folder: Path, device: str = "cpu") -> None:
-        self.name, self.scans, self.folder, self.device = name, scans, folder, device
+    name: str
+    scans: SiteScans
+    folder: Path
+    init: Path | None = None
+    device: str = "cpu"
+    mask_kind: str = "equispaced_fraction"
+    """For a run that release 0.2.0 began."""
 
     def answer(self, request: Request) -> Reply:
         plan, exchange = request.plan, request.exchange
-        network = Unrolled(plan.network).to(self.device)
-        check_weights(request.weights, _weights_of(network))
-        last = self._last_state(request)
-        weights = request.weights
-        if last:
-            own = {name: value.numpy() for name, value in last["weights"].items()}
-            weights = personalised(own, weights, plan.local_share)
-        network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
-        losses = {}
-        if self.scans.validation:
-            losses["withheld"] = local.withheld_loss(
-                network, self.scans.validation, plan.kept_share, self.device
-            )
-
+        if isinstance(plan, EarlierPlan):
+            site = earlier.EarlierSite(self.name, self.scans, self.mask_kind, self.folder)
+            return site.answer(request, plan, self.device)
+        last = state.last_state(self.folder, request, self.scans.fingerprint)
+        start = self._start(request)
+        networks = deepcopy(start.networks).to(self.device)
+        own = last["weights"] if last else request.weights
+        withheld, share = self._personalise(networks, own, request)
         stage, place = divmod(exchange, plan.exchanges)
         if stage and not place:
-            self._save_model(network, plan, stage, losses)
+            withheld = self._finish_stage(networks, start, plan, stage, withheld, share)
         if exchange == plan.n_exchanges:
             examples.remove_examples(self.folder)
-            return Reply({}, losses)
-        on_full_grid = self.trains_on_full_grid(plan, stage)
-        if not place or not (self.folder / examples.FOLDER).exists():
-            teacher = None
-            if on_full_grid and stage:
-                teacher = load_model(stage_file(self.folder, stage)).networks.to(self.device)
-            scans = (self.stage_slices(teacher, scan) for scan in self.scans.training)
-            examples.write_examples(self.folder, scans)
+            return Reply({}, {"withheld": withheld})
 
-        optimizer = make_optimizer(network, plan.learning_rate)
+        if not place or not (self.folder / examples.FOLDER).exists():
+            teacher = self._stage_networks(stage) if stage and plan.refine else None
+            slices = (self.example(teacher, own).cpu().numpy() for own in self.scans.training)
+            examples.write_examples(self.folder, slices)
+        optimizer = make_optimizer(networks.raw, plan.learning_rate)
         if last and place:
             optimizer.load_state_dict(last["optimizer"])
-        losses["training"] = self._train(network, optimizer, request, on_full_grid)
-        self._save_state(request, network, optimizer)
-        return Reply(_weights_of(network), dict(sorted(losses.items())))
+        training = self._train(networks, start.networks.to(self.device), optimizer, request)
+        state.save_state(self.folder, request, self.scans.fingerprint, networks.raw, optimizer)
+        return Reply(weights_of(networks.raw), {"training": training, "withheld": withheld})
 
-    def trains_on_full_grid(self, plan: Plan, stage: int) -> bool:
-        return plan.refine and stage > 0
+    def example(self, teacher: TwinNetworks | None, own: SiteSlice) -> Tensor:
+        """What a stage trains on: the measurement, or what ``teacher`` makes of it."""
+        return local.refine(teacher, own, self.device) if teacher else own.measured()
 
-    def stage_slices(self, network: Unrolled | None, scan: Scan) -> Iterator[NDArray]:
-        """What a stage trains on: the measurements, or what ``network`` makes of them."""
-        for index in range(len(scan)):
-            yield (
-                local.refine(network, scan, index, self.device) if network else scaled(scan[index])
-            )
+    def loss(
+        self,
+        networks: TwinNetworks,
+        start: TwinNetworks,
+        strips: Tensor,
+        own: SiteSlice,
+        request: Request,
+        rng: Generator,
+    ) -> Tensor:
+        plan = request.plan
+        if plan.refine and request.exchange >= plan.exchanges and rng.random() < 0.5:
+            task = local.refined_task(strips, own, rng)
+        else:
+            task = local.measured_task(strips, own, plan.kept_share, rng)
+        return local.task_loss(networks, start, task, rng)
+
+    def _start(self, request: Request) -> TwinModel:
+        """A copy stays as stage 0, since an upgrade may change the packaged weights."""
+        start = load_start(stage_file(self.folder, 0) if request.exchange else self.init)
+        ours = weights_of(start.networks.raw)
+        check_weights(request.weights, ours)
+        if not request.exchange:
+            if not all(np.array_equal(request.weights[name], ours[name]) for name in ours):
+                raise ModelMismatch("the server starts from other weights than this site")
+            save_model(start.networks, start.card, stage_file(self.folder, 0))
+        return start
+
+    def _personalise(
+        self, networks: TwinNetworks, own: Weights, request: Request
+    ) -> tuple[float, float]:
+        """Load the mix with the lowest withheld loss, and give that loss and its local share."""
+        plan, shared = request.plan, request.weights
+        is_alone = all(np.array_equal(own[name], shared[name]) for name in own)
+
+        def load(share: float) -> None:
+            load_weights(networks.raw, personalised(own, shared, share))
+
+        losses = []
+        for share in [1.0] if is_alone else plan.local_share:
+            load(share)
+            losses.append((self._withheld_loss(networks, plan), share))
+        load(min(losses)[1])
+        return min(losses)
+
+    def _finish_stage(
+        self,
+        networks: TwinNetworks,
+        start: TwinModel,
+        plan: Plan,
+        stage: int,
+        loss: float,
+        share: float,
+    ) -> float:
+        """Keep the stage if it lowered the withheld loss, or else go back to the one before."""
+        before = load_start(stage_file(self.folder, stage - 1))
+        earlier_loss = self._withheld_loss(before.networks.to(self.device), plan)
+        kept = before.card.training["kept_stages"] if stage > 1 else {}
+        if loss < earlier_loss:
+            kept = kept | {str(stage): {"local_share": share}}
+        else:
+            loss = earlier_loss
+            networks.load_state_dict(before.networks.state_dict())
+        first_loss = before.card.scores["start_withheld_loss"] if stage > 1 else earlier_loss
+        counts = {"volumes": len(self.scans.scans), "slices": len(self.scans.training)}
+        card = replace(
+            start.card,
+            name=self.name,
+            data=start.card.data | {"adapted_to": counts},
+            scores={"start_withheld_loss": first_loss, "withheld_loss": loss},
+            training={
+                "plan": asdict(plan),
+                "stage": stage,
+                "kept_stages": kept,
+                "started_from": {"sha256": start.sha256, **asdict(start.card)},
+            },
+        )
+        save_model(networks, card, stage_file(self.folder, stage))
+        if stage == plan.stages:
+            save_model(networks, card, self.folder / MODEL_FILE)
+        return loss
 
     def _train(
         self,
-        network: Unrolled,
+        networks: TwinNetworks,
+        start: TwinNetworks,
         optimizer: torch.optim.Optimizer,
         request: Request,
-        on_full_grid: bool,
     ) -> float:
         plan, total = request.plan, 0.0
-        scans = [
-            Examples(examples.read_examples(self.folder, number), lines_of(scan))
-            for number, scan in enumerate(self.scans.training)
-        ]
         rng = np.random.default_rng([plan.seed, request.exchange, *self.name.encode()])
-        for step in range(request.exchange * plan.steps, (request.exchange + 1) * plan.steps):
-            strips, masks = local.draw_strips(scans, plan.batch_pixels, rng)
-            images = torch.from_numpy(strips).to(self.device)
-            if on_full_grid:
-                rule, weight = self.scans.mask, self.measured_weight
-                loss = local.refined_loss(network, images, masks, rule, weight, rng)
-            else:
-                loss = local.measured_loss(network, images, masks, plan.kept_share, rng)
+        first = request.exchange % plan.exchanges * plan.steps
+        for step in range(first, first + plan.steps):
+            loss = self.loss(networks, start, *self._draw(plan, rng), request, rng)
             if not loss.isfinite():
                 raise InputError("training diverged; lower learning_rate")
+            # Each stage warms up and falls to zero, so that it is judged at its best.
+            factor = min((step + 1) / _WARMUP_STEPS, 1 - step / (plan.exchanges * plan.steps))
             for group in optimizer.param_groups:
-                group["lr"] = _learning_rate(plan, step)
+                group["lr"] = plan.learning_rate * factor
             optimizer.zero_grad()
-            # The root has the same minimum, and keeps one hard batch from drowning the others.
-            (loss + 1e-12).sqrt().backward()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(networks.raw.parameters(), 1.0)
             optimizer.step()
             total += loss.item()
-        return total / plan.steps
+        return float(np.exp(total / plan.steps))
 
-    def _state_file(self, exchange: int) -> Path:
-        return self.folder / f"exchange-{exchange}.pt"
+    def _draw(self, plan: Plan, rng: Generator) -> tuple[Tensor, SiteSlice]:
+        """Strips of one slice, as a batch has one mask."""
+        number = int(rng.integers(len(self.scans.training)))
+        images = examples.read_examples(self.folder, number)
+        height = min(images.shape[-2], _STRIP_HEIGHT)
+        count = max(1, round(plan.batch_pixels / (height * images.shape[-1])))
+        strips = np.stack([examples.draw_strip(images, height, rng) for _ in range(count)])
+        strips *= rng.uniform(0.8, 1.2, (count, 1, 1, 1))
+        return torch.from_numpy(strips).to(self.device), self.scans.training[number]
 
-    def _last_state(self, request: Request) -> dict[str, Any] | None:
-        """θ_k and the optimiser after the exchange before this one."""
-        states = {}
-        for path in self.folder.glob("exchange-*.pt"):
-            with reading(path, "a site's state"):
-                states[path] = state = torch.load(path, map_location="cpu", weights_only=True)
-                if state["format_version"] > STATE_FORMAT_VERSION:
-                    raise InputError(f"{path} was written by a newer napari-scndb; upgrade")
-            if state["run"] != request.run:
-                raise OtherRun(f"{self.folder} holds another run; choose a new folder")
-            if state["scans"] != self.scans.fingerprint:
-                raise OtherRun(f"the scans or the mask kind changed since {self.folder} was begun")
-        if not states and (self.folder / MODEL_FILE).exists():
-            raise OtherRun(f"{self.folder} holds a model already; choose a new folder")
-        if request.exchange and self._state_file(request.exchange - 1) not in states:
-            raise OtherRun(f"{self.folder} lacks exchange {request.exchange} of this run")
-        return states.get(self._state_file(request.exchange - 1))
+    def _stage_networks(self, stage: int) -> TwinNetworks:
+        return load_start(stage_file(self.folder, stage)).networks.to(self.device)
 
-    def _save_state(
-        self, request: Request, network: Unrolled, optimizer: torch.optim.Optimizer
-    ) -> None:
-        state = {
-            "format_version": STATE_FORMAT_VERSION,
-            "run": request.run,
-            "scans": self.scans.fingerprint,
-            "weights": network.state_dict(),
-            "optimizer": optimizer.state_dict(),
-        }
-        with write_atomically(self._state_file(request.exchange)) as draft:
-            torch.save(state, draft)
-        # The one before stays: the server asks again if another site fails this exchange.
-        self._state_file(request.exchange - 2).unlink(missing_ok=True)
-
-    def _save_model(
-        self, network: Unrolled, plan: Plan, stage: int, losses: dict[str, float]
-    ) -> None:
-        scans, mask = self.scans.training, self.scans.mask
-        card = ModelCard(
-            name=self.name,
-            masks=[mask.kind],
-            accelerations=[mask.acceleration],
-            guides=["raw"],
-            data={"volumes": len(scans), "slices": sum(map(len, scans))},
-            scores={f"{name}_loss": value for name, value in losses.items()},
-            training={"plan": asdict(plan), "stage": stage},
-        )
-        save_model(network, card, stage_file(self.folder, stage))
-        if stage == plan.stages:
-            save_model(network, card, self.folder / MODEL_FILE)
+    def _withheld_loss(self, networks: TwinNetworks, plan: Plan) -> float:
+        return local.withheld_loss(networks, self.scans.withheld, plan.kept_share, self.device)
 
 
-def stage_file(folder: Path, stage: int) -> Path:
-    return folder / f"stage-{stage}.safetensors"
-
-
-def _learning_rate(plan: Plan, step: int) -> float:
-    """A short warm-up in each stage, whose optimiser is new, and a fall to zero over the run."""
-    warmup = min(1, (step % (plan.exchanges * plan.steps) + 1) / _WARMUP_STEPS)
-    return plan.learning_rate * warmup * min(1, 1.5 * (1 - step / (plan.n_exchanges * plan.steps)))
-
-
-def _weights_of(network: Unrolled) -> Weights:
-    return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
+def describe_outcome(folder: Path) -> str:
+    """What a finished site gained, and where its checkpoint is."""
+    path = folder / MODEL_FILE
+    scores = load_model(path).card.scores
+    if "start_withheld_loss" not in scores:
+        return f"checkpoint: {path}"
+    gain = 20 * np.log10(scores["start_withheld_loss"] / scores["withheld_loss"])
+    if not gain:
+        return f"no stage did better on withheld lines, so the weights stay\ncheckpoint: {path}"
+    return f"the error on withheld lines fell by {gain:.2f} dB\ncheckpoint: {path}"

@@ -9,7 +9,7 @@ from napari_scndb.errors import InputError
 from scndb_training.federated.flower import bundle, handover
 from scndb_training.federated.flower.keys import CERTIFICATE, PRIVATE_KEY
 from scndb_training.federated.flower.processes import LOOPBACK, Launcher, free_port, is_listening
-from scndb_training.federated.server import ServerState, read_state
+from scndb_training.federated.server import describe_exchange, read_state
 
 POLL_SECONDS = 0.5
 _START_SECONDS = 300
@@ -45,7 +45,7 @@ class Link:
         while True:
             state = read_state(folder)
             for exchange in range(n_reported, len(state.losses)):
-                tell(_report(state, exchange))
+                tell(describe_exchange(state, exchange))
             n_reported = len(state.losses)
             if state.is_finished:
                 return
@@ -57,16 +57,3 @@ class Link:
                 absent = now
                 tell(f"waiting for {', '.join(now)}" if now else "all sites are connected")
             time.sleep(POLL_SECONDS)
-
-
-def _report(state: ServerState, exchange: int) -> str:
-    plan = state.request.plan
-    if exchange == plan.n_exchanges:
-        return "every site has written its model"
-    losses = (
-        f"{name} " + "/".join(f"{value:.2g}" for value in own.values())
-        for name, own in state.losses[exchange].items()
-    )
-    kinds = "/".join(sorted({kind for own in state.losses[exchange].values() for kind in own}))
-    place = f"exchange {exchange + 1} of {plan.n_exchanges}, stage {exchange // plan.exchanges + 1}"
-    return f"{place}; {kinds} loss: {', '.join(losses)}"

@@ -7,7 +7,7 @@ from scndb_training.federated.plan import Plan, Reply, Request, Weights
 # A site reports a failure by its number alone: an error's text may name files and patients.
 FAILURES = {
     100: "failed; its own terminal says why",
-    101: "is refused: its model does not match the server's; install the same release",
+    101: "is refused: its model does not match the server's; use the same release and start",
     102: "is refused: its folder or its scans are not those of this run",
     103: "refuses this app, which is not the one that it has; install the same release",
 }

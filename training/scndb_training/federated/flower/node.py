@@ -17,7 +17,7 @@ class Node:
         key: Path,
         **variables: str,
     ) -> None:
-        """``site`` has its name, data, mask and device."""
+        """``site`` has its name, data, init, device and mask."""
         self.name, self.scratch = site["name"], launcher.scratch
         files = {"certificate": str(certificate.absolute()), "key": str(key.absolute())}
         handover.leave(self.scratch, "node", {"address": address, **files})

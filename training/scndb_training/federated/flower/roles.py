@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 from napari_scndb.cli.terminal import tell
@@ -15,8 +16,9 @@ from scndb_training.federated.flower.node import Node
 from scndb_training.federated.flower.processes import LOOPBACK, launcher
 from scndb_training.federated.flower.proxy import find_nginx, start_proxy
 from scndb_training.federated.flower.route import Route, routes_to
+from scndb_training.federated.plan import Plan
 from scndb_training.federated.scans import SiteScans
-from scndb_training.federated.server import prepare, read_state
+from scndb_training.federated.server import plan_for, prepare, read_state
 from scndb_training.federated.site import initial_weights
 
 # A site bears a gap in the network this long. Flower's server drops it soon after.
@@ -26,10 +28,11 @@ _LAST_REPLY_SECONDS = 15
 
 def run_on_loopback(config: Config, folder: Path, device: str) -> None:
     for site in config.sites.values():
-        SiteScans(Path(site.data), site.mask)
+        SiteScans(Path(site.data))
+    plan = plan_for(folder / "server", config.plan)
     with ExitStack() as stack:
         server = stack.enter_context(launcher(folder / "server"))
-        if not _has_work(server.folder, config):
+        if not _has_work(server.folder, config, plan):
             return
         stack.enter_context(_saying_how_to_resume(server.folder))
         credentials = keys.server_credentials(server.folder, LOOPBACK)
@@ -43,7 +46,7 @@ def run_on_loopback(config: Config, folder: Path, device: str) -> None:
         nodes = [
             Node(
                 sites[name],
-                {"name": name, "data": site.data, "mask": site.mask, "device": device},
+                {"name": name, "init": config.init, "device": device, **asdict(site)},
                 f"{LOOPBACK}:{link.port}",
                 credentials / keys.CERTIFICATE,
                 key_files[name],
@@ -65,11 +68,12 @@ def serve(config: Config, folder: Path) -> None:
     if not config.host:
         raise InputError('the config needs the name that sites will call, as host = "…"')
     find_nginx()
+    plan = plan_for(folder, config.plan)
     public_keys = {n: keys.read_public_key(Path(s.public_key)) for n, s in config.sites.items()}
     if len(set(public_keys.values())) < len(public_keys):
         raise InputError("two sites have the same key; each makes its own")
     with launcher(folder) as server:
-        if not _has_work(server.folder, config):
+        if not _has_work(server.folder, config, plan):
             return
         credentials = keys.server_credentials(server.folder, config.host)
         tell(f"give every site {credentials / keys.CERTIFICATE}")
@@ -86,7 +90,7 @@ def join(address: str, site: dict[str, str], certificate: Path, key: Path, folde
     if not (host and port.isdecimal() and 0 < int(port) < 2**16) or "/" in host:
         raise InputError(f"'{address}' is not of the form HOST:PORT")
     keys.check_site_files(key, certificate)
-    SiteScans(Path(site["data"]), site["mask"])
+    SiteScans(Path(site["data"]))
     with launcher(folder) as own:
         route = _wait_for_server(routes_to(f"{host}:{port}", certificate))
         node = Node(own, site, route.address, certificate, key, **route.variables)
@@ -124,12 +128,13 @@ def _wait_for_server(routes: list[Route]) -> Route:
     return route
 
 
-def _has_work(folder: Path, config: Config) -> bool:
-    state = prepare(folder, config.plan, list(config.sites), initial_weights(config.plan))
+def _has_work(folder: Path, config: Config, plan: Plan) -> bool:
+    init = Path(config.init) if config.init else None
+    state = prepare(folder, plan, list(config.sites), lambda: initial_weights(init))
     if state.is_finished:
         tell(f"the run in {folder} is finished")
     elif done := state.request.exchange:
-        tell(f"resuming after exchange {done} of {config.plan.n_exchanges}")
+        tell(f"resuming after exchange {done} of {plan.n_exchanges}")
     else:
         tell(f"starting the server for {len(config.sites)} sites")
     return not state.is_finished

@@ -11,7 +11,8 @@ from napari_scndb.errors import describe
 from scndb_training.federated.flower import handover, messages
 from scndb_training.federated.plan import ModelMismatch
 from scndb_training.federated.scans import SiteScans
-from scndb_training.federated.site import OtherRun, Site
+from scndb_training.federated.site import Site
+from scndb_training.federated.state import OtherRun
 
 app = ClientApp()
 
@@ -33,8 +34,9 @@ def respond(content: RecordDict, scratch: Path) -> RecordDict | Error:
         own: dict[str, Any] = handover.find(scratch, "site")
         request = messages.unpack_request(content)
         handover.leave(scratch, "exchange", [request.exchange, request.plan.n_exchanges])
-        scans = SiteScans(Path(own["data"]), own["mask"])
-        reply = Site(own["name"], scans, Path(own["folder"]), own["device"]).answer(request)
+        scans, init = SiteScans(Path(own["data"])), Path(own["init"]) if own["init"] else None
+        site = Site(own["name"], scans, Path(own["folder"]), init, own["device"], own["mask"])
+        reply = site.answer(request)
         if request.exchange == request.plan.n_exchanges:
             handover.leave(scratch, "finished", True)
         return messages.pack_reply(reply)
