@@ -69,7 +69,7 @@ scndb_training.cli.main()
     assert done.stderr.startswith("error: this needs the federate extra")
 
 
-def test_adapt_takes_any_raw_format_and_resumes(command, twin_path, tiny_path, tmp_path):
+def test_adapt_takes_any_raw_format(command, twin_path, tiny_path, tmp_path):
     (tmp_path / "scans").mkdir()
     kspace = coil_kspace((2, 10, 32, 64)) * Mask("regular", 3).lines(64)
     np.save(tmp_path / "scans/a.npy", kspace)
@@ -77,9 +77,9 @@ def test_adapt_takes_any_raw_format_and_resumes(command, twin_path, tiny_path, t
     arguments += ["--axes", "slice,coil,row,column", "--init"]
     code, _, lines = command(main, *arguments, tiny_path)
     assert (code, "no checkpoint of the twin kind" in lines[-1]) == (1, True)
-    for n_lines in (13, 3):
-        code, _, lines = command(main, *arguments, twin_path)
-        assert (code, len(lines), "withheld lines" in lines[-2]) == (0, n_lines, True)
+    code, _, lines = command(main, *arguments, twin_path)
+    assert (code, "withheld lines" in lines[-2]) == (0, True)
+    assert "is finished" in command(main, *arguments, twin_path)[2][0]
     assert load_model(tmp_path / "run/model.safetensors").card.name == "adapted"
     assert not (tmp_path / "run/training-data").exists()
 

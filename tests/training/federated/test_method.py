@@ -9,6 +9,7 @@ import torch
 from builders import coil_kspace, write_h5
 
 from napari_scndb import InputError, Mask, load_model, open_volumes, reconstruct
+from napari_scndb.methods.checkpoints import save_model
 from napari_scndb.methods.scndb.config import UnrolledArchitecture
 from napari_scndb.methods.unrolled import Unrolled
 from napari_scndb.physics.fourier import keep_lines
@@ -180,9 +181,23 @@ def test_a_harmful_mean_is_left_aside(make_sites, plan, twin, weights, tmp_path,
 
 
 def test_a_site_starts_only_from_its_own_checkpoint(make_sites, plan, weights, tmp_path):
+    other = weights | {"offsets": weights["offsets"] + 0.01}
     with pytest.raises(ModelMismatch, match="starts from other weights"):
-        other = weights | {"offsets": weights["offsets"] + 0.01}
         make_sites(tmp_path)[0].answer(Request("run", plan, 0, other))
+
+
+def test_a_run_keeps_its_start_when_the_packaged_weights_change(
+    make_sites, plan, weights, twin_path, tiny_path, tmp_path, monkeypatch
+):
+    site = replace(make_sites(tmp_path)[1], init=None)
+    for exchange, packaged in enumerate([twin_path, tiny_path]):
+        monkeypatch.setattr("napari_scndb.methods.checkpoints.DEFAULT_WEIGHTS", packaged)
+        weights = site.answer(Request("run", replace(plan, exchanges=1), exchange, weights)).weights
+    other = load_model(twin_path)
+    other.networks.raw.offsets.data += 1
+    save_model(other.networks, other.card, tmp_path / "other.safetensors")
+    with pytest.raises(InputError, match="a run from other weights"):
+        replace(site, init=tmp_path / "other.safetensors").answer(Request("run", plan, 2, weights))
 
 
 @pytest.mark.parametrize("failing", [3, 4])

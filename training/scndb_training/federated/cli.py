@@ -36,13 +36,16 @@ def adapt(
     from napari_scndb.methods.devices import pick_device
     from scndb_training.federated.in_process import run_in_process
     from scndb_training.federated.scans import SiteScans
-    from scndb_training.federated.server import plan_for
+    from scndb_training.federated.server import STATE_FILE, plan_for, read_state
     from scndb_training.federated.site import Site, describe_outcome
 
     found = SiteScans(scans, axes=axes, variable=variable, domain=domain)
     site = Site(name, found, output, init, pick_device(device))
-    tell(f"training on {len(found.training)} slices, withholding {len(found.withheld)}")
     progress = output / "progress"
+    if (progress / STATE_FILE).exists() and read_state(progress).is_finished:
+        tell(f"the run in {output} is finished; choose a new folder for another")
+        return
+    tell(f"training on {len(found.training)} slices, withholding {len(found.withheld)}")
     with locked(progress / "run"):
         run_in_process(progress, plan_for(progress, {"steps": steps, "seed": seed}), [site], tell)
     tell(describe_outcome(output))

@@ -145,7 +145,7 @@ def _loss(
 
 def _lines(scan: Scan) -> Lines:
     assert scan.sampling
-    return scan.sampling.measured.any(axis=0)
+    return np.any(scan.sampling.measured, axis=0).reshape(-1)
 
 
 def _typical_mask(kind: str, masks: list[Lines]) -> Mask:

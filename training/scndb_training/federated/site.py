@@ -109,9 +109,11 @@ class Site:
         ours = weights_of(start.networks.raw)
         check_weights(request.weights, ours)
         if not request.exchange:
-            if not all(np.array_equal(request.weights[name], ours[name]) for name in ours):
+            if not _are_equal(request.weights, ours):
                 raise ModelMismatch("the server starts from other weights than this site")
             save_model(start.networks, start.card, stage_file(self.folder, 0))
+        elif self.init and not _are_equal(initial_weights(self.init), ours):
+            raise state.OtherRun(f"{self.folder} holds a run from other weights than {self.init}")
         return start
 
     def _personalise(
@@ -119,13 +121,12 @@ class Site:
     ) -> tuple[float, float]:
         """Load the mix with the lowest withheld loss, and give that loss and its local share."""
         plan, shared = request.plan, request.weights
-        is_alone = all(np.array_equal(own[name], shared[name]) for name in own)
 
         def load(share: float) -> None:
             load_weights(networks.raw, personalised(own, shared, share))
 
         losses = []
-        for share in [1.0] if is_alone else plan.local_share:
+        for share in [1.0] if _are_equal(own, shared) else plan.local_share:
             load(share)
             losses.append((self._withheld_loss(networks, plan), share))
         load(min(losses)[1])
@@ -208,6 +209,10 @@ class Site:
 
     def _withheld_loss(self, networks: TwinNetworks, plan: Plan) -> float:
         return local.withheld_loss(networks, self.scans.withheld, plan.kept_share, self.device)
+
+
+def _are_equal(one: Weights, other: Weights) -> bool:
+    return one.keys() == other.keys() and all(np.array_equal(one[n], other[n]) for n in one)
 
 
 def describe_outcome(folder: Path) -> str:
