@@ -58,7 +58,7 @@ def late():
     assert list(forbidden("data", source)) == wanted
 
 
-def test_torch_loads_only_for_a_method_that_needs_it(scan_file, tiny_path, tmp_path):
+def test_slow_libraries_load_only_where_they_are_needed(scan_file, twin_path, tmp_path):
     script = f"""
 import contextlib, io, shutil, sys
 from napari_scndb.cli import main
@@ -69,13 +69,14 @@ def run(*arguments):
             main()
     except SystemExit as stop:
         assert not stop.code
-    return sorted({{"torch", "napari", "qtpy", "lightning", "scndb_training"}} & set(sys.modules))
+    slow = "torch napari qtpy lightning scndb_training sympy torch._dynamo skimage matplotlib"
+    return sorted(set(slow.split()) & set(sys.modules))
 scan = {str(scan_file)!r}
 run("info", scan)
 if shutil.which("bart"):
     run("reconstruct", scan, "-o", "a.h5", "--method", "bart")
 print(run("reconstruct", scan, "-o", "b.h5", "--method", "zero-filled"))
-print(run("reconstruct", scan, "-o", "c.h5", "--model", {str(tiny_path)!r}))
+print(run("reconstruct", scan, "-o", "c.h5", "--model", {str(twin_path)!r}))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
     assert printed.split() == ["[]", "['torch']"]

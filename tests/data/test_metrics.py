@@ -4,7 +4,7 @@ from builders import phantom
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 
-from napari_scndb.data.metrics import score
+from napari_scndb.data.metrics import local_ssim, score
 
 
 @pytest.fixture
@@ -19,6 +19,18 @@ def test_matches_fastmri_at_any_scale(pair, scale):
     scores = score(pair[0] * scale, pair[1] * scale)
     expected = pytest.approx((26.4425461, 0.92205985, 0.0157774911))
     assert (scores.psnr, scores.ssim, scores.nmse) == expected
+
+
+@pytest.mark.parametrize("shape", [(7, 7), (32, 9), (33, 40), (101, 64)])
+@pytest.mark.parametrize("noise", [0, 1e-4, 0.05, 30])
+def test_ssim_is_scikit_image_s_at_every_pixel(shape, noise):
+    rng = np.random.default_rng(0)
+    truth = (rng.random(shape) > 0.3).cumsum(axis=0) / shape[0]
+    truth[:, :5] = 1
+    image = truth + noise * rng.normal(size=shape)
+    mean, expected = structural_similarity(truth, image, data_range=1, full=True)
+    np.testing.assert_allclose(local_ssim(truth, image), expected, rtol=0, atol=1e-9)
+    assert score(truth, image).ssim == pytest.approx(mean, abs=1e-9)
 
 
 def test_a_slice_scores_like_a_one_slice_volume(pair):

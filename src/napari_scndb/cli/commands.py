@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from napari_scndb import __version__
-from napari_scndb.cli import study, sweep
+from napari_scndb.cli import loading_libraries, study, sweep
 from napari_scndb.cli.arguments import Axes, Domain, Json, ScanPath, Variable, resolved
 from napari_scndb.cli.terminal import make_app, progress, require_extra, run_app, tell, warn
 from napari_scndb.data.options import Options, read_assignments
@@ -199,7 +199,8 @@ def _reconstruct_one(
 ) -> None:
     notes: list[str] = []
     try:
-        run = case.start(options, notes.append)
+        with loading_libraries():
+            run = case.start(options, notes.append)
     except SeveralVolumes as error:
         tell(_listing(error.volumes)[0])
         raise

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.colors import Colormap, LinearSegmentedColormap
 from numpy.typing import NDArray
-from skimage.metrics import structural_similarity
 
-from napari_scndb.data.metrics import SSIM_WINDOW
+from napari_scndb.data.metrics import SSIM_WINDOW, local_ssim
 from napari_scndb.data.result import Result
 from napari_scndb.physics.fourier import to_kspace
 
@@ -45,7 +44,7 @@ def _signed(result: Result, index: int) -> NDArray:
 
 
 def _local_ssim(result: Result, index: int) -> NDArray:
-    return structural_similarity(*_pair(result, index), data_range=1.0, full=True)[1]
+    return local_ssim(*_pair(result, index))
 
 
 def _kspace(result: Result, index: int) -> NDArray:

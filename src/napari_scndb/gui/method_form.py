@@ -41,7 +41,7 @@ class MethodForm(Form):
         self.guide = choice(
             ("auto", *GUIDES), "What the model is told; auto uses all that is known"
         )
-        self.device = choice(available_devices(), "The best is first")
+        self.device = choice(("auto", *available_devices()), "auto takes the best that works")
         # magicgui's box for whole numbers cannot show a word in place of one.
         self.steps = FloatSpinBox(min=_DEFAULT_STEPS, step=1, tooltip="Bridge steps")
         self.steps.native.setDecimals(0)

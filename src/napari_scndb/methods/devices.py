@@ -1,14 +1,26 @@
-"""Which processors torch can use here."""
+"""Which processors torch can use here. It loads late, for the methods that do without it."""
 
-from napari_scndb.errors import InputError
+import logging
+from functools import cache
+from typing import TYPE_CHECKING
 
-# 36 slices of 320 × 320.
-_GPU_BATCH_PIXELS = 3_700_000
+from napari_scndb.data.scan import Scan
+from napari_scndb.errors import InputError, describe
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# 36 slices of 320 × 320 with up to 8 coils.
+_GPU_BATCH_PIXELS, _GPU_BATCH_COILS = 3_700_000, 8
+# Above the rounding of a GPU's shortened floats, and far below a wrong result.
+_TRIAL_TOLERANCE = 0.01
+
+_log = logging.getLogger("napari_scndb")
 
 
 def available_devices() -> list[str]:
     """Best first; the CPU is always last."""
-    import torch  # late, for the methods that do without it
+    import torch
 
     n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     cuda = ["cuda"] if n_gpus == 1 else [f"cuda:{index}" for index in range(n_gpus)]
@@ -16,19 +28,24 @@ def available_devices() -> list[str]:
 
 
 def pick_device(name: str | None = None) -> str:
-    """Check a device's name; None or ``auto`` picks the best."""
+    """Check a device's name; None or ``auto`` picks the best that passes a trial."""
     devices = available_devices()
     if name is None or name.lower() == "auto":
-        return devices[0]
+        return next(device for device in devices if device == "cpu" or _works(device))
     for device in devices:
         if name.lower().removesuffix(":0") == device.removesuffix(":0"):
             return device
     raise InputError(f"device '{name}' is not available; this machine has: {', '.join(devices)}")
 
 
-def batch_size_for(device: str, shape: tuple[int, int]) -> int:
+def batch_size_for(device: str, scan: Scan) -> int:
     """A CPU is fastest on one slice, which stays in its caches. A GPU needs many to be busy."""
-    return 1 if device == "cpu" else max(1, _GPU_BATCH_PIXELS // (shape[0] * shape[1]))
+    if device == "cpu":
+        return 1
+    first = scan[0]
+    n_coils = 1 if first.coil_images is None else len(first.coil_images)
+    pixels = first.zero_filled.size * max(n_coils / _GPU_BATCH_COILS, 1)
+    return max(int(_GPU_BATCH_PIXELS / pixels), 1)
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -37,3 +54,34 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(
         sign in f"{type(error).__name__} {error}" for sign in (*signs, "ALLOC_FAILED")
     )
+
+
+@cache
+def _works(device: str) -> bool:
+    """torch also lists cards that its build cannot drive, and devices that lack an operation."""
+    try:
+        for ours, exact in zip(_trial(device), _trial("cpu"), strict=True):
+            if not (ours - exact).abs().max() <= _TRIAL_TOLERANCE * exact.abs().max():
+                raise ArithmeticError("its results differ from the CPU's")
+    except Exception as error:
+        _log.warning("%s is not used, because a trial failed: %.200s", device, describe(error))
+        return False
+    return True
+
+
+def _trial(device: str) -> list["Tensor"]:
+    """Each kind of operation that the networks need, on small arrays."""
+    import torch
+    from torch import linalg
+
+    generator = torch.Generator().manual_seed(0)
+    coils = torch.randn(2, 4, 8, 23, dtype=torch.complex64, generator=generator).to(device)
+    covariance = coils @ coils.mH
+    results = (
+        torch.fft.fft(coils),
+        linalg.solve_ex(covariance, coils)[0],
+        linalg.eigh(covariance).eigenvalues,
+        linalg.svd(coils, full_matrices=False).S,
+        torch.conv2d(coils.real, coils.imag[..., :3, :3]),
+    )
+    return [result.cpu() for result in results]

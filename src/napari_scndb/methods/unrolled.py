@@ -57,7 +57,7 @@ class Unrolled(nn.Module):
             _Denoiser(architecture.width) for _ in range(architecture.n_stages)
         )
         # Growing steps reach what the coils barely tell apart.
-        self.step_sizes = nn.Parameter(torch.tensor([1.1, 2.6]).repeat(architecture.n_stages, 1))
+        self.step_sizes = nn.Parameter(torch.tensor([[1.1, 2.6]] * architecture.n_stages))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, measured: Tensor, mask: Tensor) -> Tensor:

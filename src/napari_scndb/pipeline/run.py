@@ -73,7 +73,7 @@ class Run:
         self.method = method = method_class(options.method).load(options)
         self.scan = scan = scan_for(volume, method, options)
         settings = settings_for(scan, method, options)
-        self.batch_size = options.batch_size or batch_size_for(settings.device, volume.shape[1:])
+        self.batch_size = options.batch_size or batch_size_for(settings.device, scan)
         reason = method.why_left_alone(scan, settings.guide)
         self._is_left_alone = reason is not None
         self._found = None

@@ -63,8 +63,8 @@ class CoilCascade(nn.Module):
         self.embed = condition_embedding()
         self.bound = ErrorBound(widths, 4)
         # Before the U-Net has a say: little of the weak kernel, most of the rest and of the fill.
-        start = torch.tensor([0.0, 0.0, -1.5, -1.0, 1.0, 0.0, 0.0, -2.0])
-        self.offsets = nn.Parameter(start.repeat(len(stages), 1)[:, :, None, None])
+        start = [0.0, 0.0, -1.5, -1.0, 1.0, 0.0, 0.0, -2.0]
+        self.offsets = nn.Parameter(torch.tensor([start] * len(stages))[:, :, None, None])
         self.n_levels = len(widths)
 
     def forward(

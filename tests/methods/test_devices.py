@@ -1,0 +1,82 @@
+"""What can be known of a GPU without one. The meta device holds no values, so that reading one
+fails, and like a GPU it refuses to mix with the CPU."""
+
+import numpy as np
+import pytest
+import torch
+from builders import TINY
+
+from napari_scndb import Mask, Volume, acquire
+from napari_scndb.methods import devices
+from napari_scndb.methods.devices import batch_size_for, pick_device
+from napari_scndb.methods.scndb.config import PRESETS
+from napari_scndb.methods.scndb.guides import Evidence
+from napari_scndb.methods.scndb.network import BridgeNetworks
+from napari_scndb.methods.scndb.processes import PROCESSES
+from napari_scndb.methods.scndb.twin.layers import _has_bfloat16
+from napari_scndb.physics.compression import compress_coils
+from scndb_training.data.simulated_raw import with_simulated_kspace
+
+
+@pytest.fixture
+def offer(monkeypatch):
+    """Let torch list these devices before the CPU."""
+    devices._works.cache_clear()
+    yield lambda *names: monkeypatch.setattr(devices, "available_devices", lambda: [*names, "cpu"])
+    devices._works.cache_clear()
+
+
+def test_auto_passes_over_a_device_that_fails_and_says_why_once(offer, caplog):
+    offer("cuda:99")
+    assert [pick_device(), pick_device("auto"), pick_device("cuda:99")] == ["cpu", "cpu", "cuda:99"]
+    (line,) = caplog.messages
+    assert line.startswith("cuda:99 is not used, because a trial failed: ") and "\n" not in line
+
+
+def test_auto_takes_the_first_device_that_works(offer):
+    offer("cuda:99", "cpu:0")
+    assert pick_device() == "cpu:0"
+
+
+@pytest.mark.parametrize("factor", [1.1, np.nan])
+def test_auto_passes_over_a_device_that_computes_wrongly(offer, monkeypatch, caplog, factor):
+    offer("cpu:0")
+    factors, fft = iter([factor, 1]), torch.fft.fft
+    monkeypatch.setattr(torch.fft, "fft", lambda values: next(factors) * fft(values))
+    assert pick_device() == "cpu"
+    assert "differ from the CPU's" in caplog.text
+
+
+@pytest.mark.parametrize(("n_coils", "n_slices"), [(0, 36), (4, 36), (32, 9)])
+def test_a_batch_allows_for_the_coils(n_coils, n_slices):
+    volume = Volume.from_array(np.ones((1, 320, 320)))
+    scan = acquire(with_simulated_kspace(volume, 0, n_coils=n_coils) if n_coils else volume)
+    assert (batch_size_for("cuda", scan), batch_size_for("cpu", scan)) == (n_slices, 1)
+
+
+@pytest.mark.parametrize("feature", ["avx2", "avx512_bf16", "amx_bf16"])
+def test_bfloat16_is_for_processors_that_have_it(monkeypatch, feature):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {feature: True})
+    assert _has_bfloat16.__wrapped__(torch.device("cpu")) == (feature != "avx2")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "process"),
+    [*((TINY, name) for name in PROCESSES), (PRESETS["paper"], "bridge")],
+)
+def test_no_sampler_waits_for_the_device(architecture, process):
+    with torch.device("meta"):
+        networks, end = BridgeNetworks(architecture), torch.ones(2, 1, 9, 20)
+
+    def predict(state, m):
+        return networks.restore(state, m, end, Evidence("none", None, None))
+
+    with torch.no_grad():
+        steps = PROCESSES[process].sample(predict, end, 2, 20, lambda: end)
+        assert [estimate.shape for *_, estimate in steps] == [end.shape] * 2
+
+
+def test_coil_compression_stays_on_the_device():
+    coils = torch.ones(2, 12, 16, 64, dtype=torch.complex64, device="meta")
+    kept, rest = compress_coils(coils, Mask().lines(64), np.ones(64, bool), 8)
+    assert (kept.shape, rest.shape) == ((2, 8, 16, 64), (2, 1, 16, 64))
