@@ -32,9 +32,10 @@ from napari_scndb.review.journal import read_json
 from napari_scndb.study.blinded import Study, key_beside
 
 _QUIET_SECONDS = 0.6
+_GREEN = {1: "green", None: "transparent"}
 # Where the sample's larger tumour lies in its middle slice.
-_TUMOUR = (slice(192, 226), slice(84, 126))
 _RAW_SCAN = Path(__file__).resolve().parents[2] / "shared/mri/kspace/brain_midas-1_t1.h5"
+_TUMOUR = (slice(84, 118), slice(184, 212))
 
 
 class Stage:
@@ -91,9 +92,9 @@ def guest(stage: Stage) -> None:
     view, placing = View.of(sample.geometry), layer_settings(sample)
     labels = np.zeros(sample.shape, np.uint8)
     tumour = (len(labels) // 2, *_TUMOUR)
-    labels[tumour] = sample.image[tumour] > np.percentile(sample.image[tumour], 70)
+    labels[tumour] = sample.image[tumour] > np.percentile(sample.image[tumour], 65)
     image = stage.viewer.add_image(view(sample.image), name="My scan", **placing)
-    stage.viewer.add_labels(view(labels), name="My labels", **placing).contour = 1
+    stage.viewer.add_labels(view(labels), name="My labels", colormap=_GREEN, **placing)
     stage.viewer.add_points([(12, 112, 200)], name="My points", face_color="red", **placing)
     panel.source.open_layer(image)
     stage.shoot("guest")
@@ -105,13 +106,13 @@ def viewer(stage: Stage) -> None:
     stage.shoot("viewer")
     panel.show_tab(panel.compare)
     panel.workspace.set_marks(_TUMOUR, [])
-    panel.panes.annotate(ruler=np.array([(192, 140), (214, 152)]))
+    panel.panes.annotate(ruler=np.array([(150, 186), (132, 206)]))
     stage.shoot("compare")
     panel.panes.annotate(ruler=None)
     panel.workspace.set_marks(None, [])
     panel.workspace.show_error("signed")
     panel.show_tab(panel.review)
-    stage.point_at("result", (202, 146))
+    stage.point_at("result", (141, 196))
     panel.review.mark()
     panel.review.score(3)
     panel.review.flag("lost structure")

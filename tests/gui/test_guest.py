@@ -157,6 +157,17 @@ def test_everything_fits_plain_napari_on_a_laptop(finished, hands, settle):
             assert not any(a.intersects(b) for a, b in itertools.combinations(boxes, 2))
     assert (hands.window.width(), hands.window.height()) == (1366, 768)
 
+    panel.show_tab(panel.compare)
+    settle()
+    zoom, width = panes.viewer.scene.camera.zoom, panes.sheet.cells()["result"].width()
+    hands.window.resize(1089, 630)  # as napari first opens on that screen
+    hands.qtbot.waitUntil(lambda: panes.viewer.scene.camera.zoom < zoom)
+    settle()
+    shrunk = panes.sheet.cells()["result"].width() / width
+    assert panes.viewer.scene.camera.zoom >= 0.99 * shrunk * zoom
+    area = panel.tabs.currentWidget()
+    assert area.widget().width() <= area.viewport().width()
+
 
 def test_any_list_of_images_shares_slice_and_window(viewer, panel, hands, settle):
     panes = panel.panes

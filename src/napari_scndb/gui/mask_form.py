@@ -15,8 +15,9 @@ from napari_scndb.display.view import View
 from napari_scndb.gui.fields import Form, add_file
 from napari_scndb.gui.widgets import button, choice, column, form, pixmap, row, text_label
 from napari_scndb.io.mask_file import read_mask
-from napari_scndb.physics.masks import MASK_KINDS, MAX_ACCELERATION, Mask
+from napari_scndb.physics.masks import MASK_KINDS, MAX_ACCELERATION, Mask, true_acceleration
 from napari_scndb.physics.simulate import SIMULATIONS
+from napari_scndb.pipeline.settle import found_in
 
 _THUMBNAIL_SIZE = (160, 40)
 _AUTO_LINES = -1
@@ -181,14 +182,17 @@ class MaskForm(Form):
         }
 
     def show_scan(self, scan: Scan | None) -> None:
-        if scan is None or scan.sampling is None:
+        is_found = scan and not scan.sampling and scan.volume.is_undersampled_image
+        lines = found_in(scan).lines if scan and is_found else None
+        if scan and scan.sampling:
+            lines = scan.sampling.measured[len(scan) // 2]
+        if scan is None or lines is None:
             self.thumbnail.clear()
-            self.rate.setText("Acceleration unknown" if scan else "")
+            self.rate.setText("No skipped lines are known" if scan else "")
             return
-        lines = scan.sampling.measured[len(scan) // 2]
-        self.rate.setText(
-            f"True rate {scan.true_acceleration:.2f}×\n{lines.sum()} of {len(lines)} lines"
-        )
+        rate = scan.true_acceleration or true_acceleration(lines)
+        title = "Found: about" if is_found else "True rate"
+        self.rate.setText(f"{title} {rate:.2f}×\n{lines.sum()} of {len(lines)} lines")
         white = np.broadcast_to(lines.astype(np.uint8) * 255, (3, 1, len(lines)))
         turned = View.of(scan.volume.geometry)(scan.turned(white))
         self.thumbnail.setPixmap(pixmap(turned, *_THUMBNAIL_SIZE))

@@ -125,9 +125,7 @@ class Panes(QObject):
         # Deferred, because napari may be in the middle of changing more layers.
         self._tidying = QTimer(self, singleShot=True, interval=0)
         self._tidying.timeout.connect(self._tidy_up)
-        # The first layers bring a slice slider, which then takes room from the canvas.
-        self._refit = QTimer(self, singleShot=True, interval=50)
-        self._refit.timeout.connect(self.fit)
+        self._zoom_at_fit = 1.0
         for events, action in self._listeners():
             events.connect(action)
 
@@ -158,8 +156,6 @@ class Panes(QObject):
         self.window = self.default_window = next(greys, (0.0, 1.0))
         self.annotations, self.alone, self.shown = Annotations(), None, {}
         self.index = self.shape[0] // 2
-        if not self.layers:
-            self._refit.start()
         self.arrange(panes)
         # With no selection the status bar reads every pane, and no layer takes the keys.
         viewer.layers.selection.clear()
@@ -197,6 +193,7 @@ class Panes(QObject):
         self._lay_out()
         self.go_to(self.index)
         self._magnify(magnification if size_before == self._lead().pixels.shape else None)
+        self.viewer.status = "Ready"  # it would go on reading out a layer as it was made
         self._fetch()
         self.arranged.emit()
 
@@ -303,6 +300,7 @@ class Panes(QObject):
         return [
             (self.viewer.layers.events, self._layers_changed),
             (dims.range, self._disturbed),
+            (self.viewer.canvas.events.size, self._disturbed),
             (dims.point, self._point_changed),
         ]
 
@@ -408,13 +406,14 @@ class Panes(QObject):
 
     def _magnification(self) -> tuple[tuple[float, ...], float] | None:
         camera = self.viewer.scene.camera
-        return (camera.center, camera.zoom / self._fitting_zoom()) if self.shown else None
+        return (camera.center, camera.zoom / self._zoom_at_fit) if self.shown else None
 
     def _magnify(self, magnification: tuple[tuple[float, ...], float] | None) -> None:
         """None fits the whole image."""
         center, factor = magnification or ((0, *self._extent()[0]), 1)
         camera = self.viewer.scene.camera
-        camera.center, camera.zoom = center, factor * self._fitting_zoom()
+        self._zoom_at_fit = self._fitting_zoom()
+        camera.center, camera.zoom = center, factor * self._zoom_at_fit
 
     def _pending(self) -> list[tuple[Slices, int]]:
         stacks = (pane.pixels for pane in list(self.shown.values()))
@@ -477,7 +476,9 @@ class Panes(QObject):
             self.clear()
             self.broken.emit()
         elif self.layers:
+            magnification = self._magnification()
             self._lay_out()
+            self._magnify(magnification)  # the images grow and shrink with their panes
 
 
 def _update(layer: Any, **values: Any) -> None:

@@ -1,5 +1,6 @@
 """Zero-filled against the result, for the volume, the slice and the ROI."""
 
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel
 
 from napari_scndb.data.result import Metrics
@@ -7,19 +8,22 @@ from napari_scndb.data.result import Metrics
 COLOURS = {"zero_filled": "#9aa0a6", "reconstruction": "#4fc3f7"}
 _PARTS = ("volume", "slice", "region")
 _COLUMNS = ("PSNR", "SSIM", "PSNR", "SSIM", "NMSE")
+_TIGHT = "padding: 0; margin: 0"
+_WIDTHS = (70, 42, 46, 42, 42, 48)
 
 
 class ScoreTable(QGridLayout):
     def __init__(self) -> None:
         super().__init__()
         self.setVerticalSpacing(0)
-        self.titles = {part: QLabel(styleSheet="font-weight: bold") for part in _PARTS}
+        self.setHorizontalSpacing(2)
+        self.titles = {part: QLabel(styleSheet=f"font-weight: bold; {_TIGHT}") for part in _PARTS}
         self.cells: dict[tuple[str, str], list[QLabel]] = {}
         self._names: dict[tuple[str, str], QLabel] = {}
-        self.addWidget(QLabel("Tissue"), 0, 1, 1, 2)
-        self.addWidget(QLabel("Whole image"), 0, 3, 1, 3)
+        self.addWidget(QLabel("Tissue", styleSheet=_TIGHT), 0, 1, 1, 2)
+        self.addWidget(QLabel("Whole image", styleSheet=_TIGHT), 0, 3, 1, 3)
         for left, title in enumerate(_COLUMNS, start=1):
-            self.addWidget(QLabel(title), 1, left)
+            self.addWidget(QLabel(title, styleSheet=_TIGHT), 1, left)
         for place, part in enumerate(_PARTS):
             top = 2 + 3 * place
             self.addWidget(self.titles[part], top - 1, 0)
@@ -27,11 +31,14 @@ class ScoreTable(QGridLayout):
                 zip(COLOURS, ("Zero-filled", "SC-NDB"), strict=True)
             ):
                 self.cells[part, name] = [QLabel() for _ in _COLUMNS]
-                self._names[part, name] = label_cell = QLabel(label)
+                self._names[part, name] = label_cell = QLabel(
+                    label, textFormat=Qt.TextFormat.PlainText
+                )
+                label_cell.setMaximumWidth(_WIDTHS[0] + 10)
                 for left, cell in enumerate([label_cell, *self.cells[part, name]]):
-                    cell.setStyleSheet(f"color: {COLOURS[name]}")
+                    cell.setStyleSheet(f"color: {COLOURS[name]}; {_TIGHT}")
                     self.addWidget(cell, top + offset, left)
-        for left, width in enumerate((70, 40, 44, 40, 40, 48)):
+        for left, width in enumerate(_WIDTHS):
             self.setColumnMinimumWidth(left, width)
 
     def name_method(self, method: str) -> None:

@@ -34,6 +34,7 @@ class SlicePlot(QWidget):
         self.marker = self.plot.addLine(x=1, pen="orange")
         self.plot.scene().sigMouseClicked.connect(self._clicked)
         self.setLayout(column(self.plot))
+        self.setFixedHeight(self.plot.height())
 
     def show_result(self, result: Result | None) -> None:
         by_slice = [result.slice_metrics(i) for i in range(len(result.image))] if result else []

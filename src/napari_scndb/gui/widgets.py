@@ -109,7 +109,7 @@ def choice(choices: Iterable[Any], tooltip: str) -> ComboBox:
     return box
 
 
-def form(fields: dict[str, QWidget | QLayout], label_width: int = 104) -> QFormLayout:
+def form(fields: dict[str, QWidget | QLayout], label_width: int = 110) -> QFormLayout:
     layout = QFormLayout()
     layout.setSpacing(3)
     for name, field in fields.items():

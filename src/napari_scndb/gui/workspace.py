@@ -268,5 +268,5 @@ def _outcome(result: Result) -> str:
     text = f"{done} in {result.seconds:.1f} s on {result.settings.device}"
     if metrics := result.metrics:
         before, after = metrics.zero_filled.formatted(), metrics.reconstruction.formatted()
-        text += f"\nTissue PSNR {before[0]} → {after[0]} dB, SSIM {before[1]} → {after[1]}"
+        text += f"\nTissue {before[0]} → {after[0]} dB, SSIM {before[1]} → {after[1]}"
     return text
