@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from napari_scndb.cli.terminal import make_app, require_extra, run_app, tell
-from napari_scndb.errors import InputError
 from scndb_training.evaluation import cli as evaluation
 from scndb_training.federated import cli as federation
 from scndb_training.options import Checkpoint, Data, Device, Folder, Name
@@ -75,27 +74,18 @@ def benchmark(
     slices: Annotated[int, Option(min=1, max=1000)] = 36,
     size: Annotated[int, Option(min=64, max=1024, help="Pixels a side.")] = 320,
     variants: Annotated[
-        bool, Option("--variants", help="Also try other batches, layouts and compilation.")
+        bool, Option("--variants", help="Also 20 steps, the paper's preset, batches and compiling.")
     ] = False,
     device: Device = "auto",
 ) -> None:
-    """Print time and memory beside the paper's preset and BART."""
+    """Print time and memory, beside release 0.2.0, GRAPPA and BART."""
     require_extra("psutil", "train")
-    import torch
-
-    from napari_scndb.methods.checkpoints import load_model
     from napari_scndb.methods.devices import pick_device
-    from scndb_training.evaluation.benchmark import benchmark, plan_runs
+    from scndb_training.evaluation.benchmark.report import paragraphs
+    from scndb_training.evaluation.benchmark.setup import Setup
 
-    device = pick_device(device)
-    if load_model(model).title != "SC-NDB":
-        raise InputError(f"{model} is no SC-NDB checkpoint")
-    table = benchmark(plan_runs(slices, device, variants), size, model, device)
-    hardware = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
-    print(
-        f"The sample's middle slice at {size} × {size}; coils, equispaced_fraction at 4×; "
-        f"{hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}\n\n{table}"
-    )
+    for paragraph in paragraphs(Setup(size, model, pick_device(device)), slices, variants):
+        print(paragraph, end="\n\n", flush=True)
 
 
 app.command()(evaluation.evaluate)

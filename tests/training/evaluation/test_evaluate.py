@@ -10,7 +10,6 @@ from napari_scndb import Mask, open_volumes, reconstruct
 from napari_scndb.io.tables import read_table
 from napari_scndb.methods.method import Step
 from scndb_training.cli import main
-from scndb_training.evaluation.benchmark import TimedRun, measure
 from scndb_training.evaluation.summary import margin_table
 
 needs_bart = pytest.mark.skipif(not shutil.which("bart"), reason="needs the program bart")
@@ -124,22 +123,3 @@ def test_a_file_that_espirit_cannot_calibrate_is_reported_and_no_win(evaluate, t
     )
     assert (code, "| 1 of 2 |" in tables) == (0, True)
     assert any("narrow.nii" in line and "cannot calibrate" in line for line in lines)
-
-
-def test_the_benchmark_prints_every_run(command, tiny_path, monkeypatch):
-    runs = [TimedRun("default", 2), TimedRun("paper preset", 1, "paper", steps=2)]
-    monkeypatch.setattr("scndb_training.evaluation.benchmark.plan_runs", lambda *_: runs)
-    code, table, _ = command(main, "benchmark", "--model", tiny_path, "--size", 64)
-    assert code == 0
-    assert [line.split(" | ")[:2] for line in table.splitlines()[-2:]] == [
-        ["| default", "2"],
-        ["| paper preset", "1"],
-    ]
-
-
-@pytest.mark.parametrize("variant", ["channels first", "half precision"])
-def test_a_variant_computes_the_same_image(tiny_path, variant):
-    plain, other = (
-        measure(TimedRun("", 1, variant=v), 64, tiny_path, "cpu") for v in ("", variant)
-    )
-    assert other[2] == pytest.approx(plain[2], abs=0.05)

@@ -1,0 +1,1 @@
+"""``scndb-train benchmark``: speed as ratios within one run, since machines differ."""

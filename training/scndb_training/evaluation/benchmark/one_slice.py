@@ -1,0 +1,117 @@
+"""Methods side by side on one slice of raw data, without reading, masking or scoring it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
+from importlib.util import find_spec
+from shutil import which
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.cli.terminal import markdown_table, warn
+from napari_scndb.data.metrics import score
+from napari_scndb.data.options import Options
+from napari_scndb.data.volume import Volume
+from napari_scndb.methods.checkpoints import earlier_weights, load_model
+from napari_scndb.methods.scndb.twin import layers
+from napari_scndb.methods.scndb.twin.model import TwinModel
+from napari_scndb.physics.fourier import root_sum_of_squares, to_image, to_kspace
+from napari_scndb.physics.masks import calibration_lines
+from napari_scndb.pipeline.run import Run
+from scndb_training.evaluation.benchmark.setup import Setup, best_seconds
+
+_RELEASED = "ff80580d"
+_TITLES = ["A", "B", "A, s", "B, s", "B / A", "A, tissue PSNR", "B, tissue PSNR"]
+
+
+class Contender:
+    """Calling it restores the volume's first slice."""
+
+    image: NDArray
+
+    def __init__(self, volume: Volume, is_tuned: bool = True, **settings: Any) -> None:
+        self.run, self._is_tuned = Run(volume, Options.of(**settings)), is_tuned
+        self.acquisition = self.run.scan[0]
+
+    def __call__(self) -> None:
+        settings = self.run.result.settings
+        with nullcontext() if self._is_tuned else _untuned():
+            *_, last = self.run.method.restore(
+                [self.acquisition],
+                guide=settings.guide,
+                steps=settings.steps,
+                rngs=[np.random.default_rng(0)],
+                device=settings.device,
+            )
+        self.image = last.estimate[0]
+
+    def tissue_psnr(self) -> str:
+        scores = score(self.run.scan.volume.image[0], self.image)
+        return scores.formatted()[0] if scores else "n/a"
+
+
+class Pygrappa(Contender):
+    """pygrappa's ``mdgrappa`` with its own defaults."""
+
+    def __init__(self, volume: Volume) -> None:
+        super().__init__(volume, method="zero-filled")
+        coil_images, lines = self.acquisition.coil_images, self.acquisition.mask
+        assert coil_images is not None and lines is not None
+        self._kspace = to_kspace(coil_images) * lines  # it finds the mask from exact zeros
+        self._center = self._kspace[..., calibration_lines(lines)]
+        self._fill = import_module("pygrappa").mdgrappa
+
+    def __call__(self) -> None:
+        filled = self._fill(self._kspace, self._center, coil_axis=0)
+        self.image = root_sum_of_squares(to_image(filled))
+
+
+def one_slice_table(setup: Setup) -> str:
+    volume, model = setup.raw(), load_model(setup.model_file)
+    released = load_model(earlier_weights(_RELEASED))
+
+    def ours(volume: Volume = volume, **settings: Any) -> Contender:
+        return Contender(volume, **{"model": model, "device": setup.device, **settings})
+
+    default, with_mask = ours(guide="raw"), ours(guide="mask")
+    pairs = []
+    for guide in ("raw", "mask"):
+        now, then = (ours(model=weights, guide=guide, steps=1) for weights in (model, released))
+        pairs.append((f"`{guide}`, one step", now, "0.2.0's weights", then))
+    title = "`raw`, default steps"
+    if find_spec("pygrappa"):
+        pairs.append((title, default, "pygrappa's `mdgrappa`", Pygrappa(volume)))
+    else:
+        warn("pygrappa is not installed, so it is not measured")
+    if which("bart"):
+        pairs.append((title, default, "BART", Contender(volume, method="bart")))
+    else:
+        warn("bart is not installed, so it is not measured")
+    few, many = (ours(setup.raw(n_coils=n_coils), guide="raw") for n_coils in (8, 32))
+    pairs += [
+        (title, default, "the method `grappa`", Contender(volume, method="grappa")),
+        (title, default, "untuned", ours(guide="raw", is_tuned=False)),
+        ("`mask`, default steps", with_mask, "untuned", ours(guide="mask", is_tuned=False)),
+        (f"{title}, 8 coils", few, "32 coils", many),
+    ]
+    contenders = list(dict.fromkeys(item for pair in pairs for item in (pair[1], pair[3])))
+    seconds = dict(zip(contenders, best_seconds(contenders), strict=True))
+    rows = []
+    for name, one, rival, other in pairs:
+        times = [f"{seconds[one]:.3f}", f"{seconds[other]:.3f}"]
+        ratio = f"{seconds[other] / seconds[one]:.2f}"
+        rows.append([name, rival, *times, ratio, one.tissue_psnr(), other.tissue_psnr()])
+    return markdown_table(_TITLES, rows)
+
+
+@contextmanager
+def _untuned() -> Iterator[None]:
+    """Without the two approximations, which users cannot turn off: compression and bfloat16."""
+    with (
+        patch.object(TwinModel, "most_coils", np.inf),
+        patch.object(layers, "_has_bfloat16", lambda _: False),
+    ):
+        yield

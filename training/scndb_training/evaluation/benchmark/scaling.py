@@ -1,0 +1,150 @@
+"""Time and memory of whole volumes, each run in a fresh process."""
+
+import multiprocessing
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import psutil
+import torch
+
+from napari_scndb.cli.terminal import markdown_table, progress, warn
+from napari_scndb.errors import describe
+from napari_scndb.methods.checkpoints import load_model
+from napari_scndb.methods.model import Model
+from napari_scndb.methods.scndb.config import PRESETS
+from napari_scndb.methods.scndb.network import BridgeNetworks
+from napari_scndb.methods.scndb.restorer import BridgeModel
+from napari_scndb.methods.scndb.twin.model import TwinModel
+from napari_scndb.methods.scndb.unet import UNet
+from napari_scndb.pipeline.run import reconstruct
+from scndb_training.evaluation.benchmark.setup import Setup
+
+_TITLES = [
+    "run",
+    "slices",
+    "seconds",
+    "a slice",
+    "× first row",
+    "working memory, MB",
+    "tissue PSNR, dB",
+]
+_PAPER = "the paper's preset"
+
+
+@dataclass(frozen=True)
+class TimedRun:
+    title: str
+    n_slices: int
+    is_raw: bool = False
+    steps: int | None = None
+    batch_size: int | None = None
+    variant: str = ""
+    device: str = ""
+    """The benchmark's own if empty."""
+
+
+def plan_runs(n_slices: int, device: str, with_variants: bool) -> list[TimedRun]:
+    third, quarter, twelfth = (max(n_slices // part, 1) for part in (3, 4, 12))
+    runs = [TimedRun("image", count) for count in (n_slices, third)]
+    runs += [TimedRun("raw data", count, is_raw=True) for count in (quarter, twelfth)]
+    if device != "cpu":
+        runs.append(TimedRun("image, on the CPU", third, device="cpu"))
+    if with_variants:
+        few, size = (1, 4) if device == "cpu" else (n_slices, 1)
+        runs += [
+            TimedRun("image, 20 steps", few, steps=20),
+            TimedRun(f"image, {_PAPER}, 20 steps", few, variant=_PAPER),
+            TimedRun(f"image, batches of {size}", third, batch_size=size),
+            *(TimedRun(f"image, {v}", third, variant=v) for v in ("channels first", "compiled")),
+        ]
+    return list(dict.fromkeys(runs))
+
+
+def scaling_table(runs: list[TimedRun], setup: Setup) -> str:
+    lines, pace = [], 0.0
+    spawn = multiprocessing.get_context("spawn")
+    with progress("runs", len(runs)) as advance:
+        for timed in runs:
+            with ProcessPoolExecutor(1, spawn) as pool:
+                run = pool.submit(measure, timed, setup)
+            advance()
+            if timed.variant and (error := run.exception()):
+                warn(f"{timed.title} does not run here: {describe(error)[:200]}")
+                continue
+            seconds, memory, psnr = run.result()
+            each = seconds / timed.n_slices
+            pace = pace or each
+            figures = [f"{seconds:.2f}", f"{each:.3f}", f"{each / pace:.2f}", f"{memory / 1e6:.0f}"]
+            score = "untrained" if timed.variant == _PAPER else f"{psnr:.2f}"
+            lines.append([timed.title, str(timed.n_slices), *figures, score])
+    return markdown_table(_TITLES, lines)
+
+
+def measure(timed: TimedRun, setup: Setup) -> tuple[float, float, float | None]:
+    """Seconds with simulation and metrics, peak bytes beyond the result's own arrays, and score."""
+    device, make = timed.device or setup.device, setup.raw if timed.is_raw else setup.images
+    model = _varied(load_model(setup.model_file), timed.variant, device)
+    run = partial(reconstruct, model=model, device=device, batch_size=timed.batch_size)
+    volume = make(timed.n_slices)
+    _ = volume.image
+    with _peak_memory(device) as peak:
+        # A first run builds filter banks and kernels. A GPU needs that for the batch's shape.
+        run(make(1) if device == "cpu" else volume, steps=1)
+        started = time.perf_counter()
+        result = run(volume, steps=timed.steps)
+        seconds = time.perf_counter() - started
+    arrays = (result.image, result.zero_filled, result.error_bound)
+    held = 0 if device.startswith("cuda") else sum(a.nbytes for a in arrays if a is not None)
+    return seconds, peak() - held, result.metrics and result.metrics.reconstruction.tissue_psnr
+
+
+def _varied(model: Model, variant: str, device: str) -> Model:
+    if variant == _PAPER:
+        cascade = model.networks.image if isinstance(model, TwinModel) else model.networks.theta1
+        card = replace(model.card, guides=["none"])
+        return BridgeModel(_paper_networks(_count(cascade)), card, spares_intact=False)
+    for layer in model.networks.to(device).modules():
+        if variant == "channels first" and isinstance(layer, torch.nn.Conv2d):
+            layer.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+        elif variant == "compiled" and isinstance(layer, UNet):
+            layer.compile()  # the complex arithmetic around the U-Nets does not compile
+    return model
+
+
+def _paper_networks(n_parameters: int) -> BridgeNetworks:
+    """The paper's preset, with the last level's width that comes closest to this many."""
+    paper = PRESETS["paper"]
+    candidates = [replace(paper, widths=(*paper.widths[:-1], w)) for w in range(16, 513, 4)]
+    with torch.device("meta"):
+        best = min(candidates, key=lambda c: abs(_count(BridgeNetworks(c).theta1) - n_parameters))
+    return BridgeNetworks(best).eval()
+
+
+def _count(network: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in network.parameters())
+
+
+@contextmanager
+def _peak_memory(device: str) -> Iterator[Callable[[], float]]:
+    """On CUDA the GPU's memory; otherwise the growth of this process."""
+    if device.startswith("cuda"):
+        yield lambda: torch.cuda.max_memory_allocated(device)
+        return
+    own, done = psutil.Process(), threading.Event()
+    samples = [own.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            samples.append(own.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield lambda: max(samples) - samples[0]
+    finally:
+        done.set()
