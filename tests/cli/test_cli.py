@@ -40,6 +40,14 @@ def test_several_volumes_need_a_choice(scndb, tiny_path, tmp_path):
     assert open_volumes(tmp_path / "out.h5")[0].shape[0] == 3
 
 
+def test_a_mask_names_an_undersampled_image_s_lines(scndb, scan_file, tmp_path):
+    options = ["--undersampled", "--mask", "regular", "--method", "zero-filled", "--json"]
+    code, printed, _ = scndb("reconstruct", scan_file, "-o", tmp_path / "out.h5", *options)
+    assert (code, json.loads(printed)["settings"]["mask"]) == (0, "regular")
+    before, after = (open_volumes(path)[0].image for path in (scan_file, tmp_path / "out.h5"))
+    np.testing.assert_array_equal(after, before)
+
+
 def test_an_undersampled_image_with_a_reference(scndb, scan_file, tiny_path, tmp_path):
     reference = write_series(tmp_path / "reference", phantom() + 3)
     options = ["--undersampled", "--reference", reference, "--model", tiny_path, "--json"]
@@ -75,7 +83,7 @@ def test_a_mask_file(scndb, scan_file, tiny_path, tmp_path):
         ("scan.nii.gz --model cut.h5", "cut.h5: damaged"),
         ("scan.nii.gz --device cuda:99", "'cuda:99' is not available"),
         ("scan.nii.gz --volume 1", "no volume 1"),
-        ("scan.nii.gz --undersampled --mask random", "no mask"),
+        ("scan.nii.gz --undersampled --simulation plain", "no simulation"),
         ("scan.nii.gz --reference scan.nii.gz", "--undersampled"),
         ("scan.nii.gz -o scan.nii.gz --overwrite", "an input"),
         ("scan.nii.gz -o out.png", "must be .h5"),

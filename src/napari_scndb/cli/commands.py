@@ -144,7 +144,10 @@ def reconstruct(
         str | None, Option(help="For magnitude images: coils (default), coils+noise or plain.")
     ] = None,
     undersampled: Annotated[
-        bool, Option("--undersampled", help="The image was accelerated on the scanner.")
+        bool,
+        Option(
+            "--undersampled", help="The scanner accelerated this image; a mask names its lines."
+        ),
     ] = False,
     reference: Annotated[
         Path | None, Option(help="A full scan to score an undersampled one against.")
@@ -183,8 +186,8 @@ def reconstruct(
         samples=samples,
         device=device,
     )
-    if undersampled and (options.mask is not None or simulation):
-        raise InputError("--undersampled takes the image as it is: no mask and no simulation")
+    if undersampled and simulation:
+        raise InputError("--undersampled takes the image as it is, with no simulation")
     case = Case(
         path if batch else resolved(path), volume, undersampled, reference, axes, variable, domain
     )

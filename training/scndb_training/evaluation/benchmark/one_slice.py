@@ -65,7 +65,8 @@ class Pygrappa(Contender):
         self._fill = import_module("pygrappa").mdgrappa
 
     def __call__(self) -> None:
-        filled = self._fill(self._kspace, self._center, coil_axis=0)
+        with np.errstate(invalid="ignore"):  # in gaps that its kernel does not span
+            filled = self._fill(self._kspace, self._center, coil_axis=0)
         self.image = root_sum_of_squares(to_image(filled))
 
 

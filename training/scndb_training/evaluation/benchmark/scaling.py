@@ -49,9 +49,9 @@ class TimedRun:
 
 
 def plan_runs(n_slices: int, device: str, with_variants: bool) -> list[TimedRun]:
-    third, quarter, twelfth = (max(n_slices // part, 1) for part in (3, 4, 12))
+    third, sixth, eighteenth = (max(n_slices // part, 1) for part in (3, 6, 18))
     runs = [TimedRun("image", count) for count in (n_slices, third)]
-    runs += [TimedRun("raw data", count, is_raw=True) for count in (quarter, twelfth)]
+    runs += [TimedRun("raw data", count, is_raw=True) for count in (sixth, eighteenth)]
     if device != "cpu":
         runs.append(TimedRun("image, on the CPU", third, device="cpu"))
     if with_variants:

@@ -15,7 +15,7 @@ from scndb_training.data.simulated_raw import with_simulated_kspace
 
 KNEE_COILS = 15
 _KNEE_WIDTH = 368 / 320
-_ROUNDS, _ENOUGH_SECONDS = 4, 4.0
+_ROUNDS, _ENOUGH_SECONDS = 3, 3.0
 
 
 @dataclass(frozen=True)
