@@ -100,7 +100,8 @@ def measure(timed: TimedRun, setup: Setup) -> tuple[float, float, float | None]:
         seconds = time.perf_counter() - started
     arrays = (result.image, result.zero_filled, result.error_bound)
     held = 0 if device.startswith("cuda") else sum(a.nbytes for a in arrays if a is not None)
-    return seconds, peak() - held, result.metrics and result.metrics.reconstruction.tissue_psnr
+    assert result.metrics
+    return seconds, peak() - held, result.metrics.reconstruction.tissue_psnr
 
 
 def _varied(model: Model, variant: str, device: str) -> Model:
