@@ -33,8 +33,8 @@ from napari_scndb.study.blinded import Study, key_beside
 
 _QUIET_SECONDS = 0.6
 _GREEN = {1: "green", None: "transparent"}
-# Where the sample's larger tumour lies in its middle slice.
 _RAW_SCAN = Path(__file__).resolve().parents[2] / "shared/mri/kspace/brain_midas-1_t1.h5"
+# Where the sample's larger tumour lies in its middle slice.
 _TUMOUR = (slice(84, 118), slice(184, 212))
 
 
@@ -106,7 +106,7 @@ def viewer(stage: Stage) -> None:
     stage.shoot("viewer")
     panel.show_tab(panel.compare)
     panel.workspace.set_marks(_TUMOUR, [])
-    panel.panes.annotate(ruler=np.array([(150, 186), (132, 206)]))
+    panel.panes.annotate(ruler=np.array([(92, 100), (92, 152)]))
     stage.shoot("compare")
     panel.panes.annotate(ruler=None)
     panel.workspace.set_marks(None, [])

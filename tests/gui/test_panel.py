@@ -244,6 +244,8 @@ def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
     assert masks.rate.text().startswith("Found: about 1.")
     assert panel.cautions.isVisible() and len(result.warnings) > 1
     assert all(warning[1:] in panel.cautions.text() for warning in result.warnings)
+    hands.qtbot.wait(50)
+    assert panel.cautions.height() >= 5 * panel.cautions.fontMetrics().height()
     assert "MOSTLY BEYOND TRUST" in hands.read(panel.panes, "result")
 
     masks.kind.value, masks.acceleration.value = "regular", 2

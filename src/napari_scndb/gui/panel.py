@@ -20,12 +20,12 @@ from napari_scndb.gui.source_box import SourceBox
 from napari_scndb.gui.subbands_tab import SubbandsTab
 from napari_scndb.gui.tools import Tools
 from napari_scndb.gui.widgets import (
+    Message,
     StatusLine,
     button,
     column,
     row,
     scrolling,
-    set_text,
     text_label,
 )
 from napari_scndb.gui.workspace import Workspace
@@ -48,7 +48,7 @@ class Panel(QWidget):
         self.compare, self.subbands = CompareTab(workspace, self.tools), SubbandsTab(workspace)
         self.review = ReviewTab(workspace, self.navigation)
         self.bench = BenchTab(workspace, self.run_tab, self.tools)
-        self.cautions, self.status = text_label(_CAUTION_STYLE), StatusLine()
+        self.cautions, self.status = Message(_CAUTION_STYLE), StatusLine()
         self.all_button = button(
             "All slices", workspace.reconstruct, "Reconstruct, and keep the run"
         )
@@ -178,7 +178,7 @@ class Panel(QWidget):
         self.progress.setMaximum(len(finished))
         self.progress.setValue(int(finished.sum()))
         cautions = result.warnings if result else ()
-        set_text(self.cautions, "\n".join(f"{text[:1].upper()}{text[1:]}." for text in cautions))
+        self.cautions.show_text("\n".join(f"{text[:1].upper()}{text[1:]}." for text in cautions))
 
     def sizeHint(self) -> QSize:
         return QSize(_WIDTH, super().sizeHint().height())

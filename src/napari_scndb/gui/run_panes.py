@@ -61,8 +61,10 @@ def error_pane(result: Result, name: str) -> Pane:
     kind = ERROR_MAPS[name]
 
     def compute(index: int) -> NDArray | None:
-        is_ready = result.finished[index] and kind.applies_to(result)
-        return kind.compute(result, index) if is_ready else None
+        if not result.finished[index] or (name == "bound" and result.error_bound is None):
+            return None
+        plane = kind.compute(result, index)
+        return None if np.isnan(plane).all() else plane  # a bound comes just after its slice
 
     return Pane(
         kind.title,

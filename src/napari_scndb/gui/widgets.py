@@ -25,6 +25,9 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+# A label that has not been laid out yet has no true width.
+_NARROWEST = 260
+
 
 def text_label(style: str = "") -> QLabel:
     """Wrapped plain text: series names and paths come from users' files, and are never markup."""
@@ -39,20 +42,39 @@ def set_text(label: QLabel, text: str) -> None:
     label.setVisible(bool(text))
 
 
-class StatusLine(QLabel):
-    """One message at a time, in red if it is a failure."""
+class Message(QLabel):
+    """Plain text that is always shown whole. A layout would cut a wrapped label that grows."""
 
-    def __init__(self) -> None:
-        super().__init__(wordWrap=True, textFormat=Qt.TextFormat.PlainText, visible=False)
+    def __init__(self, style: str = "") -> None:
+        super().__init__(wordWrap=True, textFormat=Qt.TextFormat.PlainText, styleSheet=style)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.hide()
+
+    def show_text(self, text: str) -> None:
+        if text != self.text():
+            set_text(self, text)
+            self._take_room()
+
+    def resizeEvent(self, event: Any) -> None:
+        super().resizeEvent(event)
+        if event.size().width() != event.oldSize().width():
+            self._take_room()
+
+    def _take_room(self) -> None:
+        self.setMinimumHeight(0)
+        self.setMinimumHeight(max(0, self.heightForWidth(max(self.width(), _NARROWEST))))
+
+
+class StatusLine(Message):
+    """One message at a time, in red if it is a failure."""
 
     def say(self, text: str) -> None:
         self.setStyleSheet("")
-        set_text(self, text)
+        self.show_text(text)
 
     def fail(self, text: str) -> None:
         self.setStyleSheet("color: #ff6e6e")
-        set_text(self, text)
+        self.show_text(text)
 
 
 def button(
