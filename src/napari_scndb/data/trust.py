@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from napari_scndb.data.metrics import body_of, body_threshold
 
 # A pixel whose bound is this share of typical tissue could hide a lesion of ordinary contrast.
-TRUSTED_SHARE = 0.2
+TRUSTED_SHARE = 0.25
 BEYOND_TRUST = (
-    "most of the body is beyond trust: its error may exceed a fifth of the tissue's brightness, "
-    "so structures may be missing or invented"
+    "most of the body is beyond trust: its error may exceed a quarter of the tissue's "
+    "brightness, so structures may be missing or invented"
 )
 
 
