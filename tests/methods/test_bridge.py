@@ -40,8 +40,8 @@ def test_sampling_starts_at_the_end_image_and_walks_down():
     assert seen == [(1, 1), (0.75, 0.75), (0.5, 0.5), (0.25, 0.25)]
 
 
-@pytest.mark.parametrize(("preset", "sees_end"), [("paper", False), ("default", True)])
-def test_only_the_default_preset_is_conditioned(preset, sees_end):
+@pytest.mark.parametrize(("preset", "sees_end"), [("paper", False), ("bridge", True)])
+def test_only_the_bridge_preset_is_conditioned(preset, sees_end):
     networks = BridgeNetworks(PRESETS[preset])
     # Untrained output layers are zero, and would hide whatever reaches them.
     for name, weight in networks.named_parameters():
