@@ -9,7 +9,6 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-UNWRITTEN = {"model-card.md#steps", "model-card.md#the-error-bound"}
 
 
 def tokens(page):
@@ -33,7 +32,7 @@ def dead_links(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_anchors_resolve(page):
-    assert set(dead_links(page)) <= UNWRITTEN
+    assert not list(dead_links(page))
 
 
 def test_the_check_sees_each_kind_of_dead_link(tmp_path):

@@ -83,6 +83,7 @@ def test_a_mask_file(scndb, scan_file, tiny_path, tmp_path):
         ("scan.nii.gz --model cut.h5", "cut.h5: damaged"),
         ("scan.nii.gz --device cuda:99", "'cuda:99' is not available"),
         ("scan.nii.gz --volume 1", "no volume 1"),
+        ("scan.nii.gz --undersampled --acceleration 2", "with --mask too"),
         ("scan.nii.gz --undersampled --simulation plain", "no simulation"),
         ("scan.nii.gz --reference scan.nii.gz", "--undersampled"),
         ("scan.nii.gz -o scan.nii.gz --overwrite", "an input"),

@@ -186,6 +186,8 @@ def reconstruct(
         samples=samples,
         device=device,
     )
+    if undersampled and options.mask is not None and not (mask or mask_file):
+        raise InputError("name the scanner's mask with --mask too, or leave its settings out")
     if undersampled and simulation:
         raise InputError("--undersampled takes the image as it is, with no simulation")
     case = Case(
