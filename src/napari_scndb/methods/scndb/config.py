@@ -59,7 +59,8 @@ class TwinArchitecture:
     """T, the bridge's length."""
     default_steps: int = 1
     """Sampling steps on a magnitude image when the user names none."""
-    default_raw_steps: int = 2
+    default_raw_steps: int = 4
+    """The same on raw data."""
 
     @property
     def usable_guides(self) -> tuple[str, ...]:

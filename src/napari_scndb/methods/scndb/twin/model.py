@@ -12,6 +12,11 @@ from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.methods.scndb.twin.measurement import Measurement
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.physics.compression import compress_coils
+from napari_scndb.physics.masks import calibration_lines
+
+# Where k-space is only cut, a magnitude shows little of what is missing. On val this share of the
+# network's change gains as much on average as all of it, and halves the worst loss.
+_SHARPENING_SHARE = 0.8
 
 
 class TwinModel(Model[TwinNetworks]):
@@ -72,12 +77,15 @@ class TwinModel(Model[TwinNetworks]):
                 coil_images, lines, full_lines, self.most_coils
             )
         measurement = Measurement(batch.zero_filled(), lines, full_lines, coil_images)
+        is_only_cut = lines is not None and np.array_equal(lines, calibration_lines(lines))
 
         def draw_noise() -> Tensor:
             return batch.noise(rngs)
 
         for stride in self._on(device).walk(measurement, steps, draw_noise):
             estimate = stride.estimate.clamp(min=0)
+            if coil_images is None and is_only_cut:
+                estimate = measurement.zero_filled.lerp(estimate, _SHARPENING_SHARE)
             if other_coils is not None:
                 estimate = (estimate.square() + other_coils).sqrt()
             image = self._checked(batch.unscaled(estimate))

@@ -15,6 +15,9 @@ from napari_scndb.methods.scndb.twin.image_cascade import ImageCascade
 from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome, mirror
 from napari_scndb.physics.masks import MIRRORS
 
+# Longer chains than training walks drift away, so later steps all start from this one.
+_LAST_REMEMBERED_STEP = 4
+
 
 @dataclass(frozen=True)
 class Stride:
@@ -63,7 +66,8 @@ class TwinNetworks(nn.Module):
             estimate = estimate.lerp(outcome.image.detach(), _share_of_step(index))
             yield Stride(round(m_now * n_times), state, outcome, estimate)
             if m_next > 0:
-                memory = _detached(outcome.memory)
+                if index < _LAST_REMEMBERED_STEP:
+                    memory = _detached(outcome.memory)
                 noise = self.architecture.noise_scale * draw_noise()
                 state = reverse_step(state, estimate, m_now, m_next, noise)
 
