@@ -76,9 +76,10 @@ class Batches(Dataset[Batch]):
         guide = recipe.guides[index % len(recipe.guides)]
         lines, full_lines = draw_lines(width, guide, recipe, rng)
         n_coils = int(rng.choice(_COIL_COUNTS))
-        # Real phase and noise count most where no simulated coils cover them.
-        weights = usable * self.weights * np.where(self.is_raw, 1, 1 / _SINGLE_COIL_PREFERENCE)
-        weights = weights if n_coils == 1 else usable * self.weights
+        weights = usable * self.weights
+        if n_coils == 1:
+            # Real phase and noise count most where no simulated coils cover them.
+            weights = weights * np.where(self.is_raw, 1, 1 / _SINGLE_COIL_PREFERENCE)
 
         examples = []
         for _ in range(max(1, round(recipe.batch_pixels / (height * width)))):

@@ -1,5 +1,8 @@
 r"""The Brownian bridge between a start image (m = 0) and an end image (m = 1), with m = t / T."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 from torch import Tensor
 
 
@@ -15,6 +18,11 @@ def bridge_state(start: Tensor, end: Tensor, m: Tensor, noise: Tensor) -> Tensor
     """
     m = m[:, None, None, None]
     return (1 - m) * start + m * end + variance(m).sqrt() * noise
+
+
+def step_times(n_steps: int, n_times: int) -> Iterator[tuple[float, float]]:
+    """Each step's m and the next one's, evenly spaced from 1 down to 0."""
+    return pairwise(round(n_times * step / n_steps) / n_times for step in range(n_steps, -1, -1))
 
 
 def reverse_step(

@@ -5,12 +5,11 @@ SC-NDB and BBDM walk the Brownian bridge. DDPM and I2SB are here to be compared 
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from napari_scndb.methods.scndb.bridge import bridge_state, reverse_step
+from napari_scndb.methods.scndb.bridge import bridge_state, reverse_step, step_times
 
 Noise = Callable[[], Tensor]
 
@@ -48,9 +47,8 @@ class BrownianBridge:
 
         One step on a bridge draws no noise.
         """
-        times = [round(n_times * step / n_steps) / n_times for step in range(n_steps, -1, -1)]
         state = self.first_state(end, draw_noise)
-        for m_now, m_next in pairwise(times):
+        for m_now, m_next in step_times(n_steps, n_times):
             output = network(state, torch.full((len(end),), m_now, device=end.device))
             estimate = self.estimate(output, state, m_now)
             yield round(m_now * n_times), state, estimate

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.method import Step
@@ -79,10 +78,7 @@ class TwinModel(Model[TwinNetworks]):
         measurement = Measurement(batch.zero_filled(), lines, full_lines, coil_images)
         is_only_cut = lines is not None and np.array_equal(lines, calibration_lines(lines))
 
-        def draw_noise() -> Tensor:
-            return batch.noise(rngs)
-
-        for stride in self._on(device).walk(measurement, steps, draw_noise):
+        for stride in self._on(device).walk(measurement, steps, lambda: batch.noise(rngs)):
             estimate = stride.estimate.clamp(min=0)
             if coil_images is None and is_only_cut:
                 estimate = measurement.zero_filled.lerp(estimate, _SHARPENING_SHARE)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from napari_scndb.methods.scndb.bridge import reverse_step
+from napari_scndb.methods.scndb.bridge import reverse_step, step_times
 from napari_scndb.methods.scndb.config import Architecture, TwinArchitecture
 from napari_scndb.methods.scndb.twin.coil_cascade import CoilCascade
 from napari_scndb.methods.scndb.twin.image_cascade import ImageCascade
@@ -48,10 +47,9 @@ class TwinNetworks(nn.Module):
         """From the zero-filled image to the estimate. No gradient passes between the steps."""
         cascade = self.image if measurement.coil_images is None else self.raw
         n_times = self.architecture.n_times
-        times = [round(n_times * step / n_steps) / n_times for step in range(n_steps, -1, -1)]
         state = estimate = measurement.zero_filled
         memory = None
-        for index, (m_now, m_next) in enumerate(pairwise(times)):
+        for index, (m_now, m_next) in enumerate(step_times(n_steps, n_times)):
             # Steps see the slice mirrored in turn, so that their errors differ and partly cancel.
             axes = MIRRORS[index % len(MIRRORS)]
             seen = cascade(
