@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 from napari_scndb.errors import InputError
@@ -64,6 +65,7 @@ def find_nginx() -> str:
 def start_proxy(
     launcher: Launcher, credentials: Path, listen: str, port: int, link_port: int
 ) -> Process:
+    """Returns when sites can connect."""
     # Each route is matched whole and sent on as written here, so no spelling leads elsewhere.
     routes = [
         f"        location = {path} {{ proxy_pass https://{LOOPBACK}:{link_port}{path}; }}"
@@ -75,6 +77,11 @@ def start_proxy(
         listen=listen, port=port, certificate=CERTIFICATE, key=PRIVATE_KEY, routes="\n".join(routes)
     )
     (launcher.scratch / "nginx.conf").write_text(text)
-    return launcher.start(
+    process = launcher.start(
         "the proxy", "nginx", [find_nginx(), "-p", launcher.scratch, "-c", "nginx.conf"]
     )
+    # nginx writes this file once its port is open.
+    while not (launcher.scratch / "nginx.pid").exists():
+        process.check()
+        time.sleep(0.05)
+    return process
