@@ -62,8 +62,15 @@ def copied_share(slices: NDArray, shift: int) -> float:
     """The share of the strongest edges' energy that recurs at this shift, and not near it."""
     steps = np.diff(slices, axis=1)
     energy = _running_mean(np.square(steps - _running_mean(steps, 5)), 3)
+    # Under a wide centre, only the finest detail along the rows has ghosts.
+    fine = slices - _running_mean(slices, 3)
+    finest = np.square(fine - _running_mean(fine, 3))
+    return max(_recurring_share(energy, shift), _recurring_share(finest, shift))
+
+
+def _recurring_share(energy: NDArray, shift: int) -> float:
     edges = np.fft.rfft((energy >= np.percentile(energy, 98)).astype(np.float32))
-    shares = np.fft.irfft((edges.conj() * np.fft.rfft(energy)).sum((0, 1)), slices.shape[2])
+    shares = np.fft.irfft((edges.conj() * np.fft.rfft(energy)).sum((0, 1)), energy.shape[2])
     shares = (shares + np.roll(shares[::-1], 1)) / (2 * shares[0] + 1e-30)
     return float(shares[shift - 1 : shift + 2].max() - np.median(shares[shift - 6 : shift + 7]))
 
