@@ -46,7 +46,7 @@ def reviews_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def full_precision(monkeypatch):
     """For tests of exact agreement, which bfloat16's rounding would blur."""
-    monkeypatch.setattr("napari_scndb.methods.scndb.twin.layers._has_bfloat16", lambda _: False)
+    monkeypatch.setattr("napari_scndb.methods.scndb.twin.view._has_bfloat16", lambda _: False)
 
 
 @pytest.fixture(scope="session")

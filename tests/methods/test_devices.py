@@ -13,7 +13,7 @@ from napari_scndb.methods.scndb.config import PRESETS
 from napari_scndb.methods.scndb.guides import Evidence
 from napari_scndb.methods.scndb.network import BridgeNetworks
 from napari_scndb.methods.scndb.processes import PROCESSES
-from napari_scndb.methods.scndb.twin.layers import _has_bfloat16
+from napari_scndb.methods.scndb.twin.view import _has_bfloat16
 from napari_scndb.physics.compression import compress_coils
 from scndb_training.data.simulated_raw import with_simulated_kspace
 

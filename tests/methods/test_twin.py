@@ -5,8 +5,9 @@ import pytest
 import torch
 from builders import TINY_TWIN, coil_kspace, write_h5
 
-from napari_scndb import InputError, Mask, acquire, open_volumes, reconstruct
+from napari_scndb import InputError, Mask, Volume, acquire, open_sample, open_volumes, reconstruct
 from napari_scndb.methods.scndb.twin.measurement import Measurement
+from napari_scndb.methods.scndb.twin.model import TwinModel
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares, to_image
 
@@ -99,3 +100,17 @@ def test_bands_of_rows_give_the_whole_slices_image(twin, raw_volume, monkeypatch
     whole = reconstruct(raw_volume, MASKS[0], model=twin).image
     monkeypatch.setattr("napari_scndb.methods.scndb.twin.coil_state._BAND_SAMPLES", 2500)
     np.testing.assert_allclose(reconstruct(raw_volume, MASKS[0], model=twin).image, whole, atol=0.3)
+
+
+@pytest.mark.parametrize("guide", ["mask", "raw"])
+def test_skipping_the_air_keeps_the_body_and_the_airs_level(packaged, monkeypatch, guide):
+    head = np.pad(open_sample().image[12, 30:226:4, ::3], [(40, 39), (0, 0)])
+    volume, settings = Volume.from_array(head), {"simulation": "coils+noise", "steps": 1}
+    quick = reconstruct(volume, MASKS[0], model=packaged, guide=guide, **settings)
+    monkeypatch.setattr(TwinModel, "skips_air", False)
+    whole = reconstruct(volume, MASKS[0], model=packaged, guide=guide, **settings)
+    scores = [result.metrics.reconstruction.tissue_psnr for result in (quick, whole)]
+    assert scores[0] == pytest.approx(scores[1], abs=0.3) and scores[0] != scores[1]
+    for name in ("image", "error_bound"):
+        ours, theirs = (getattr(result, name)[0, :12].mean() for result in (quick, whole))
+        assert ours == pytest.approx(theirs, rel=0.25)

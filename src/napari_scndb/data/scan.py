@@ -73,7 +73,7 @@ class Scan:
         lines = self.sampling.measured[index]
         if self.volume.is_undersampled_image:
             return Acquisition(self._magnitude(index), lines, None, self.sampling.full[index])
-        measured = keep_lines(self.coil_images(index), lines)
+        measured = self.coil_images(index, lines)
         given = measured if "raw" in self.guides else None
         return Acquisition(root_sum_of_squares(measured), lines, given, self.sampling.full[index])
 
@@ -111,16 +111,19 @@ class Scan:
         """The zero-filled slice, lined up with ``volume.image[index]``."""
         return self.to_volume_frame(self[index].zero_filled)
 
-    def coil_images(self, index: int) -> NDArray[np.complex64]:
-        """Before the mask, so never for a method. Turned like an acquisition."""
+    def coil_images(self, index: int, lines: Lines | None = None) -> NDArray[np.complex64]:
+        """Turned like an acquisition. Without ``lines`` they are full, so never for a method."""
         if self.volume.raw:
-            images = self.turned(to_image(self.volume.raw.read(index)))
+            kspace = self.turned(self.volume.raw.read(index))
+            images = to_image(kspace if lines is None else kspace * lines)
             # Rows are independent, so readout oversampling can go now. Columns alias: they stay.
             return center_crop(images, (self._turned_shape[0], images.shape[-1]))
         images = self._magnitude(index) * self._sensitivities
-        if self.simulation != NOISY_COILS:
-            return images
-        return with_noise(images, self._noise, np.random.default_rng([self.seed, index, 0, 1]))
+        if self.simulation == NOISY_COILS:
+            images = with_noise(
+                images, self._noise, np.random.default_rng([self.seed, index, 0, 1])
+            )
+        return images if lines is None else keep_lines(images, lines)
 
     @cached_property
     def _noise(self) -> float:

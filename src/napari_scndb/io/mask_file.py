@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,6 +23,8 @@ def read_mask(path: PathLike) -> NDArray[np.bool_]:
         raise InputError(f"{path}: no such mask file")
     with reading(path, "a mask of 0s and 1s (.npy, .h5 or text)"):
         if path.suffix.lower() in HDF5_SUFFIXES:
+            import h5py  # slow to load, and most commands do without
+
             with h5py.File(path) as file:
                 if "mask" not in file:
                     raise InputError(f"{path}: it has no 'mask'")

@@ -16,8 +16,9 @@ from napari_scndb.methods.method import Step
 from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.methods.scndb.cdem import pad_to
 from napari_scndb.methods.scndb.config import UnrolledArchitecture
-from napari_scndb.methods.scndb.guides import Smoother, coil_maps, refined_maps, rss
+from napari_scndb.methods.scndb.guides import coil_maps, refined_maps, rss
 from napari_scndb.physics.fourier import mismatch, with_measured_lines
+from napari_scndb.physics.smoothing import Smoother
 
 _DETAIL_GAIN = 4.0
 _MAP_KNOTS = 16

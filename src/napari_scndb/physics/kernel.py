@@ -1,8 +1,8 @@
 """GRAPPA's kernel, which fills each gap in k-space from the lines on either side of it.
 
 It works after the inverse FFT along the readout, where it has weights of its own in every row.
-Spectra are ``[batch, coil, row, line]`` in the
-order of ``torch.fft.fft``; masks are over centred k-space, and one mask serves the batch.
+Spectra are ``[batch, coil, row, line]`` in the order of ``torch.fft.fft``; masks are over centred
+k-space, and one mask serves the batch.
 """
 
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_scndb.physics.masks import Lines
+from napari_scndb.physics.smoothing import mix_rows
 
 _LONGEST_GAP = 20
 
@@ -95,7 +96,7 @@ class Calibration:
         fewest_positions: int = 3,
     ) -> None:
         self.width, self.device, self.rows = len(measured), spectrum.device, rows
-        block = take_lines(spectrum, np.flatnonzero(known)).transpose(1, 2)
+        block = take_lines(spectrum.transpose(1, 2), np.flatnonzero(known))
         self.gaps: list[_Gaps] = []
         for length, starts in _gaps(measured):
             if block.shape[-1] - length < fewest_positions:
@@ -105,7 +106,8 @@ class Calibration:
             weight = 1 / window_power(block, length + 1, rows)
             weight = weight * (block.shape[2] / weight.shape[-1])
             ends = windows[..., ::length, :].flatten(2, 3) * weight[:, :, None]
-            products = rows.pooled(windows.flatten(2, 3) @ ends.mH).unflatten(2, (-1, length + 1))
+            products = windows.flatten(2, 3) @ ends.conj_physical_().mT
+            products = rows.pooled(products).unflatten(2, (-1, length + 1))
             gram, cross = products[:, :, :, ::length], products[:, :, :, 1:-1]
             self.gaps.append(_Gaps(length, starts, gram.flatten(2, 3), cross.flatten(2, 3)))
 
@@ -124,7 +126,7 @@ class Calibration:
                 starts = gaps.starts[own == value]
                 ends = np.append(starts, starts + gaps.length)
                 sources.append(_uncentred(ends, self.width, self.device))
-                weights.append(self.rows.solve(gaps.gram, gaps.cross, float(value)))
+                weights.append(self.rows.solve(gaps.gram, gaps.cross, float(value)).contiguous())
                 filled.append((starts + np.arange(1, gaps.length)[:, None]).ravel())
         lines = np.concatenate(filled)
         # Where each line stands among the filled ones; the others take a zero from the end.
@@ -145,12 +147,12 @@ class Kernel:
     def __call__(self, spectrum: Tensor) -> Tensor:
         """The lines in the gaps, from the measured lines of ``spectrum``; zero elsewhere."""
         batch, n_coils, height, _ = spectrum.shape
-        parts = []
+        by_row, parts = spectrum.transpose(1, 2), []
         for sources, weights in zip(self.sources, self.weights, strict=True):
-            ends = _lines(spectrum, sources).transpose(1, 2).reshape(batch, height, 2 * n_coils, -1)
-            parts.append((weights @ ends).reshape(batch, height, n_coils, -1).transpose(1, 2))
-        parts.append(torch.zeros_like(spectrum[..., :1]))
-        return _lines(torch.cat(parts, dim=-1), self.order)
+            ends = _lines(by_row, sources).view(batch, height, 2 * n_coils, -1)
+            parts.append((weights @ ends).view(batch, height, n_coils, -1))
+        parts.append(spectrum.new_zeros(batch, height, n_coils, 1))
+        return _lines(torch.cat(parts, dim=-1).transpose(1, 2), self.order)
 
 
 def window_power(block: Tensor, n_lines: int, rows: NearbyRows | ReadoutPoints) -> Tensor:
@@ -188,6 +190,4 @@ def _gaps(measured: Lines) -> Iterator[tuple[int, NDArray]]:
 
 
 def _along_rows(weights: Tensor, values: Tensor) -> Tensor:
-    """A real matrix applied to the second axis of complex ``values``."""
-    mixed = weights @ torch.view_as_real(values.resolve_conj()).flatten(2)
-    return torch.view_as_complex(mixed.unflatten(2, (*values.shape[2:], 2)))
+    return mix_rows(weights, values.flatten(2)).unflatten(2, values.shape[2:])

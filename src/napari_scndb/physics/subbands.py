@@ -57,7 +57,9 @@ def contourlet(
     bands = []
     for _ in range(levels):
         low, wedges = _windows_like(spectrum, directions)
-        bands.append(ifft2(spectrum[..., None, :, :] * wedges, norm="forward").real)
+        # Each band is real, so one complex transform gives two.
+        pairs = ifft2(spectrum[..., None, :, :] * torch.complex(*wedges.chunk(2)), norm="forward")
+        bands.append(torch.cat([pairs.real, pairs.imag], dim=-3))
         rows, columns = _kept_frequencies(spectrum)
         spectrum = (spectrum * low)[..., rows, columns]
     return Subbands(bands, ifft2(spectrum, norm="forward").real)

@@ -25,7 +25,7 @@ def subspace_maps(spectrum: Tensor, known: Lines) -> Tensor:
     n_known = int(known.sum())
     n_taps = min(max(round(n_known / 2.6), 2), _MOST_TAPS, n_known)
     rows = NearbyRows(height, max(width / 48, 2.5), device)
-    block = take_lines(spectrum, np.flatnonzero(known)).transpose(1, 2)
+    block = take_lines(spectrum.transpose(1, 2), np.flatnonzero(known))
     windows = block.unfold(-1, n_known - n_taps + 1, 1).flatten(2, 3)
     weight = window_power(block, n_taps, rows).rsqrt()
     covariance = rows.pooled(windows @ (windows * weight[:, :, None]).mH)
@@ -48,7 +48,7 @@ def subspace_maps(spectrum: Tensor, known: Lines) -> Tensor:
 
     offset = np.arange(width) * n_knots / width - np.arange(n_knots)[:, None]
     across = np.maximum(1 - np.abs((offset + n_knots / 2) % n_knots - n_knots / 2), 0)
-    maps = rows.interpolated(maps[..., 0]).permute(0, 3, 1, 2)
+    maps = rows.interpolated(maps[..., 0]).permute(0, 3, 1, 2).contiguous()
     return maps @ torch.from_numpy(across.astype("F")).to(device)
 
 

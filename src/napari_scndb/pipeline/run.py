@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -76,6 +76,7 @@ class Run:
         self.batch_size = options.batch_size or batch_size_for(settings.device, scan)
         reason = method.why_left_alone(scan, settings.guide)
         self._is_left_alone = reason is not None
+        self._read_ahead: dict[int, Future[Acquisition]] = {}
         self._found = None
         if method.finds_sampling and settings.guide == "none" and not reason:
             self._found = found_in(scan)
@@ -132,21 +133,28 @@ class Run:
     ) -> Result:
         """Restore these slices, or all that are unfinished."""
         pending = indices or np.flatnonzero(~self.result.finished).tolist()
-        while pending:
-            batch, pending = pending[: self.batch_size], pending[self.batch_size :]
-            for _ in self.restore(*batch):
-                pass
-            for index in batch:
-                if on_slice:
-                    on_slice(index, self.result.image[index])
+        with ThreadPoolExecutor() as readers:
+            while pending:
+                batch, pending = pending[: self.batch_size], pending[self.batch_size :]
+                for index in pending[: self.batch_size]:
+                    self._read_ahead[index] = readers.submit(self.scan.__getitem__, index)
+                for _ in self.restore(*batch):
+                    pass
+                for index in batch:
+                    if on_slice:
+                        on_slice(index, self.result.image[index])
         return self.result
+
+    def _acquisition(self, index: int) -> Acquisition:
+        ahead = self._read_ahead.pop(index, None)
+        return ahead.result() if ahead else self.scan[index]
 
     def _restore_batch(self, indices: Sequence[int]) -> Iterator[None]:
         started, to_frame = time.perf_counter(), self.scan.to_volume_frame
         # One thread simulates and scores more slowly than a GPU restores.
         with ThreadPoolExecutor() as pool:
             each = pool.map if len(indices) > 1 else map
-            acquisitions = list(each(self.scan.__getitem__, indices))
+            acquisitions = list(each(self._acquisition, indices))
             samples = []
             for sample in range(self.result.settings.samples):
                 for step in self._walk(acquisitions, indices, sample):

@@ -29,7 +29,7 @@ def test_the_command_prints_every_table(command, twin_path, monkeypatch):
 
 
 def test_untuned_neither_compresses_nor_rounds(twin, monkeypatch):
-    monkeypatch.setattr("napari_scndb.methods.scndb.twin.layers._has_bfloat16", lambda _: True)
+    monkeypatch.setattr("napari_scndb.methods.scndb.twin.view._has_bfloat16", lambda _: True)
     volume, settings = Setup(64, None, "cpu").raw(), {"model": twin, "steps": 1, "device": "cpu"}
     tuned, untuned = (Contender(volume, is_tuned, **settings) for is_tuned in (True, False))
     assert ConvolutionMeter(tuned).dtype == torch.bfloat16

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from napari_scndb.methods.scndb.twin.coil_band import coil_power
-from napari_scndb.methods.scndb.twin.coil_cascade import CoilMemory
+from napari_scndb.methods.scndb.twin.coil_state import CoilState
 from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.physics.fourier import keep_lines
@@ -35,7 +35,7 @@ class Task:
 
     def outcomes(
         self, networks: TwinNetworks, n_steps: int, seed: int
-    ) -> Iterator[Outcome[CoilMemory]]:
+    ) -> Iterator[Outcome[CoilState]]:
         seen = keep_lines(self.coils, torch.from_numpy(self.given).to(self.coils.device))
         measurement = Measurement(coil_power(seen).sqrt(), self.given, self.full_lines, seen)
         rng, like = np.random.default_rng(seed), measurement.zero_filled
@@ -45,7 +45,7 @@ class Task:
 
         return (stride.outcome for stride in networks.walk(measurement, n_steps, draw_noise))
 
-    def log_error(self, outcome: Outcome[CoilMemory]) -> Tensor:
+    def log_error(self, outcome: Outcome[CoilState]) -> Tensor:
         """Each example counts by the logarithm of its RMS error, so that easy scans matter."""
         spectrum = torch.fft.fft(outcome.memory.coils - self.coils, norm="ortho")
         weights = torch.from_numpy(np.fft.ifftshift(self.weights).astype(np.float32))
@@ -104,12 +104,12 @@ def withheld_loss(
     return float(torch.stack(errors).mean().exp().nan_to_num(np.inf))
 
 
-def _last_outcome(networks: TwinNetworks, task: Task) -> Outcome[CoilMemory]:
+def _last_outcome(networks: TwinNetworks, task: Task) -> Outcome[CoilState]:
     *_, outcome = task.outcomes(networks, networks.architecture.default_raw_steps, 0)
     return outcome
 
 
-def _untaught(outcome: Outcome[CoilMemory]) -> Tensor:
+def _untaught(outcome: Outcome[CoilState]) -> Tensor:
     """Logarithms of the error bound, and of the noise that the magnitude adds to the coils'."""
     noise = (outcome.image.square() - coil_power(outcome.memory.coils)).clamp(min=0)
     return torch.cat([outcome.log_bound, (noise + _SMALLEST_ERROR**2).log() / 2])

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_scndb.methods.scndb.twin.coil_band import coil_power
-from napari_scndb.methods.scndb.twin.coil_cascade import CoilMemory
+from napari_scndb.methods.scndb.twin.coil_state import CoilState
 from napari_scndb.methods.scndb.twin.measurement import Measurement
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.data.batches import Batch
@@ -57,7 +57,7 @@ def walk_loss(networks: TwinNetworks, batch: Batch, recipe: Recipe) -> dict[str,
             weight * torch.maximum(_COVERAGE * excess, (_COVERAGE - 1) * excess)
         ).mean()
         loss = terms["restore"] + _BOUND_WEIGHT * terms["bound"]
-        if isinstance(outcome.memory, CoilMemory):
+        if isinstance(outcome.memory, CoilState):
             terms["coils"] = log_size(rms(coil_power(outcome.memory.coils - batch["target_coils"])))
             loss = loss + _COIL_WEIGHT * terms["coils"]
         losses.append(loss)

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.fft import fft, fftfreq, ifft, ifftshift
 
 from napari_scndb.physics.fourier import keep_lines, mismatch
+from napari_scndb.physics.smoothing import Smoother
 
 N_HINTS = 4
 # Inputs are scaled to about one, so an absolute floor is safe here.
@@ -81,8 +82,9 @@ class MaskGuide:
     N_SEGMENTS = 8
     N_KNOTS = 10
 
-    def __init__(self, zero_filled: Tensor, mask: Tensor) -> None:
-        self.zero_filled = zero_filled
+    def __init__(self, zero_filled: Tensor, mask: Tensor, fit_stride: int = 1) -> None:
+        """Each fit takes one row in ``fit_stride``, and the next fit the rows after those."""
+        self.zero_filled, self.fit_stride, self.n_fits = zero_filled, fit_stride, 0
         self.mask = _uncentred(mask)
         width = mask.shape[-1]
         lag = torch.arange(width, device=mask.device) / width
@@ -95,7 +97,9 @@ class MaskGuide:
         self.segments = torch.cat([segments[:, :1] + center, segments[:, 1:]], dim=1)
         self.smooth = Smoother(zero_filled, self.N_KNOTS)
         self.knots: Tensor | None = None
-        self.coherence = torch.zeros_like(self.segments[:, 1:])
+        self.coherence = torch.zeros_like(self.segments[:, 1:]).expand(
+            -1, -1, zero_filled.shape[-2], -1
+        )
         self.incoherence = torch.ones_like(self.coherence.real)
 
     def __call__(self, estimate: Tensor) -> Tensor:
@@ -105,13 +109,15 @@ class MaskGuide:
         with torch.no_grad():
             ghost_power = _power(ghosts)
             self._fit_coherence(direct, ghosts, ghost_power)
-            incoherent = self._incoherent_power(ghost_power)
-        coherent = direct + (self.coherence * ghosts).sum(dim=1, keepdim=True)
+            incoherent = _weighted_sum(self.incoherence, ghost_power)
+        coherent = direct + _weighted_sum(self.coherence, ghosts)
         predicted = torch.sqrt(_power(coherent) + incoherent + _FLOOR)
         residual = self.zero_filled - predicted
         along = residual * (coherent / predicted).detach()
-        spread = fft(torch.cat([along, along * self.coherence.conj()], dim=1))
-        step = ifft((spread * self.segments.conj()).sum(dim=1, keepdim=True)).real
+        # The adjoint's conjugate has the same real part, and conjugates only this one image.
+        along = along.conj_physical()
+        spread = _weighted_sum(self.segments[:, 1:], ifft(along * self.coherence))
+        step = fft(spread + ifft(along) * self.segments[:, :1]).real
 
         without_phase = ifft(spectrum * self.mask)
         magnitude = torch.sqrt(_power(without_phase) + _FLOOR)
@@ -119,17 +125,27 @@ class MaskGuide:
         plain_step = ifft(fft(lacking) * self.mask).real
         return torch.cat([step, residual, plain_step, self.zero_filled - direct.real], dim=1)
 
-    def _incoherent_power(self, ghost_power: Tensor) -> Tensor:
-        return (self.incoherence * ghost_power).sum(dim=1, keepdim=True)
-
     def _fit_coherence(self, direct: Tensor, ghosts: Tensor, ghost_power: Tensor) -> None:
         """One Gauss-Newton step on the knots of each :math:`K_j`, ignoring their coupling."""
-        coherent = direct + (self.coherence * ghosts).sum(dim=1, keepdim=True)
+        rows = slice(self.n_fits % self.fit_stride, None, self.fit_stride)
+        self.n_fits += 1
+        direct, ghosts, ghost_power, coherence, incoherence, zero_filled = (
+            images[..., rows, :]
+            for images in (
+                direct,
+                ghosts,
+                ghost_power,
+                self.coherence,
+                self.incoherence,
+                self.zero_filled,
+            )
+        )
+        coherent = direct + _weighted_sum(coherence, ghosts)
         coherent_power = _power(coherent)
-        power = coherent_power + self._incoherent_power(ghost_power) + _FLOOR
-        relative = self.zero_filled * power.rsqrt() - 1
-        slope = self.smooth.to_knots(ghosts.conj() * (coherent * relative))
-        curvature = self.smooth.to_knots(ghost_power * (coherent_power / power)) / 2
+        power = coherent_power + _weighted_sum(incoherence, ghost_power) + _FLOOR
+        relative = zero_filled * power.rsqrt() - 1
+        slope = self.smooth.to_knots(ghosts * (coherent * relative).conj_physical(), rows).conj()
+        curvature = self.smooth.to_knots(ghost_power * (coherent_power / power), rows) / 2
         damping = 0.02 * curvature.mean(dim=(1, 3), keepdim=True) + _FLOOR
         knots = slope / (curvature + damping)
         if self.knots is not None:
@@ -140,7 +156,7 @@ class MaskGuide:
         self.knots = knots
         self.coherence = self.smooth.from_knots(knots)
         # Round-off can lift a coherence of one above it.
-        self.incoherence = (1 - _power(self.coherence)).clamp(min=0)
+        self.incoherence = (1 - _power(self.coherence)).clamp_(min=0)
 
 
 class RawGuide:
@@ -195,7 +211,7 @@ def coil_maps(coil_images: Tensor, mask: Tensor) -> Tensor:
     return _unit(smooth.along_columns(ifft(fft(coil_images) * taper)))
 
 
-def refined_maps(maps: Tensor, image: Tensor, lacking: Tensor, smooth: "Smoother") -> Tensor:
+def refined_maps(maps: Tensor, image: Tensor, lacking: Tensor, smooth: Smoother) -> Tensor:
     """Maps that explain all measured lines a little better; calibration lines alone blur them."""
     slope = smooth.to_knots(lacking * image.conj())
     curvature = smooth.to_knots(_power(image)) + 0.002
@@ -209,37 +225,6 @@ def reacquire(image: Tensor, evidence: Evidence) -> Tensor:
     return rss(keep_lines(maps * image, evidence.mask))
 
 
-class Smoother:
-    """Gaussian averages on a coarse square grid of knots, and interpolation back from it."""
-
-    def __init__(self, like: Tensor, knots_per_width: int) -> None:
-        height, width = like.shape[-2:]
-        spacing = max(width / knots_per_width, 2.0)
-        self.rows, self.columns = (self._weights(n, spacing, like.device) for n in (height, width))
-
-    @staticmethod
-    def _weights(size: int, spacing: float, device: torch.device) -> tuple[Tensor, Tensor]:
-        knots = torch.linspace(0, size - 1, round(size / spacing) + 1, device=device)
-        distance = (torch.arange(size, device=device) - knots[:, None]) / spacing
-        # Far tails become exact zeros: denormal numbers make matrix products crawl.
-        weights = torch.exp(-(distance**2)) * (distance.abs() < 3)
-        return weights / weights.sum(dim=1, keepdim=True), (weights / weights.sum(dim=0)).T
-
-    @staticmethod
-    def _apply(rows: Tensor, images: Tensor, columns: Tensor) -> Tensor:
-        return rows.to(images.dtype) @ images @ columns.T.to(images.dtype)
-
-    def to_knots(self, images: Tensor) -> Tensor:
-        return self._apply(self.rows[0], images, self.columns[0])
-
-    def from_knots(self, knots: Tensor) -> Tensor:
-        return self._apply(self.rows[1], knots, self.columns[1])
-
-    def along_columns(self, images: Tensor) -> Tensor:
-        down, up = (weights.to(images.dtype) for weights in self.rows)
-        return up @ (down @ images)
-
-
 def _calibration(mask: Tensor) -> Tensor:
     run = torch.cumsum(~mask, dim=-1)
     return mask & (run == run[:, mask.shape[-1] // 2, None])
@@ -249,8 +234,17 @@ def _uncentred(mask: Tensor) -> Tensor:
     return ifftshift(mask.float(), dim=-1)[:, None, None, :]
 
 
+def _weighted_sum(weights: Tensor, images: Tensor) -> Tensor:
+    """Over channels. Adding one at a time keeps the sum in the processor's cache."""
+    pairs = zip(weights.split(1, dim=1), images.split(1, dim=1), strict=True)
+    total = torch.mul(*next(pairs))
+    for weight, image in pairs:
+        total.addcmul_(weight, image)
+    return total
+
+
 def _power(values: Tensor) -> Tensor:
-    return (values * values.conj()).real
+    return torch.addcmul(values.real.square(), values.imag, values.imag)
 
 
 def rss(coil_images: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class ResidualBlock(nn.Module):
             return features + self.second(hidden * gain)
         # One embedding for the whole batch can scale the weights, which are far fewer.
         weight = self.second.weight * gain
-        return features + functional.conv2d(hidden, weight, self.second.bias, padding=1)
+        return functional.conv2d(hidden, weight, self.second.bias, padding=1).add_(features)
 
 
 class UNet(nn.Module):

@@ -16,7 +16,7 @@ from napari_scndb.data.metrics import score
 from napari_scndb.data.options import Options
 from napari_scndb.data.volume import Volume
 from napari_scndb.methods.checkpoints import earlier_weights, load_model
-from napari_scndb.methods.scndb.twin import layers
+from napari_scndb.methods.scndb.twin import view
 from napari_scndb.methods.scndb.twin.model import TwinModel
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image, to_kspace
 from napari_scndb.physics.masks import calibration_lines
@@ -110,9 +110,10 @@ def one_slice_table(setup: Setup) -> str:
 
 @contextmanager
 def _untuned() -> Iterator[None]:
-    """Without the two approximations, which users cannot turn off: compression and bfloat16."""
+    """Without the approximations, which users cannot turn off."""
     with (
         patch.object(TwinModel, "most_coils", np.inf),
-        patch.object(layers, "_has_bfloat16", lambda _: False),
+        patch.object(TwinModel, "skips_air", False),
+        patch.object(view, "_has_bfloat16", lambda _: False),
     ):
         yield

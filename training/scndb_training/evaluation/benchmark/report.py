@@ -26,7 +26,7 @@ def paragraphs(setup: Setup, n_slices: int, with_variants: bool) -> Iterator[str
         f"{model.default_steps('mask')} with mask, {model.default_steps('raw')} with raw. "
         f"{hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}."
     )
-    yield "One slice of raw data, the method alone. Untuned is float32 without coil compression."
+    yield "One slice of raw data, the method alone. Untuned is float32 on all coils and rows."
     yield one_slice_table(setup)
     yield "The convolutions of one step on that slice, on the CPU."
     yield convolution_table(setup)

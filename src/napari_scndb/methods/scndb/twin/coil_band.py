@@ -8,7 +8,7 @@ from torch.fft import fft, ifft
 
 from napari_scndb.physics.kernel import Kernel
 
-_SOLVER_ITERATIONS, _SOLVER_RIDGE = 6, 0.005
+_SOLVER_ITERATIONS, _SOLVER_RIDGE = 3, 0.005
 
 
 class Evidence(NamedTuple):
@@ -25,6 +25,8 @@ class Evidence(NamedTuple):
 
 class CoilBand:
     coils: Tensor
+    completed: Tensor
+    """The spectrum of ``coils``, after the last stage."""
 
     def __init__(
         self,
@@ -38,7 +40,8 @@ class CoilBand:
         """``spectrum`` is measured, and ``missing`` is one on the lines to be restored."""
         self.spectrum, self.kernel = spectrum, kernel
         self.missing, self.fixed = missing, 1 - missing
-        self.weakly_filled = ifft(_limited(weak_kernel(spectrum), spectrum, 0.8).add_(spectrum))
+        weak = weak_kernel(spectrum)
+        self.weakly_filled = ifft(weak.mul_(_limit(weak, spectrum, 0.8)).add_(spectrum))
         self.solved: Tensor | None = None
         self._take_maps(maps)
         self._correct(proposal, 0.7)
@@ -60,29 +63,32 @@ class CoilBand:
     def unexplained(self, to_knots: Tensor) -> tuple[Tensor, Tensor]:
         """The slope and the curvature of the maps' misfit, averaged along each row."""
         image = self.combine(self.coils)
-        rest = (self.coils - self.maps * image).mul_(image.conj_physical())
+        rest = torch.addcmul(self.coils, self.maps, -image).mul_(image.conj_physical())
         return rest @ to_knots, coil_power(image).to(rest.dtype) @ to_knots
 
     def propose(self, keep: Tensor, change: Tensor, spread: Tensor, is_last: bool) -> None:
         """Go on from ``keep * coils + maps * change``, with ``spread`` of the kernel's fill."""
-        proposal = (self.maps * change).add_(keep * self.coils)
+        proposal = (self.maps * change).addcmul_(keep.to(change.dtype), self.coils)
         if not is_last:
             self._correct(proposal, spread)
             return
         # A gate that varies along a row leaks into the measured lines, so they go in last.
-        self.proposal, filled = proposal, (self._fill(self._lacking(proposal)) * spread) + proposal
-        self.coils = ifft((fft(filled) * self.missing).add_(self.spectrum))
+        self.proposal, filled = proposal, self._filled(proposal, self._lacking(proposal), spread)
+        self.completed = fft(filled).mul_(self.missing).add_(self.spectrum)
+        self.coils = ifft(self.completed)
 
     def _correct(self, proposal: Tensor, spread: Tensor | float) -> None:
         lacking = self._lacking(proposal)
         self.proposal, self.mismatch = proposal, ifft(lacking)
-        self.coils = (self._fill(lacking) * spread).add_(self.mismatch).add_(proposal)
+        self.coils = self._filled(proposal, lacking, spread).add_(self.mismatch)
 
     def _lacking(self, coils: Tensor) -> Tensor:
-        return self.spectrum - fft(coils) * self.fixed
+        return fft(coils).mul_(-self.fixed).add_(self.spectrum)
 
-    def _fill(self, lacking: Tensor) -> Tensor:
-        return ifft(_limited(self.kernel(lacking), lacking, 2.2))
+    def _filled(self, proposal: Tensor, lacking: Tensor, spread: Tensor | float) -> Tensor:
+        fill = self.kernel(lacking)
+        share = spread * _limit(fill, lacking, 2.2)
+        return torch.addcmul(proposal, ifft(fill), share.to(fill.dtype))
 
     def _take_maps(self, maps: Tensor) -> None:
         self.maps = maps * (coil_power(maps) + 1e-16).rsqrt()
@@ -101,7 +107,7 @@ class CoilBand:
             change, slope = change + length * direction, slope - length * bent
             earlier, norm = norm, _dot(slope, slope)
             direction = slope + norm / (earlier + 1e-20) * direction
-        return image + _limited(change, image, 0.7)
+        return image + change * _limit(change, image, 0.7)
 
 
 def coil_power(coils: Tensor) -> Tensor:
@@ -111,16 +117,21 @@ def coil_power(coils: Tensor) -> Tensor:
     return squares[..., 0] + squares[..., 1]
 
 
+def row_power(coils: Tensor) -> Tensor:
+    """The sum of squares over coils and columns, ``[batch, 1, row, 1]``, without a gradient."""
+    norms = torch.linalg.vector_norm(torch.view_as_real(coils.detach()), dim=(3, 4))
+    return norms.square_().sum(dim=1, keepdim=True)[..., None]
+
+
 def _dot(one: Tensor, other: Tensor) -> Tensor:
-    """The real inner product of each row, over all coils."""
+    """The real inner product of each row of two single images."""
     products = (torch.view_as_real(one) * torch.view_as_real(other)).flatten(3)
-    return products.sum(dim=3, keepdim=True).sum(dim=1, keepdim=True)
+    return products.sum(dim=3, keepdim=True)
 
 
-def _limited(values: Tensor, source: Tensor, most: float) -> Tensor:
-    """``values``, with no row over ``most`` times as large as that of ``source``.
+def _limit(values: Tensor, source: Tensor, most: float) -> Tensor:
+    """The factor that leaves no row of ``values`` over ``most`` times that of ``source``.
 
     A kernel or maps from very few lines can amplify without bound, step after step.
     """
-    ours, theirs = (_dot(rows, rows) for rows in (values.detach(), source.detach()))
-    return values * (most**2 * theirs / (ours + 1e-30)).clamp(max=1).sqrt()
+    return (most**2 * row_power(source) / (row_power(values) + 1e-30)).clamp_(max=1).sqrt_()

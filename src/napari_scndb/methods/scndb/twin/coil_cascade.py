@@ -8,28 +8,24 @@ measured lines is put back, and a GRAPPA kernel :math:`K` spreads it into the ga
 .. math:: p = S (x + \Delta) + g_o o, \qquad c = p + r + g_K K r
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to
+from napari_scndb.methods.scndb.cdem import ContourletEmbedding
 from napari_scndb.methods.scndb.config import Architecture
 from napari_scndb.methods.scndb.twin.coil_band import coil_power
 from napari_scndb.methods.scndb.twin.coil_state import CoilState
 from napari_scndb.methods.scndb.twin.layers import (
-    PATCH,
     ErrorBound,
     Ghosts,
     condition_embedding,
     detail,
-    fast_convolutions,
     next_context,
-    padded_shape,
 )
-from napari_scndb.methods.scndb.twin.measurement import Axes, Measurement, Outcome, mirror
+from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome
+from napari_scndb.methods.scndb.twin.view import PATCH, Axes, View
 from napari_scndb.methods.scndb.unet import UNet
 
 _N_INPUTS, _N_OUTPUTS = 17, 8
@@ -38,17 +34,6 @@ _POOLED_ROWS = 25
 _BRIGHTEST = 16.0
 # Details are given in units of the last correction's size, and saturate at this many.
 _SATURATION = 4.0
-
-
-@dataclass(frozen=True)
-class CoilMemory:
-    """A step's completed coil images, and its last proposal before the measured lines went in."""
-
-    coils: Tensor
-    proposal: Tensor
-
-    def mirrored(self, axes: Axes) -> "CoilMemory":
-        return CoilMemory(mirror(self.coils, axes), mirror(self.proposal, axes))
 
 
 class CoilCascade(nn.Module):
@@ -68,46 +53,49 @@ class CoilCascade(nn.Module):
         self.n_levels = len(widths)
 
     def forward(
-        self, state: Tensor, m: float, measurement: Measurement, memory: CoilMemory | None
-    ) -> Outcome[CoilMemory]:
+        self,
+        state: Tensor,
+        m: float,
+        measurement: Measurement,
+        memory: CoilState | None,
+        axes: Axes,
+    ) -> Outcome[CoilState]:
         """A later step calibrates the maps and the kernel again, on ``memory``'s k-space."""
         assert measurement.lines is not None
-        height, width = state.shape[-2:]
-        padded = padded_shape(state, self.n_levels)
-        earlier = (memory.coils, memory.proposal) if memory else (None, None)
-        coils = CoilState(measurement, *earlier)
+        view, coils = View(state, self.n_levels, axes), CoilState(measurement, memory)
         proposed = coils.start_image()
         least_size = 0.15 * _row_size(coils.detail_power) + 1e-3
         ghosts = Ghosts(measurement.lines, state.device)
         embedding = self.embed(measurement.conditions(m, bool(memory), coils.filled_share))
-        with fast_convolutions(state.device):
-            context = subbands = self.cdem(state, padded) if self.cdem else None
+        context = subbands = view.subbands(self.cdem, state)
 
         for index, (head, stage) in enumerate(zip(self.heads, self.stages, strict=True)):
+            # The first step mainly serves the second's calibration, so it takes one stage fewer.
+            if not memory and index == 1 and stage is not self.stages[-1]:
+                continue
             image, step, weak, sense, whole = coils.evidence(refines_maps=bool(index or memory))
             with torch.no_grad():
                 rest = (whole - coil_power(image)).clamp_(min=0).sqrt_()
                 size = (_row_size(coil_power(image - proposed)) + least_size).clamp_(max=0.15)
             hint, sense = weak - image, sense - image
-            details = torch.cat([detail(image), hint, sense, step, image - proposed - step], dim=1)
-            details = torch.cat([details.real, details.imag, rest / 2], dim=1)
+            details = [detail(image), hint, sense, step, image - proposed - step]
+            parts = [*(d.real for d in details), *(view.imaginary(d.imag) for d in details)]
             inputs = [
-                _SATURATION * torch.tanh(details * (1 / _SATURATION / size)),
+                _saturated(torch.cat([*parts, rest / 2], dim=1), size),
                 image.real,
-                image.imag,
+                view.imaginary(image.imag),
                 whole.sqrt(),
                 measurement.zero_filled,
                 ghosts(whole),
                 (size.log() / 2 + 2).expand_as(whole),
             ]
-            with fast_convolutions(state.device):
-                features = head(pad_to(torch.cat(inputs, dim=1), padded))
-                output, levels = stage(features, context, embedding)
+            with view.fast_convolutions():
+                output, levels = stage(head(view.features(inputs)), context, embedding)
                 context = next_context(levels, subbands)
-            output = output[..., :height, :width].float().contiguous() + self.offsets[index]
+            output = view.images(output) + self.offsets[index]
             real, imaginary, follow, trust, keep, spread, overshoot, lost = output.split(1, dim=1)
             keep, spread = keep.sigmoid(), 1.4 * spread.sigmoid()
-            change = torch.complex(real * size, imaginary * size)
+            change = torch.complex(real * size, view.imaginary(imaginary) * size)
             proposed = (
                 image
                 + change
@@ -120,15 +108,20 @@ class CoilCascade(nn.Module):
             )
             coils.propose(keep, proposed - keep * image, spread, is_last=stage is self.stages[-1])
 
-        completed, power, proposal = coils.result()
+        power = coils.power()
         # What the missing lines held and nothing can recover, mostly noise, adds to a magnitude.
         unknown = coils.missing_share * coils.n_coils * size.square() * lost.clamp(max=6).exp()
         magnitude = (power + unknown + 1e-12).sqrt()
         signs = [magnitude, magnitude - whole.sqrt(), unknown.sqrt(), size.expand_as(power)]
-        with fast_convolutions(state.device):
-            bound = self.bound(levels, pad_to(torch.cat(signs, dim=1), padded), embedding)
-        bound = bound[..., :height, :width] + (size.log() + np.log(50)) / 2
-        return Outcome(magnitude, bound, CoilMemory(completed, proposal))
+        with view.fast_convolutions():
+            bound = self.bound(levels, torch.cat(signs, dim=1), embedding, view)
+        return Outcome(magnitude, bound + (size.log() + np.log(50)) / 2, coils)
+
+
+def _saturated(details: Tensor, size: Tensor) -> Tensor:
+    """A tanh, by way of the sigmoid, which is ten times as fast on a CPU."""
+    shares = (details * (2 / _SATURATION / size)).sigmoid_()
+    return (2 * _SATURATION * shares).sub_(_SATURATION)
 
 
 def _row_size(power: Tensor) -> Tensor:

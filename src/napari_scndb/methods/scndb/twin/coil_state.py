@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.fft import fft, ifft
 
-from napari_scndb.methods.scndb.guides import Smoother
-from napari_scndb.methods.scndb.twin.coil_band import CoilBand, Evidence, coil_power
+from napari_scndb.methods.scndb.twin.coil_band import CoilBand, Evidence, coil_power, row_power
 from napari_scndb.methods.scndb.twin.measurement import Measurement
-from napari_scndb.physics.kernel import Calibration, NearbyRows, ReadoutPoints
+from napari_scndb.physics.kernel import Calibration, NearbyRows, ReadoutPoints, take_lines
 from napari_scndb.physics.masks import calibration_lines
+from napari_scndb.physics.smoothing import Smoother
 from napari_scndb.physics.subspace_maps import subspace_maps
 
 # Lines near the centre stand far above the noise, so their gaps take a smaller ridge.
@@ -27,62 +27,61 @@ class CoilState:
     """The coil images during one step. Only single images go in and out.
 
     The first step calibrates on the measured centre. A later one takes the middle of the
-    ``completed`` k-space, where every gap fits, and starts from the last ``proposal``.
+    ``earlier`` step's completed k-space, where every gap fits, and starts from its last proposal.
     """
 
     @torch.no_grad()
-    def __init__(
-        self, measurement: Measurement, completed: Tensor | None, proposal: Tensor | None
-    ) -> None:
+    def __init__(self, measurement: Measurement, earlier: "CoilState | None") -> None:
         lines, full, measured = measurement.lines, measurement.full_lines, measurement.coil_images
         assert lines is not None and full is not None and measured is not None
         _, self.n_coils, _, width = measured.shape
         frequency = np.arange(width) - width // 2
+        self.rows, self.smooth = _bands(measured), Smoother(measured, _REFINING_KNOTS)
+        self.spectrum: Tensor = earlier.spectrum if earlier else fft(measured)
+        self.missing_share = 1 - lines.sum() / full.sum()
 
-        def on_device(values: NDArray) -> Tensor:
-            return torch.from_numpy(np.fft.ifftshift(values).astype("F")).to(measured.device)
-
-        known = calibration_lines(lines)
-        source = spectrum = fft(measured)
-        if completed is not None:
+        known, source = calibration_lines(lines), self.spectrum
+        if earlier:
             first, last = frequency[lines][[0, -1]]
             middle = np.abs(frequency) <= max(width // 8, 12)
             known = known | (middle & (first <= frequency) & (frequency <= last))
-            source = fft(completed)
+            source = _joined(band.completed for band in earlier.bands)
         calibration = Calibration(source, lines, known, _row_model(measured))
         is_inner = np.abs(frequency) < width / 7
         kernel = calibration.kernel(np.where(is_inner, _INNER_RIDGE, _OUTER_RIDGE))
         weak_kernel = calibration.kernel(_WEAK_RIDGE)
-        self.missing_share = 1 - lines.sum() / full.sum()
         self.filled_share = calibration.n_filled / max((full & ~lines).sum(), 1)
 
         # As far to one side as to the other, or partial Fourier would tilt the maps' phase.
         ends = np.abs(frequency[known][[0, -1]]) if known.any() else np.zeros(2)
         reach = min(ends.min() + 1.5, _WIDEST_MAP_LINE)
-        taper = np.cos(np.pi / 2 * frequency / reach) * (np.abs(frequency) < reach)
-        blurred = ifft(source * on_device(taper))
-        is_detail = on_device(np.abs(frequency) >= min(reach, width / 10)).real
-        self.detail_power = coil_power(spectrum) * (is_detail / width)
-        maps = Smoother(measured, _READOUT_KNOTS).along_columns(blurred)
+        is_near = np.abs(frequency) < reach
+        taper = np.cos(np.pi / 2 * frequency / reach) * is_near
+        detail_lines = np.flatnonzero(lines & (np.abs(frequency) >= min(reach, width / 10)))
+        self.detail_power = row_power(take_lines(self.spectrum, detail_lines)) / width**2
+
+        # The maps take their phase from the blurred coil images, which are those few lines.
+        near = take_lines(source, np.flatnonzero(is_near))
+        near = Smoother(measured, _READOUT_KNOTS).along_columns(near)
+        waves = np.exp(2j * np.pi / width * frequency[is_near, None] * np.arange(width))
+        waves = torch.from_numpy((waves * taper[is_near, None] / width).astype("F")).to(near.device)
+        directions = None
         if self.n_coils > 1 and known.sum() >= _FEWEST_SUBSPACE_LINES:
             directions = subspace_maps(source, known & (np.abs(frequency) <= _WIDEST_MAP_LINE))
-            phase = (torch.linalg.vecdot(directions, maps, dim=1)[:, None] + 1e-6).sgn()
-            maps = directions.mul_(phase)
 
-        self.smooth = Smoother(measured, _REFINING_KNOTS)
-        start, missing = blurred if proposal is None else proposal, on_device(full & ~lines)
-        self.rows = _bands(measured)
-        self.bands = [
-            CoilBand(
-                spectrum[:, :, own].contiguous(),
-                maps[:, :, own].contiguous(),
-                start[:, :, own].contiguous(),
-                missing,
-                kernel.rows(own),
-                weak_kernel.rows(own),
-            )
-            for own in self.rows
-        ]
+        missing = _uncentred(full & ~lines, measured)
+        self.bands: list[CoilBand] = []
+        for index, own in enumerate(self.rows):
+            maps = near[:, :, own].contiguous() @ waves
+            if directions is not None:
+                maps = _with_phase_of(maps, directions[:, :, own])
+            if earlier:
+                spectrum, start = earlier.bands[index].spectrum, earlier.bands[index].proposal
+            else:
+                spectrum = self.spectrum[:, :, own].contiguous()
+                start = ifft(spectrum * _uncentred(taper, measured))
+            kernels = kernel.rows(own), weak_kernel.rows(own)
+            self.bands.append(CoilBand(spectrum, maps, start.detach(), missing, *kernels))
 
     def evidence(self, refines_maps: bool) -> Evidence:
         """``refines_maps`` first lets the maps take over the smooth part of what they leave."""
@@ -99,11 +98,12 @@ class CoilState:
         for band, own in zip(self.bands, self.rows, strict=True):
             band.propose(keep[:, :, own], change[:, :, own], spread[:, :, own], is_last)
 
-    def result(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The coil images, their sum of squares, and the proposal that led to them."""
-        parts = [(band.coils, coil_power(band.coils), band.proposal) for band in self.bands]
-        coils, power, proposal = map(_joined, zip(*parts, strict=True))
-        return coils, power, proposal
+    @property
+    def coils(self) -> Tensor:
+        return _joined(band.coils for band in self.bands)
+
+    def power(self) -> Tensor:
+        return _joined(coil_power(band.coils) for band in self.bands)
 
     def _map_changes(self) -> Iterable[Tensor]:
         down, up, gather, spread = (
@@ -113,6 +113,15 @@ class CoilState:
         slope, curvature = (down @ _joined(values) for values in zip(*parts, strict=True))
         by_row = up @ (1.3 * slope / (curvature + 0.002))
         return (by_row[:, :, own] @ spread.T for own in self.rows)
+
+
+def _with_phase_of(blurred: Tensor, directions: Tensor) -> Tensor:
+    along = (directions.conj_physical() * blurred).sum(dim=1, keepdim=True)
+    return directions * (along + 1e-6).sgn()
+
+
+def _uncentred(by_line: NDArray, like: Tensor) -> Tensor:
+    return torch.from_numpy(np.fft.ifftshift(by_line).astype("F")).to(like.device)
 
 
 def _row_model(coils: Tensor) -> NearbyRows | ReadoutPoints:

@@ -5,24 +5,24 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to
+from napari_scndb.methods.scndb.cdem import ContourletEmbedding
 from napari_scndb.methods.scndb.config import Architecture
 from napari_scndb.methods.scndb.guides import N_HINTS, ImageGuide, MaskGuide
 from napari_scndb.methods.scndb.twin.layers import (
-    PATCH,
     ErrorBound,
     Ghosts,
     condition_embedding,
     detail,
-    fast_convolutions,
     next_context,
-    padded_shape,
 )
-from napari_scndb.methods.scndb.twin.measurement import Axes, Measurement, Outcome, mirror
+from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome
+from napari_scndb.methods.scndb.twin.view import PATCH, Axes, View
 from napari_scndb.methods.scndb.unet import UNet
 
 # Corrections and hints are about this much smaller than the image.
 _DETAIL_GAIN = 8.0
+# The coherences are smooth, and a fit on every third row scores the same.
+_FIT_STRIDE = 3
 _N_INPUTS = 5 + N_HINTS
 
 
@@ -32,13 +32,6 @@ class ImageMemory:
 
     estimate: Tensor
     knots: Tensor | None
-
-    def mirrored(self, axes: Axes) -> "ImageMemory":
-        knots = self.knots
-        if knots is not None:
-            # Ghosts to the left and to the right change places with the columns.
-            knots = mirror(knots, (1, *axes) if -1 in axes else axes)
-        return ImageMemory(mirror(self.estimate, axes), knots)
 
 
 class ImageCascade(nn.Module):
@@ -60,23 +53,26 @@ class ImageCascade(nn.Module):
         self.n_levels = len(widths)
 
     def forward(
-        self, state: Tensor, m: float, measurement: Measurement, memory: ImageMemory | None
+        self,
+        state: Tensor,
+        m: float,
+        measurement: Measurement,
+        memory: ImageMemory | None,
+        axes: Axes,
     ) -> Outcome[ImageMemory]:
         """A later step starts from ``memory``'s estimate, and its guide goes on with its fit."""
         end, lines = measurement.zero_filled, measurement.lines
-        height, width = end.shape[-2:]
-        padded = padded_shape(end, self.n_levels)
+        view = View(end, self.n_levels, axes)
         guide: ImageGuide | MaskGuide
         if lines is None:
             guide, ghosts = ImageGuide(end), None
         else:
-            guide = MaskGuide(end, torch.from_numpy(lines[None]).to(end.device))
+            guide = MaskGuide(end, torch.from_numpy(lines[None]).to(end.device), _FIT_STRIDE)
             ghosts = Ghosts(lines, end.device)
             if memory and memory.knots is not None:
                 guide.take_knots(memory.knots)
         embedding = self.embed(measurement.conditions(m, bool(memory)))
-        with fast_convolutions(end.device):
-            context = subbands = self.cdem(state, padded) if self.cdem else None
+        context = subbands = view.subbands(self.cdem, state)
 
         is_known = int(lines is not None)
         estimate = memory.estimate if memory else end
@@ -91,17 +87,16 @@ class ImageCascade(nn.Module):
                 _DETAIL_GAIN * detail(estimate),
                 ghosts(estimate.square()) if ghosts else torch.zeros_like(end),
             ]
-            with fast_convolutions(end.device):
+            with view.fast_convolutions():
                 head = self.heads[is_known * len(self.stages) + index]
-                features = head(pad_to(torch.cat(inputs, dim=1), padded))
-                correction, levels = stage(features, context, embedding)
+                correction, levels = stage(head(view.features(inputs)), context, embedding)
                 context = next_context(levels, subbands)
             steps = self.hint_steps[index, is_known, :, None, None]
-            change = correction[..., :height, :width].float() / _DETAIL_GAIN
+            change = view.images(correction) / _DETAIL_GAIN
             change = change + (steps * hints).sum(dim=1, keepdim=True)
             estimate = estimate + change
         signs = torch.cat([estimate, estimate - end, change, hints[:, 1:2]], dim=1)
-        with fast_convolutions(end.device):
-            bound = self.bound(levels, pad_to(signs, padded), embedding)
-        kept = ImageMemory(estimate, guide.knots if isinstance(guide, MaskGuide) else None)
-        return Outcome(estimate, bound[..., :height, :width], kept)
+        with view.fast_convolutions():
+            bound = self.bound(levels, signs, embedding, view)
+        kept = ImageMemory(estimate.detach(), guide.knots if isinstance(guide, MaskGuide) else None)
+        return Outcome(estimate, bound, kept)

@@ -1,7 +1,5 @@
 """Parts that both cascades use."""
 
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,10 +7,10 @@ from torch.fft import irfft, rfft
 from torch.nn import functional
 
 from napari_scndb.methods.scndb.twin.measurement import N_CONDITIONS
+from napari_scndb.methods.scndb.twin.view import PATCH, View
 from napari_scndb.methods.scndb.unet import EMBEDDING_WIDTH
 from napari_scndb.physics.masks import Lines, calibration_lines
 
-PATCH = 2
 _BOUND_WIDTH = 16
 
 
@@ -31,9 +29,9 @@ class ErrorBound(nn.Module):
         self.output = nn.Conv2d(_BOUND_WIDTH, PATCH**2, 3, padding=1)
         nn.init.zeros_(self.output.weight)
 
-    def forward(self, levels: list[Tensor], signs: Tensor, embedding: Tensor) -> Tensor:
+    def forward(self, levels: list[Tensor], signs: Tensor, embedding: Tensor, view: View) -> Tensor:
         """``signs`` are images whose size hints at the error, such as the last correction."""
-        hidden = self.signs((signs.detach().abs() + 1e-3).log() / 2 + 2)
+        hidden = self.signs(view.features([(signs.detach().abs() + 1e-3).log() / 2 + 2]))
         hidden = hidden + self.embed(embedding.detach())[:, :, None, None]
         for level, (features, layer) in enumerate(zip(levels, self.levels, strict=True)):
             read = layer(features.detach().abs().log1p())
@@ -41,7 +39,9 @@ class ErrorBound(nn.Module):
                 functional.interpolate(read, scale_factor=2**level) if level else read
             )
         hidden = hidden + self.hidden(functional.relu(hidden))
-        return functional.pixel_shuffle(self.output(functional.relu(hidden)), PATCH).float() - 3
+        return (
+            view.images(functional.pixel_shuffle(self.output(functional.relu(hidden)), PATCH)) - 3
+        )
 
 
 def condition_embedding() -> nn.Sequential:
@@ -51,12 +51,6 @@ def condition_embedding() -> nn.Sequential:
         nn.Linear(EMBEDDING_WIDTH, EMBEDDING_WIDTH),
         nn.SiLU(),
     )
-
-
-def padded_shape(images: Tensor, n_levels: int) -> tuple[int, int]:
-    multiple = PATCH << (n_levels - 1)
-    height, width = images.shape[-2:]
-    return height + -height % multiple, width + -width % multiple
 
 
 def next_context(levels: list[Tensor], subbands: list[Tensor] | None) -> list[Tensor]:
@@ -85,17 +79,3 @@ class Ghosts:
 
     def __call__(self, power: Tensor) -> Tensor:
         return irfft(rfft(power.detach()) * self.transfer, power.shape[-1]).clamp(min=0).sqrt()
-
-
-def fast_convolutions(device: torch.device) -> torch.autocast:
-    """Convolutions in bfloat16, on a processor that has it in hardware."""
-    kind = "cpu" if device.type == "meta" else device.type
-    return torch.autocast(kind, torch.bfloat16, enabled=_has_bfloat16(device))
-
-
-@cache
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    capabilities = torch.cpu.get_capabilities()
-    return device.type == "cpu" and any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))

@@ -1,7 +1,7 @@
 """What a step receives and what it gives back."""
 
-from dataclasses import dataclass, replace
-from typing import Generic, Protocol, Self, TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from napari_scndb.physics.masks import Lines, calibration_lines
 
-Axes = tuple[int, ...]
 N_CONDITIONS = 22
 
 
@@ -33,10 +32,6 @@ class Measurement:
     full_lines: Lines | None = None
     coil_images: Tensor | None = None
 
-    def mirrored(self, axes: Axes) -> "Measurement":
-        coils = None if self.coil_images is None else mirror(self.coil_images, axes)
-        return replace(self, zero_filled=mirror(self.zero_filled, axes), coil_images=coils)
-
     def conditions(self, m: float, is_later: bool, filled_share: float = 0.0) -> Tensor:
         """``[1, N_CONDITIONS]``: the time, the kind of step and a description of the mask."""
         angles = m * np.pi * np.array([0.5, 1, 2, 4])
@@ -49,13 +44,8 @@ class Measurement:
         return torch.from_numpy(padded[None]).to(self.zero_filled.device)
 
 
-class Memory(Protocol):
-    """What one step hands to the next."""
-
-    def mirrored(self, axes: Axes) -> Self: ...
-
-
-Kept = TypeVar("Kept", bound=Memory)
+Kept = TypeVar("Kept")
+"""What one step hands to the next."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +55,6 @@ class Outcome(Generic[Kept]):
     image: Tensor
     log_bound: Tensor
     memory: Kept
-
-
-def mirror(images: Tensor, axes: Axes) -> Tensor:
-    """Mirroring columns mirrors k-space too; the conjugate puts it back under the same mask."""
-    if not axes:
-        return images
-    flipped = images.flip(axes)
-    return flipped.conj_physical() if -1 in axes and images.is_complex() else flipped
 
 
 def _describe(lines: Lines, full_lines: Lines) -> list[float]:

@@ -10,8 +10,10 @@ from napari_scndb.methods.method import Step
 from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.methods.scndb.twin.measurement import Measurement
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from napari_scndb.physics.air import busy_rows, with_air
 from napari_scndb.physics.compression import compress_coils
 from napari_scndb.physics.masks import calibration_lines
+from napari_scndb.physics.scaling import intensity_scale
 
 # Where k-space is only cut, a magnitude shows little of what is missing. On val this share of the
 # network's change gains as much on average as all of it, and halves the worst loss.
@@ -24,6 +26,7 @@ class TwinModel(Model[TwinNetworks]):
     finds_sampling = True
     most_coils = 8
     """More are compressed to this many."""
+    skips_air = True
 
     @property
     def max_steps(self) -> int:
@@ -42,22 +45,30 @@ class TwinModel(Model[TwinNetworks]):
         rngs: Sequence[np.random.Generator],
         device: str,
     ) -> Iterator[Step]:
-        first = acquisitions[0]
-        if all(_have_one_mask(first, item) for item in acquisitions):
-            yield from self._restore_alike(acquisitions, guide, steps, rngs, device)
+        first, rows = acquisitions[0], [self._rows(item, device) for item in acquisitions]
+        if rows.count(rows[0]) == len(rows) and all(_have_one_mask(first, a) for a in acquisitions):
+            yield from self._restore_alike(acquisitions, rows[0], guide, steps, rngs, device)
             return
         walks = [
-            self._restore_alike([item], guide, steps, [rng], device)
-            for item, rng in zip(acquisitions, rngs, strict=True)
+            self._restore_alike([item], own, guide, steps, [rng], device)
+            for item, own, rng in zip(acquisitions, rows, rngs, strict=True)
         ]
         for parts in zip(*walks, strict=True):
             names = ("state", "estimate", "error_bound")
             yield Step(parts[0].t, *(np.vstack([getattr(p, n) for p in parts]) for n in names))
 
+    def _rows(self, acquisition: Acquisition, device: str) -> slice:
+        """Those that the network restores. A GPU gains more from whole batches."""
+        image = acquisition.zero_filled
+        if self.skips_air and device == "cpu":
+            return busy_rows(image, intensity_scale(image))
+        return slice(0, len(image))
+
     @torch.inference_mode()
     def _restore_alike(
         self,
         acquisitions: Sequence[Acquisition],
+        rows: slice,
         guide: str,
         steps: int,
         rngs: Sequence[np.random.Generator],
@@ -66,27 +77,30 @@ class TwinModel(Model[TwinNetworks]):
         first, batch = acquisitions[0], ScaledBatch(acquisitions, device)
         lines = None if guide == "none" else first.mask
         full_lines = np.ones_like(lines) if first.full_mask is None else first.full_mask
+        images = np.stack([item.zero_filled for item in acquisitions])
         if lines is not None and (not lines.any() or np.array_equal(lines, full_lines)):
-            images = np.stack([item.zero_filled for item in acquisitions])
             yield from [Step(self.max_steps, images, images, np.zeros_like(images))] * steps
             return
-        coil_images, other_coils = batch.coil_images() if guide == "raw" else None, None
+        coil_images, other_coils = batch.coil_images()[:, :, rows] if guide == "raw" else None, None
         if lines is not None and coil_images is not None and coil_images.shape[1] > self.most_coils:
             coil_images, other_coils = compress_coils(
                 coil_images, lines, full_lines, self.most_coils
             )
-        measurement = Measurement(batch.zero_filled(), lines, full_lines, coil_images)
+        measurement = Measurement(batch.zero_filled()[:, :, rows], lines, full_lines, coil_images)
         is_only_cut = lines is not None and np.array_equal(lines, calibration_lines(lines))
 
-        for stride in self._on(device).walk(measurement, steps, lambda: batch.noise(rngs)):
+        walk = self._on(device).walk(measurement, steps, lambda: batch.noise(rngs)[:, :, rows])
+        for stride in walk:
             estimate = stride.estimate.clamp(min=0)
             if coil_images is None and is_only_cut:
                 estimate = measurement.zero_filled.lerp(estimate, _SHARPENING_SHARE)
             if other_coils is not None:
                 estimate = (estimate.square() + other_coils).sqrt()
-            image = self._checked(batch.unscaled(estimate))
+            state, image = (
+                with_air(batch.unscaled(part), images, rows) for part in (stride.state, estimate)
+            )
             bound = batch.unscaled(stride.outcome.log_bound.exp())
-            yield Step(stride.t, batch.unscaled(stride.state), image, bound)
+            yield Step(stride.t, state, self._checked(image), with_air(bound, 0 * images, rows))
 
 
 def _have_one_mask(one: Acquisition, other: Acquisition) -> bool:

@@ -1,7 +1,7 @@
 """The two cascades, and their walk along the bridge."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from napari_scndb.methods.scndb.bridge import reverse_step, step_times
 from napari_scndb.methods.scndb.config import Architecture, TwinArchitecture
 from napari_scndb.methods.scndb.twin.coil_cascade import CoilCascade
 from napari_scndb.methods.scndb.twin.image_cascade import ImageCascade
-from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome, mirror
+from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome
 from napari_scndb.physics.masks import MIRRORS
 
 # Longer chains than training walks drift away, so later steps all start from this one.
@@ -51,21 +51,12 @@ class TwinNetworks(nn.Module):
         memory = None
         for index, (m_now, m_next) in enumerate(step_times(n_steps, n_times)):
             # Steps see the slice mirrored in turn, so that their errors differ and partly cancel.
-            axes = MIRRORS[index % len(MIRRORS)]
-            seen = cascade(
-                mirror(state, axes),
-                m_now,
-                measurement.mirrored(axes),
-                memory and memory.mirrored(axes),
-            )
-            outcome = Outcome(
-                mirror(seen.image, axes), mirror(seen.log_bound, axes), seen.memory.mirrored(axes)
-            )
+            outcome = cascade(state, m_now, measurement, memory, MIRRORS[index % len(MIRRORS)])
             estimate = estimate.lerp(outcome.image.detach(), _share_of_step(index))
             yield Stride(round(m_now * n_times), state, outcome, estimate)
             if m_next > 0:
                 if index < _LAST_REMEMBERED_STEP:
-                    memory = _detached(outcome.memory)
+                    memory = outcome.memory
                 noise = self.architecture.noise_scale * draw_noise()
                 state = reverse_step(state, estimate, m_now, m_next, noise)
 
@@ -73,8 +64,3 @@ class TwinNetworks(nn.Module):
 def _share_of_step(index: int) -> float:
     """The estimate is a running mean of the steps, in which the early ones count less."""
     return 2 / (index + 2)
-
-
-def _detached(memory: Any) -> Any:
-    values = {field.name: getattr(memory, field.name) for field in fields(memory)}
-    return replace(memory, **{name: v.detach() for name, v in values.items() if v is not None})

@@ -1,0 +1,53 @@
+"""The way from a step's images to the U-Nets' features, and back."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to
+
+Axes = tuple[int, ...]
+PATCH = 2
+
+
+class View:
+    """The U-Nets see a slice mirrored along ``axes`` and padded. The physics needs neither."""
+
+    def __init__(self, like: Tensor, n_levels: int, axes: Axes) -> None:
+        multiple = PATCH << (n_levels - 1)
+        self.axes, self.device = axes, like.device
+        self.height, self.width = like.shape[-2:]
+        self.padded = self.height + -self.height % multiple, self.width + -self.width % multiple
+
+    def fast_convolutions(self) -> torch.autocast:
+        """Convolutions in bfloat16, on a processor that has it in hardware."""
+        kind = "cpu" if self.device.type == "meta" else self.device.type
+        return torch.autocast(kind, torch.bfloat16, enabled=_has_bfloat16(self.device))
+
+    def features(self, images: list[Tensor]) -> Tensor:
+        """Real ``[batch, channel, row, column]`` images as one input."""
+        dtype = torch.bfloat16 if _has_bfloat16(self.device) else torch.float32
+        return pad_to(self._mirrored(torch.cat([x.to(dtype) for x in images], dim=1)), self.padded)
+
+    def images(self, output: Tensor) -> Tensor:
+        return self._mirrored(output[..., : self.height, : self.width].contiguous()).float()
+
+    def subbands(self, cdem: ContourletEmbedding | None, state: Tensor) -> list[Tensor] | None:
+        with self.fast_convolutions():
+            return cdem(self._mirrored(state), self.padded) if cdem else None
+
+    def imaginary(self, part: Tensor) -> Tensor:
+        """Mirroring columns mirrors k-space too; the conjugate puts it back under the same mask."""
+        return -part if -1 in self.axes else part
+
+    def _mirrored(self, images: Tensor) -> Tensor:
+        return images.flip(self.axes) if self.axes else images
+
+
+@cache
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    capabilities = torch.cpu.get_capabilities()
+    return device.type == "cpu" and any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))

@@ -1,0 +1,40 @@
+"""Smooth fields over an image, kept on a coarse grid of knots."""
+
+import torch
+from torch import Tensor
+
+
+class Smoother:
+    """Gaussian averages on a coarse square grid of knots, and interpolation back from it."""
+
+    def __init__(self, like: Tensor, knots_per_width: int) -> None:
+        height, width = like.shape[-2:]
+        spacing = max(width / knots_per_width, 2.0)
+        self.rows, self.columns = (self._weights(n, spacing, like.device) for n in (height, width))
+
+    @staticmethod
+    def _weights(size: int, spacing: float, device: torch.device) -> tuple[Tensor, Tensor]:
+        knots = torch.linspace(0, size - 1, round(size / spacing) + 1, device=device)
+        distance = (torch.arange(size, device=device) - knots[:, None]) / spacing
+        # Far tails become exact zeros: denormal numbers make matrix products crawl.
+        weights = torch.exp(-(distance**2)) * (distance.abs() < 3)
+        return weights / weights.sum(dim=1, keepdim=True), (weights / weights.sum(dim=0)).T
+
+    def to_knots(self, images: Tensor, rows: slice = slice(None)) -> Tensor:
+        """``images`` may hold only some ``rows``."""
+        return mix_rows(self.rows[0][:, rows], images) @ self.columns[0].T.to(images.dtype)
+
+    def from_knots(self, knots: Tensor) -> Tensor:
+        return mix_rows(self.rows[1], knots @ self.columns[1].T.to(knots.dtype))
+
+    def along_columns(self, images: Tensor) -> Tensor:
+        down, up = self.rows
+        return mix_rows(up, mix_rows(down, images))
+
+
+def mix_rows(weights: Tensor, images: Tensor) -> Tensor:
+    """``weights @ images`` for a real matrix. A complex product would do twice the work."""
+    parts = torch.view_as_real(images.resolve_conj()).flatten(-2) if images.is_complex() else images
+    # Without the batch axes on both sides, torch would transpose the images.
+    mixed = weights.to(parts.dtype).expand(*parts.shape[:-2], -1, -1) @ parts
+    return torch.view_as_complex(mixed.unflatten(-1, (-1, 2))) if images.is_complex() else mixed
