@@ -1,13 +1,11 @@
 """Any list of images side by side, with one camera, one slice and one window."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
-from matplotlib import colormaps, colors
-from napari.utils import Colormap
 from numpy.typing import NDArray
 from qtpy.compat import isalive
 from qtpy.QtCore import QObject, QTimer, Signal
@@ -17,76 +15,14 @@ from napari_scndb.data.geometry import Geometry
 from napari_scndb.display.slices import Slices, Turned
 from napari_scndb.display.view import View
 from napari_scndb.gui.annotations import COLOUR_BAR_SIZE, Annotations, Sheet
+from napari_scndb.gui.fetcher import Fetcher
+from napari_scndb.gui.framing import Framing, Magnification
 from napari_scndb.gui.host import Host, canvas_of, frame_for
-from napari_scndb.gui.job import Job
 from napari_scndb.gui.layers import AXIS_LABELS, placement_of, placing
 from napari_scndb.gui.mirrors import Mirrors
+from napari_scndb.gui.pane import Pane
 
 _LAYOUT_EVENTS = ("inserted", "removed", "reordered", "visible")
-
-
-@dataclass(frozen=True, eq=False)
-class Pane:
-    """One image of the grid.
-
-    Attributes
-    ----------
-    pixels
-        ``[slice, row, column]`` in the volume's frame, with NaN for what is pending. Rows and
-        columns may be other than the volume's unless it ``is_anatomy``.
-    limits, colours
-        With a Matplotlib colour map the pane has its own fixed scale. Without one it is grey and
-        shares the window, which starts at the first grey pane's limits.
-    stamp
-        Where the image comes from, in orange.
-    notices
-        Gives warnings to stand beside the stamp. They may change as slices finish.
-    note
-        Gives a short line about a slice, such as its score.
-    is_anatomy
-        False if its directions and distances are not the patient's. It then gets no letters, ROI
-        or annotations.
-    is_turned
-        True if the pixels already are as the screen should show them.
-    starts_row
-        The grid has as many columns as there are panes before this one.
-    captions
-        Texts, each centred above a ``(row, column)`` of the pixels on screen.
-    """
-
-    name: str
-    pixels: NDArray | Slices
-    limits: tuple[float, float] | None = None
-    colours: str | colors.Colormap | None = None
-    stamp: str = ""
-    notices: Callable[[], list[str]] = list
-    note: Callable[[int], str] | None = None
-    is_anatomy: bool = True
-    is_turned: bool = False
-    starts_row: bool = False
-    captions: list[tuple[float, float, str]] = field(default_factory=list)
-    metadata: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def has_bar(self) -> bool:
-        return bool(self.colours) and not self.captions
-
-
-def _with_pending_colour(pane: Pane) -> Colormap:
-    """Unfinished slices hold NaN and show in a colour of their own, unlike zero error."""
-    table = colormaps.get_cmap(pane.colours or "gray")
-    name = f"scndb {table.name}"  # a long one would widen napari's layer controls
-    return Colormap(table(np.arange(table.N)), name=name, nan_color=(0.1, 0.15, 0.3, 1))
-
-
-def grid_shape(count: int, room: NDArray, picture: NDArray) -> tuple[int, int]:
-    """The rows and columns that show the pictures largest. Full and wide grids are preferred."""
-
-    def merit(shape: tuple[int, int]) -> float:
-        is_full, is_wide = shape[0] * shape[1] == count, shape[1] >= shape[0]
-        return min(room / shape / picture) * (1 + 0.15 * is_full + 0.1 * is_wide)
-
-    return max(((-(-count // columns), columns) for columns in range(1, count + 1)), key=merit)
 
 
 class Panes(QObject):
@@ -120,12 +56,10 @@ class Panes(QObject):
         self._mirrors: Mirrors | None = None
         self._is_arranging = False
         self._lost_bar: WeakSet[Any] = WeakSet()
-        self._fetch_job = Job(self)
-        self._tried: set[tuple[Slices, int]] = set()
+        self._fetcher, self._framing = Fetcher(self), Framing(viewer)
         # Deferred, because napari may be in the middle of changing more layers.
         self._tidying = QTimer(self, singleShot=True, interval=0)
         self._tidying.timeout.connect(self._tidy_up)
-        self._zoom_at_fit = 1.0
         for events, action in self._listeners():
             events.connect(action)
 
@@ -194,7 +128,7 @@ class Panes(QObject):
         self.go_to(self.index)
         self._magnify(magnification if size_before == self._lead().pixels.shape else None)
         self.viewer.status = "Ready"  # it would go on reading out a layer as it was made
-        self._fetch()
+        self._fetcher.go_on()
         self.arranged.emit()
 
     def show_only(self, role: str | None) -> None:
@@ -212,12 +146,12 @@ class Panes(QObject):
 
     def refresh(self, index: int) -> None:
         """Say that more is known of this slice."""
-        dims, self._tried = self.viewer.dims, set()
+        dims, self._fetcher.tried = self.viewer.dims, set()
         if index == self.index or dims.ndim - 3 in dims.displayed:
             for layer in self.layers.values():
                 layer.refresh(extent=False)
             self.annotate()
-        self._fetch()
+        self._fetcher.go_on()
 
     def annotate(self, **changes: Any) -> None:
         """Set fields of :class:`Annotations`."""
@@ -272,15 +206,12 @@ class Panes(QObject):
 
     def zoom_to(self, role: str, center: NDArray, size: NDArray) -> None:
         """Fill the panes with this many pixels of one of them, about a ``center``."""
-        layer = self.layers[role]
-        position = layer.data_to_world((self.index, *center))
-        cell, camera = self.viewer.canvas.viewbox_size(self.viewer.layers), self.viewer.scene.camera
-        camera.center, camera.zoom = (0, *position[1:]), min(cell / (size * layer.extent.step[1:]))
+        self._framing.zoom_to(self.layers[role], (self.index, *center), size)
 
     def clear(self) -> None:
         """Take the panes away, and give the viewer back as it was found."""
         layers, self.layers, self.shown = list(self.layers.values()), {}, {}
-        self._fetch_job.abandon()
+        self._fetcher.job.abandon()
         for part in (self.sheet, self._mirrors):
             if part:
                 part.remove()
@@ -354,7 +285,7 @@ class Panes(QObject):
         where = placing(self.placement @ fitting)
         if not np.allclose(layer.affine.affine_matrix, affine := where.pop("affine")):
             layer.affine = affine
-        if layer.colormap.name != (colours := _with_pending_colour(pane)).name:
+        if layer.colormap.name != (colours := pane.colour_map()).name:
             layer.colormap = colours
         low, high = pane.limits if pane.colours and pane.limits else self.default_window
         limits = (low, high) if pane.colours else self.window
@@ -384,7 +315,7 @@ class Panes(QObject):
             layers.selection = selection
         count = sum(layer.visible for layer in self.layers.values())
         if count > 1:
-            free = grid_shape(count, np.array(self.viewer.canvas.size), self._extent()[1])
+            free = self._framing.grid_shape(count, self._leading_layer())
             width = next((n for n, pane in enumerate(self.shown.values()) if pane.starts_row), 0)
             grid.shape = (-(-count // width), width) if width else free
             grid.stride, grid.spacing = 1, 4
@@ -394,56 +325,14 @@ class Panes(QObject):
         self._tidying.stop()
         self.annotate()
 
-    def _extent(self) -> tuple[NDArray, NDArray]:
-        """The leading pane's centre and size in the scene."""
-        layer = self.layers[self.alone or next(iter(self.layers))]
-        low, high = layer.extent.world[:, 1:]
-        return (low + high) / 2, high - low + layer.extent.step[1:]
+    def _leading_layer(self) -> Any:
+        return self.layers[self.alone or next(iter(self.layers))]
 
-    def _fitting_zoom(self) -> float:
-        cell = self.viewer.canvas.viewbox_size(self.viewer.layers)
-        return 0.98 * min(np.maximum(cell, 1) / self._extent()[1])
+    def _magnification(self) -> Magnification | None:
+        return self._framing.magnification() if self.shown else None
 
-    def _magnification(self) -> tuple[tuple[float, ...], float] | None:
-        camera = self.viewer.scene.camera
-        return (camera.center, camera.zoom / self._zoom_at_fit) if self.shown else None
-
-    def _magnify(self, magnification: tuple[tuple[float, ...], float] | None) -> None:
-        """None fits the whole image."""
-        center, factor = magnification or ((0, *self._extent()[0]), 1)
-        camera = self.viewer.scene.camera
-        self._zoom_at_fit = self._fitting_zoom()
-        camera.center, camera.zoom = center, factor * self._zoom_at_fit
-
-    def _pending(self) -> list[tuple[Slices, int]]:
-        stacks = (pane.pixels for pane in list(self.shown.values()))
-        slow = [stack for stack in stacks if isinstance(stack, Slices) and stack.slow]
-        wanted = [(stack, index) for stack in slow for index in stack.missing(self.index)]
-        return [item for item in wanted if item not in self._tried]
-
-    def _fetch(self, failure: str | None = None) -> None:
-        """Compute the slow panes' slices in the background, nearest to the screen first."""
-
-        def work() -> Iterator[tuple[Slices, int]]:
-            while pending := self._pending():
-                stack, index = min(pending, key=lambda item: abs(item[1] - self.index))
-                tried = self._tried
-                stack.fetch(index)
-                if index in stack.missing(index):
-                    tried.add((stack, index))
-                else:
-                    yield stack, index
-
-        def fetched(item: tuple[Slices, int]) -> None:
-            for role, pane in self.shown.items():
-                if pane.pixels is item[0] and item[1] == self.index:
-                    self.layers[role].refresh(extent=False)
-                    self.annotate()
-
-        if failure:
-            self.failed.emit(failure)
-        elif not self._fetch_job.is_running and self._pending():
-            self._fetch_job.start(work(), fetched, self._fetch)
+    def _magnify(self, magnification: Magnification | None) -> None:
+        self._framing.magnify(self._leading_layer(), magnification)
 
     def _point_changed(self, event: Any) -> None:
         if not self.layers or self._is_arranging or self.viewer.dims.ndim < 3:
@@ -454,7 +343,7 @@ class Panes(QObject):
         if index != self.index:
             self.index = index
             self.annotate()
-            self._fetch()
+            self._fetcher.go_on()
             self.index_changed.emit()
 
     def _layers_changed(self, event: Any) -> None:

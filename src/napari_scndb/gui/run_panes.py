@@ -11,7 +11,7 @@ from napari_scndb.data.volume import Volume
 from napari_scndb.display.error_maps import ERROR_MAPS
 from napari_scndb.display.slices import Slices
 from napari_scndb.gui.layers import RESULT_KEY
-from napari_scndb.gui.panes import Pane
+from napari_scndb.gui.pane import Pane
 
 _SOURCES = {"magnitude": "SIMULATED", "kspace": "raw data", "undersampled": "as acquired"}
 

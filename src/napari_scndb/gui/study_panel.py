@@ -11,7 +11,8 @@ from qtpy.QtWidgets import QLineEdit, QProgressBar, QWidget
 from napari_scndb.display.view import View
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.navigation import Navigation, bind_keys
-from napari_scndb.gui.panes import Pane, Panes
+from napari_scndb.gui.pane import Pane
+from napari_scndb.gui.panes import Panes
 from napari_scndb.gui.study_questions import QuestionBox
 from napari_scndb.gui.widgets import (
     StatusLine,

@@ -14,7 +14,7 @@ from napari_scndb.display.slices import Slices
 from napari_scndb.gui.exporting import Exporter
 from napari_scndb.gui.job import Job
 from napari_scndb.gui.mosaics import SOURCES, BridgeMosaic, Mosaic, SubbandMosaic
-from napari_scndb.gui.panes import Pane
+from napari_scndb.gui.pane import Pane
 from napari_scndb.gui.run_panes import pane_name, stamp_of
 from napari_scndb.gui.subband_details import SubbandDetails
 from napari_scndb.gui.widgets import button, choice, column, form, row, text_label

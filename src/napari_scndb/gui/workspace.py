@@ -17,7 +17,8 @@ from napari_scndb.display.slices import Slices
 from napari_scndb.display.view import View, window_of
 from napari_scndb.gui import run_panes
 from napari_scndb.gui.job import Job
-from napari_scndb.gui.panes import Pane, Panes
+from napari_scndb.gui.pane import Pane
+from napari_scndb.gui.panes import Panes
 from napari_scndb.pipeline.run import Run
 
 Layout = Callable[[], dict[str, Pane] | None]

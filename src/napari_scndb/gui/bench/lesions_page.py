@@ -13,7 +13,7 @@ from napari_scndb.data.lesion_scores import LesionScore, false_spots, score_lesi
 from napari_scndb.data.lesions import insert_lesions, lesion_unit, scatter_lesions
 from napari_scndb.errors import InputError
 from napari_scndb.gui.job import Job
-from napari_scndb.gui.panes import Pane
+from napari_scndb.gui.pane import Pane
 from napari_scndb.gui.tools import Tools
 from napari_scndb.gui.widgets import button, column, form, row, text_label
 from napari_scndb.gui.workspace import Workspace

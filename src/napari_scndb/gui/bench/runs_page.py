@@ -17,7 +17,7 @@ from napari_scndb.display.row_names import RowNames
 from napari_scndb.gui import run_panes
 from napari_scndb.gui.bench.outside_button import OutsideButton
 from napari_scndb.gui.exporting import Exporter
-from napari_scndb.gui.panes import Pane
+from napari_scndb.gui.pane import Pane
 from napari_scndb.gui.run_tab import RunTab
 from napari_scndb.gui.widgets import button, column, narrow, row, text_label
 from napari_scndb.gui.workspace import Workspace
