@@ -54,6 +54,9 @@ def train(
     module: BridgeTraining, keeper: Callback, hardware: Hardware, folder: Path, resume: Path | None
 ) -> None:
     recipe = module.recipe
+    # Batches have so many shapes that oneDNN's default caches would forget each before it recurs.
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "16384")
     accelerator, _, number = pick_device(hardware.device).partition(":")
     # The twin casts its own convolutions, and its physics must stay in float32.
     is_mixed = recipe.mixed_precision and isinstance(recipe.architecture, Architecture)
