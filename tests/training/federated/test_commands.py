@@ -88,7 +88,7 @@ def test_the_comparison_gives_every_method_and_site(
     command, plan, twin_path, tmp_path, monkeypatch
 ):
     rows = ["file,split,anatomy,contrast"]
-    sites = {name: comparison.SITES[name] for name in ("limb", "low-field")}
+    sites = {name: comparison.SITES[name] for name in ("limb-a", "low-field")}
     for name, site in sites.items():
         for split, n_slices in (("train", 2), ("test", 1)):
             file = tmp_path / f"{name}-{split}.{'h5' if site.is_real else 'nii'}"
@@ -107,4 +107,6 @@ def test_the_comparison_gives_every_method_and_site(
         scores = list(csv.DictReader(file))
     assert (code, len(scores), len(table.splitlines())) == (0, (1 + 5 * 2) * 2, 6 + 5 * 2)
     assert f"| start | 0 | {float(scores[0]['tissue_psnr']):.2f} / " in table
-    assert len({row["psnr"] for row in scores if (row["site"], row["stage"]) == ("limb", "2")}) > 3
+    assert (
+        len({row["psnr"] for row in scores if (row["site"], row["stage"]) == ("limb-a", "2")}) > 3
+    )

@@ -48,13 +48,26 @@ def test_hiding_keeps_the_centre_and_adds_no_line():
 @pytest.mark.parametrize("rate", [2, 3, 4])
 def test_a_scanner_s_fixed_comb_gives_tasks_with_its_own_gaps(rate):
     lines = Mask("regular", rate).lines(128)
-    thinned, moved = hiding.thin_center(lines), hiding.moved_lines(lines, np.random.default_rng(0))
+    thinned = hiding.thin_center(lines)
     assert not (thinned & ~lines).any()
     assert 12 <= calibration_lines(thinned).sum() < 20
-    for task in (thinned, moved):
-        assert np.diff(np.flatnonzero(task)).max() == rate
-    assert not (moved & lines)[:40].any()
+    assert np.diff(np.flatnonzero(thinned)).max() == rate
     assert hiding.thin_center(Mask("regular", rate, center_lines=8).lines(128)) is None
+
+
+@pytest.mark.parametrize("width", [9, 64, 128, 301])
+@pytest.mark.parametrize(
+    "mask", [Mask("regular", 3), Mask(), Mask("random"), Mask("regular", 2, partial_fourier=0.75)]
+)
+def test_a_mask_for_the_other_axis_has_the_same_centre_gaps_and_extent(mask, width):
+    lines = mask.lines(128)
+    drawn = hiding.like_lines(lines, width, np.random.default_rng(0))
+    assert drawn.shape == (width,) and drawn[width // 2]
+    if width >= 64:
+        ours, theirs = np.flatnonzero(drawn), np.flatnonzero(lines)
+        assert calibration_lines(drawn).sum() == calibration_lines(lines).sum()
+        assert np.diff(ours).max() <= np.diff(theirs).max()
+        assert ours[0] / width == pytest.approx(theirs[0] / 128, abs=0.15)
 
 
 def test_each_stage_refines_the_measurement_and_keeps_it(make_sites, plan, weights, tmp_path):
@@ -67,22 +80,29 @@ def test_each_stage_refines_the_measurement_and_keeps_it(make_sites, plan, weigh
     np.testing.assert_allclose(refined, local.refine(networks, own, "cpu"), atol=1e-5)
 
 
-def test_only_the_refined_task_sees_lines_that_were_not_measured(make_sites, twin, tmp_path):
-    own = make_sites(tmp_path)[0].scans.training[0]
-    refined = local.refine(twin.networks, own, "cpu")
+@pytest.mark.parametrize("refine", [True, False])
+def test_only_refinement_sees_lines_that_were_not_measured(
+    make_sites, plan, twin, tmp_path, refine
+):
+    site, plan = make_sites(tmp_path)[0], replace(plan, refine=refine)
+    own = site.scans.training[0]
+    measured = own.measured().numpy()
+    rng = np.random.default_rng(0)
+    other = measured + keep_lines(rng.normal(0, 0.2, measured.shape), ~own.lines).astype("F")
 
-    def losses(coils):
-        rng = np.random.default_rng(0)
-        tasks = local.measured_task(coils, own, 0.7, rng), local.refined_task(coils, own, rng)
-        return [local.task_loss(twin.networks, twin.networks, task, rng).item() for task in tasks]
+    def loss(images):
+        rngs = map(np.random.default_rng, range(4))
+        return sum(site.loss(twin.networks, twin.networks, images, own, plan, r) for r in rngs)
 
-    before, after = losses(refined), losses(own.measured())
-    assert after[0] == pytest.approx(before[0], abs=0.005)
-    assert after[1] != pytest.approx(before[1], abs=0.02)
+    with torch.no_grad():
+        assert (abs(loss(other) - loss(measured)) > 0.1) == refine
 
 
 @pytest.mark.parametrize("part", ["bound", "noise"])
-def test_the_bound_and_the_noise_term_are_held_near_the_start(make_sites, twin, tmp_path, part):
+def test_the_bound_and_the_noise_term_are_held_near_the_start(
+    make_sites, twin, tmp_path, monkeypatch, part
+):
+    monkeypatch.setattr(local, "_ANCHORED_SHARE", 1)
     own, drifted = make_sites(tmp_path)[0].scans.training[0], deepcopy(twin.networks)
     with torch.no_grad():
         (drifted.raw.bound.output.bias if part == "bound" else drifted.raw.offsets[-1, -1]).add_(2)
@@ -171,7 +191,7 @@ def test_both_ends_of_lambda(run, make_sites, plan, tmp_path, monkeypatch):
 )
 def test_a_harmful_mean_is_left_aside(make_sites, plan, twin, weights, tmp_path, shares, kept):
     site = make_sites(tmp_path)[0]
-    plan = replace(plan, stages=1, exchanges=1, steps=12, local_share=shares)
+    plan = replace(plan, stages=1, exchanges=1, steps=12, local_share=shares, refine=False)
     site.answer(Request("run", plan, 0, weights))
     site.answer(Request("run", plan, 1, weights | {"offsets": weights["offsets"] + 20}))
     model = load_model(site.folder / "model.safetensors")

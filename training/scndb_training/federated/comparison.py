@@ -16,23 +16,20 @@ from napari_scndb.cli.terminal import markdown_table, progress, warn
 from napari_scndb.data.volume import spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.methods.checkpoints import load_model
-from napari_scndb.methods.scndb.twin.coil_band import coil_power
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
-from napari_scndb.physics.fourier import keep_lines, to_image
+from napari_scndb.physics.fourier import to_image
 from napari_scndb.physics.masks import MAX_SEED, Mask
 from napari_scndb.physics.scaling import intensity_scale
 from napari_scndb.pipeline.rows import score_columns
 from napari_scndb.pipeline.run import reconstruct
-from scndb_training.data.batches import Batch
 from scndb_training.data.corpus import Entry, read_corpus, thinned
 from scndb_training.federated.in_process import run_in_process
-from scndb_training.federated.plan import Plan, Request
+from scndb_training.federated.local import supervised_loss
+from scndb_training.federated.plan import Plan
 from scndb_training.federated.scans import SiteScans, SiteSlice
 from scndb_training.federated.simulate import Planned, Scanner, write_site
 from scndb_training.federated.site import Site, load_start
 from scndb_training.federated.state import stage_file
-from scndb_training.fitting.walk_loss import walk_loss
-from scndb_training.recipes.recipe import load_recipe
 
 METHODS: dict[str, dict[str, Any]] = {
     "alone": {"local_share": 1},
@@ -51,6 +48,8 @@ class MadeUpSite:
     anatomy: str
     contrasts: tuple[str, ...]
     scanner: Scanner = field(default_factory=Scanner)
+    patients: slice = field(default_factory=lambda: slice(None))
+    """Its part of the people in ``train``."""
     is_real: bool = False
     """It takes the volumes with k-space of their own, and only its scanner's mask counts."""
 
@@ -58,6 +57,9 @@ class MadeUpSite:
         """About ``most`` slices in all, from as many volumes as there are."""
         wanted = [(split, self.anatomy, contrast, self.is_real) for contrast in self.contrasts]
         own = [e for e in corpus if (e.split, e.anatomy, e.contrast, bool(e.volume.raw)) in wanted]
+        if split == "train":
+            people = list(dict.fromkeys(entry.subject for entry in own))[self.patients]
+            own = [entry for entry in own if entry.subject in people]
         if not own:
             what = f"{self.anatomy} with the contrast {' or '.join(self.contrasts)}"
             raise InputError(f"the manifest lists no {what} in the split {split}")
@@ -66,11 +68,15 @@ class MadeUpSite:
 
 
 SITES = {
-    "tumour": MadeUpSite("brain", ("T1 post-contrast",)),
-    "sclerosis": MadeUpSite("brain", ("FLAIR", "T2"), Scanner("random", coils=6, noise=0.02)),
-    "limb": MadeUpSite("limb", ("T1",), Scanner("variable_density", coils=4)),
+    "limb-a": MadeUpSite("limb", ("T1",), Scanner(coils=2, matrix=128), slice(0, None, 3)),
+    "limb-b": MadeUpSite(
+        "limb", ("T1",), Scanner(coils=3, noise=0.02, matrix=128), slice(1, None, 3)
+    ),
+    "limb-c": MadeUpSite(
+        "limb", ("T1",), Scanner(coils=4, noise=0.005, matrix=128), slice(2, None, 3)
+    ),
     "low-field": MadeUpSite(
-        "brain", ("T1, 0.055 T", "T2, 0.055 T", "FLAIR, 0.055 T"), Scanner("random"), is_real=True
+        "brain", ("T1, 0.055 T", "T2, 0.055 T", "FLAIR, 0.055 T"), is_real=True
     ),
 }
 
@@ -91,25 +97,15 @@ class SupervisedSite(Site):
         self,
         networks: TwinNetworks,
         start: TwinNetworks,
-        strips: Tensor,
+        images: NDArray,
         own: SiteSlice,
-        request: Request,
+        plan: Plan,
         rng: Generator,
     ) -> Tensor:
-        seed, rule = int(rng.integers(MAX_SEED)), self.references[own.scan.volume.name][1]
-        lines = torch.from_numpy(replace(rule, seed=seed).lines(len(own.lines)))
-        measured = keep_lines(strips, lines.to(strips.device))
-        batch = Batch(
-            target=coil_power(strips).sqrt(),
-            target_coils=strips,
-            zero_filled=coil_power(measured).sqrt(),
-            coil_images=measured,
-            mask=lines,
-            full_mask=torch.ones_like(lines),
-            guide="raw",
-            seed=seed,
+        rule = replace(self.references[own.scan.volume.name][1], seed=int(rng.integers(MAX_SEED)))
+        return supervised_loss(
+            networks, self.strips(images, plan, rng), rule.lines(len(own.lines)), rng
         )
-        return walk_loss(networks, batch, load_recipe("default", {"walk_steps": [1, 2]}))["loss"]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from napari_scndb.physics.masks import Lines, calibration_lines
 
@@ -32,14 +33,21 @@ def thin_center(lines: Lines) -> Lines | None:
     return kept
 
 
-def moved_lines(lines: Lines, rng: Generator) -> Lines:
-    """Ω': the same centre and extent, with the other lines moved by less than two gaps."""
-    center, (first, last) = calibration_lines(lines), np.flatnonzero(lines)[[0, -1]]
-    moved = np.zeros_like(lines)
-    shift = rng.choice([-1, 1]) * rng.integers(1, _usual_step(lines))
-    places = np.flatnonzero(lines) + shift
-    moved[places[(first <= places) & (places <= last)]] = True
-    return moved | center
+def like_lines(lines: Lines, width: int, rng: Generator) -> Lines:
+    """A fresh mask of this width with the centre, the gaps and the relative extent of ``lines``."""
+    places = np.flatnonzero(lines) - len(lines) // 2
+    center = np.flatnonzero(calibration_lines(lines)) - len(lines) // 2
+    below, above = places[places < center[0]], places[places > center[-1]]
+    gaps = np.concatenate([np.diff(below), np.diff(above)])
+    gaps = gaps if len(gaps) else np.diff(places).max(keepdims=True)
+
+    def outwards() -> NDArray:
+        own = np.resize(np.roll(gaps, rng.integers(len(gaps))), width)
+        return np.cumsum([rng.integers(2, max(own[0], 2) + 1), *own[1:]])
+
+    drawn = np.concatenate([center[0] - outwards(), center, center[-1] + outwards()])
+    first, last = (places[[0, -1]] + np.array([-1, 1]) * (gaps.max() - 1)) * width / len(lines)
+    return np.isin(np.arange(width) - width // 2, drawn[(first <= drawn) & (drawn <= last)])
 
 
 def _usual_step(lines: Lines) -> int:

@@ -14,24 +14,29 @@ from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.physics.fourier import keep_lines
 from napari_scndb.physics.masks import MAX_SEED, Lines
-from scndb_training.federated.hiding import hide_lines, moved_lines, thin_center
+from scndb_training.data.batches import Batch
+from scndb_training.federated.hiding import hide_lines, thin_center
 from scndb_training.federated.scans import SiteSlice
+from scndb_training.fitting.walk_loss import walk_loss
+from scndb_training.recipes.recipe import load_recipe
 
 _CENTER_SHARE = 1 / 3
-_MEASURED_WEIGHT = 5.0
-_ANCHOR_WEIGHT = 0.1
+_RECIPE = load_recipe("default", {"walk_steps": [1, 2, 2, 3]})
+_JUDGED_STEPS = 2
+# The starting weights' outputs cost a pass of their own, so only some steps are held to them.
+_ANCHORED_SHARE, _ANCHOR_WEIGHT = 1 / 4, 0.4
 # In units of bright tissue. Smaller errors are not worth chasing.
 _SMALLEST_ERROR = 1e-3
 
 
 @dataclass(frozen=True)
 class Task:
-    """``[batch, coil, row, column]`` images, the lines that go in, and each line's weight."""
+    """``[batch, coil, row, column]`` images, the lines that go in, and those that are judged."""
 
     coils: Tensor
     given: Lines
     full_lines: Lines
-    weights: np.ndarray
+    judged: Lines
 
     def outcomes(
         self, networks: TwinNetworks, n_steps: int, seed: int
@@ -48,8 +53,8 @@ class Task:
     def log_error(self, outcome: Outcome[CoilState]) -> Tensor:
         """Each example counts by the logarithm of its RMS error, so that easy scans matter."""
         spectrum = torch.fft.fft(outcome.memory.coils - self.coils, norm="ortho")
-        weights = torch.from_numpy(np.fft.ifftshift(self.weights).astype(np.float32))
-        power = (coil_power(spectrum) * weights.to(spectrum.device)).mean(dim=(1, 2, 3))
+        judged = torch.from_numpy(np.fft.ifftshift(self.judged)).to(spectrum.device)
+        power = (coil_power(spectrum) * judged).mean(dim=(1, 2, 3))
         return (power + _SMALLEST_ERROR**2).log().mean() / 2
 
 
@@ -60,33 +65,49 @@ def measured_task(coils: Tensor, own: SiteSlice, kept_share: float, rng: Generat
     return Task(coils, given, own.full_lines, own.lines & ~given)
 
 
-def refined_task(refined: Tensor, own: SiteSlice, rng: Generator) -> Task:
-    """Predict the whole refined k-space from other lines than those measured.
-
-    Under its own mask the refined data equal the measurements, so refinement would change nothing.
-    """
-    weights = np.where(own.lines, _MEASURED_WEIGHT, 1.0)
-    return Task(refined, moved_lines(own.lines, rng), own.full_lines, weights)
-
-
 def task_loss(networks: TwinNetworks, start: TwinNetworks, task: Task, rng: Generator) -> Tensor:
     """The error on the task's lines, and a pull towards ``start`` for what no line can teach."""
-    n_steps = int(rng.integers(networks.architecture.default_raw_steps)) + 1
-    seed = int(rng.integers(MAX_SEED))
+    n_steps, seed = int(rng.choice(_RECIPE.walk_steps)), int(rng.integers(MAX_SEED))
+    outcomes = list(task.outcomes(networks, n_steps, seed))
+    loss = torch.stack([task.log_error(outcome) for outcome in outcomes]).mean()
+    if rng.random() >= _ANCHORED_SHARE:
+        return loss
     with torch.no_grad():
-        anchors = [_untaught(outcome) for outcome in task.outcomes(start, n_steps, seed)]
-    losses = [
-        task.log_error(outcome) + _ANCHOR_WEIGHT * (_untaught(outcome) - anchor).square().mean()
-        for outcome, anchor in zip(task.outcomes(networks, n_steps, seed), anchors, strict=True)
-    ]
-    return torch.stack(losses).mean()
+        anchors = torch.stack([_untaught(o) for o in task.outcomes(start, n_steps, seed)])
+    drift = torch.stack([_untaught(outcome) for outcome in outcomes]) - anchors
+    return loss + _ANCHOR_WEIGHT * drift.square().mean()
+
+
+def supervised_loss(networks: TwinNetworks, coils: Tensor, lines: Lines, rng: Generator) -> Tensor:
+    """That of ``fit``, with ``coils`` as the full scan."""
+    mask = torch.from_numpy(lines)
+    measured = keep_lines(coils, mask.to(coils.device))
+    batch = Batch(
+        target=coil_power(coils).sqrt(),
+        target_coils=coils,
+        zero_filled=coil_power(measured).sqrt(),
+        coil_images=measured,
+        mask=mask,
+        full_mask=torch.ones_like(mask),
+        guide="raw",
+        seed=int(rng.integers(MAX_SEED)),
+    )
+    return walk_loss(networks, batch, _RECIPE)["loss"]
 
 
 @torch.no_grad()
 def refine(networks: TwinNetworks, own: SiteSlice, device: str) -> Tensor:
-    """f(θ_p; y¹): always from the measurement itself, never from an earlier refinement."""
+    """f(θ_p; y¹): always from the measurement itself, never from an earlier refinement.
+
+    The completed lines get the noise that they would have had, or they would pass for clean data.
+    """
     task = Task(own.measured().to(device), own.lines, own.full_lines, own.lines)
-    return _last_outcome(networks, task).memory.coils
+    *_, outcome = task.outcomes(networks, networks.architecture.default_raw_steps, 0)
+    coils, missing = outcome.memory.coils, own.full_lines & ~own.lines
+    generator = torch.Generator().manual_seed(int(own.scan.volume.identity[:8], 16) + own.index)
+    white = torch.randn(coils.shape, dtype=coils.dtype, generator=generator).to(device)
+    level = (_noise_power(outcome) / float(coils.shape[1] * missing.mean())).sqrt()
+    return coils + keep_lines(white * level, torch.from_numpy(missing).to(device))
 
 
 @torch.no_grad()
@@ -100,16 +121,16 @@ def withheld_loss(
         for given in (hide_lines(own.lines, kept_share, rng), thin_center(own.lines)):
             if given is not None:
                 task = Task(coils, given, own.full_lines, own.lines & ~given)
-                errors.append(task.log_error(_last_outcome(networks, task)))
+                *_, outcome = task.outcomes(networks, _JUDGED_STEPS, 0)
+                errors.append(task.log_error(outcome))
     return float(torch.stack(errors).mean().exp().nan_to_num(np.inf))
 
 
-def _last_outcome(networks: TwinNetworks, task: Task) -> Outcome[CoilState]:
-    *_, outcome = task.outcomes(networks, networks.architecture.default_raw_steps, 0)
-    return outcome
+def _noise_power(outcome: Outcome[CoilState]) -> Tensor:
+    """What the magnitude adds to the coils' for the missing lines."""
+    return (outcome.image.square() - outcome.memory.power()).clamp(min=0)
 
 
 def _untaught(outcome: Outcome[CoilState]) -> Tensor:
-    """Logarithms of the error bound, and of the noise that the magnitude adds to the coils'."""
-    noise = (outcome.image.square() - coil_power(outcome.memory.coils)).clamp(min=0)
-    return torch.cat([outcome.log_bound, (noise + _SMALLEST_ERROR**2).log() / 2])
+    """Logarithms of the error bound and of the noise."""
+    return torch.cat([outcome.log_bound, (_noise_power(outcome) + _SMALLEST_ERROR**2).log() / 2])

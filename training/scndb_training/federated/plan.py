@@ -26,10 +26,10 @@ class Plan:
     local_share: tuple[float, ...] = (0.0, 0.5, 1.0)
     """The values of λ that a site chooses from: 1 trains it alone, and 0 takes the mean."""
     refine: bool = True
-    """From stage 2, also train on what the last stage's model makes of the measurements."""
+    """Also train on what the stage's first weights make of the measurements."""
     kept_share: float = 0.75
     """Of the measured lines outside the centre, those that stay in the input."""
-    learning_rate: float = 2e-4
+    learning_rate: float = 5e-4
     batch_pixels: int = 8192
     seed: int = 0
 

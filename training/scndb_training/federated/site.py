@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_scndb.errors import InputError
@@ -15,6 +16,7 @@ from napari_scndb.methods.checkpoints import load_model, save_model
 from napari_scndb.methods.scndb.twin.model import TwinModel
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.federated import earlier, examples, local, state
+from scndb_training.federated.hiding import like_lines
 from scndb_training.federated.plan import (
     EarlierPlan,
     ModelMismatch,
@@ -31,6 +33,7 @@ from scndb_training.fitting.optimizer import make_optimizer
 
 _WARMUP_STEPS = 10
 _STRIP_HEIGHT = 32
+_TURNED_SHARE = 0.75
 
 
 def load_start(file: Path | None) -> TwinModel:
@@ -73,7 +76,7 @@ class Site:
             return Reply({}, {"withheld": withheld})
 
         if not place or not (self.folder / examples.FOLDER).exists():
-            teacher = self._stage_networks(stage) if stage and plan.refine else None
+            teacher = self._stage_networks(stage) if plan.refine else None
             slices = (self.example(teacher, own).cpu().numpy() for own in self.scans.training)
             examples.write_examples(self.folder, slices)
         optimizer = make_optimizer(networks.raw, plan.learning_rate)
@@ -91,16 +94,17 @@ class Site:
         self,
         networks: TwinNetworks,
         start: TwinNetworks,
-        strips: Tensor,
+        images: NDArray,
         own: SiteSlice,
-        request: Request,
+        plan: Plan,
         rng: Generator,
     ) -> Tensor:
-        plan = request.plan
-        if plan.refine and request.exchange >= plan.exchanges and rng.random() < 0.5:
-            task = local.refined_task(strips, own, rng)
-        else:
-            task = local.measured_task(strips, own, plan.kept_share, rng)
+        if plan.refine and rng.random() < _TURNED_SHARE:
+            # Turned by a right angle, a mask hides detail that the readout really measured.
+            turned = self.strips(images.swapaxes(-1, -2), plan, rng)
+            lines = like_lines(own.lines, turned.shape[-1], rng)
+            return local.supervised_loss(networks, turned, lines, rng)
+        task = local.measured_task(self.strips(images, plan, rng), own, plan.kept_share, rng)
         return local.task_loss(networks, start, task, rng)
 
     def _start(self, request: Request) -> TwinModel:
@@ -180,7 +184,9 @@ class Site:
         rng = np.random.default_rng([plan.seed, request.exchange, *self.name.encode()])
         first = request.exchange % plan.exchanges * plan.steps
         for step in range(first, first + plan.steps):
-            loss = self.loss(networks, start, *self._draw(plan, rng), request, rng)
+            number = int(rng.integers(len(self.scans.training)))
+            images, own = examples.read_examples(self.folder, number), self.scans.training[number]
+            loss = self.loss(networks, start, images, own, plan, rng)
             if not loss.isfinite():
                 raise InputError("training diverged; lower learning_rate")
             # Each stage warms up and falls to zero, so that it is judged at its best.
@@ -194,15 +200,13 @@ class Site:
             total += loss.item()
         return float(np.exp(total / plan.steps))
 
-    def _draw(self, plan: Plan, rng: Generator) -> tuple[Tensor, SiteSlice]:
-        """Strips of one slice, as a batch has one mask."""
-        number = int(rng.integers(len(self.scans.training)))
-        images = examples.read_examples(self.folder, number)
+    def strips(self, images: NDArray, plan: Plan, rng: Generator) -> Tensor:
+        """A batch from one slice, as a batch has one mask."""
         height = min(images.shape[-2], _STRIP_HEIGHT)
         count = max(1, round(plan.batch_pixels / (height * images.shape[-1])))
         strips = np.stack([examples.draw_strip(images, height, rng) for _ in range(count)])
         strips *= rng.uniform(0.8, 1.2, (count, 1, 1, 1))
-        return torch.from_numpy(strips).to(self.device), self.scans.training[number]
+        return torch.from_numpy(strips).to(self.device)
 
     def _stage_networks(self, stage: int) -> TwinNetworks:
         return load_start(stage_file(self.folder, stage)).networks.to(self.device)
