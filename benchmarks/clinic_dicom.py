@@ -39,7 +39,8 @@ def write_series(folder: Path, images: NDArray, mask: Mask) -> None:
     for index, plane in enumerate(images):
         dataset = Dataset()
         dataset.set_pixel_data(plane.astype("<u2"), "MONOCHROME2", 12)
-        dataset.update({**tags, "ImagePositionPatient": [0, 0, index]})
+        for keyword, value in (tags | {"ImagePositionPatient": [0, 0, index]}).items():
+            setattr(dataset, keyword, value)
         dataset.save_as(folder / f"{index}.dcm", enforce_file_format=True)
 
 

@@ -63,8 +63,8 @@ class CoilState:
         # The maps take their phase from the blurred coil images, which are those few lines.
         near = take_lines(source, np.flatnonzero(is_near))
         near = Smoother(measured, _READOUT_KNOTS).along_columns(near)
-        waves = np.exp(2j * np.pi / width * frequency[is_near, None] * np.arange(width))
-        waves = torch.from_numpy((waves * taper[is_near, None] / width).astype("F")).to(near.device)
+        phases = np.exp(2j * np.pi / width * frequency[is_near, None] * np.arange(width))
+        waves = torch.from_numpy((phases * taper[is_near, None] / width).astype("F")).to(near)
         directions = None
         if self.n_coils > 1 and known.sum() >= _FEWEST_SUBSPACE_LINES:
             directions = subspace_maps(source, known & (np.abs(frequency) <= _WIDEST_MAP_LINE))
