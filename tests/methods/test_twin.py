@@ -111,6 +111,7 @@ def test_skipping_the_air_keeps_the_body_and_the_airs_level(packaged, monkeypatc
     whole = reconstruct(volume, MASKS[0], model=packaged, guide=guide, **settings)
     scores = [result.metrics.reconstruction.tissue_psnr for result in (quick, whole)]
     assert scores[0] == pytest.approx(scores[1], abs=0.3) and scores[0] != scores[1]
-    for name in ("image", "error_bound"):
-        ours, theirs = (getattr(result, name)[0, :12].mean() for result in (quick, whole))
-        assert ours == pytest.approx(theirs, rel=0.25)
+    assert quick.image[0, :12].mean() == pytest.approx(whole.image[0, :12].mean(), rel=0.25)
+    # The first rows are skipped, and those from 20 on are restored air.
+    for image in (quick.image[0], quick.error_bound[0]):
+        assert image[:12].mean() == pytest.approx(image[20:26].mean(), rel=0.25)

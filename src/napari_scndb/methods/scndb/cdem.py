@@ -37,7 +37,7 @@ class ContourletEmbedding(nn.Module):
         for level, (band, embed) in enumerate(zip(bands, self.levels, strict=True)):
             shape = (padded_shape[0] >> level, padded_shape[1] >> level)
             # Subbands are about a tenth of the image's amplitude.
-            features.append(embed(pad_to(band.mul_(10), shape)))
+            features.append(embed(pad_to(10 * band, shape)))
         return features
 
 
