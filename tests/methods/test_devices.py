@@ -54,10 +54,18 @@ def test_a_batch_allows_for_the_coils(n_coils, n_slices):
     assert (batch_size_for("cuda", scan), batch_size_for("cpu", scan)) == (n_slices, 1)
 
 
-@pytest.mark.parametrize("feature", ["avx2", "avx512_bf16", "amx_bf16"])
-def test_bfloat16_is_for_processors_that_have_it(monkeypatch, feature):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {feature: True})
-    assert _has_bfloat16.__wrapped__(torch.device("cpu")) == (feature != "avx2")
+@pytest.mark.parametrize(
+    ("name", "feature", "is_used"),
+    [
+        ("AMD EPYC", "avx2", False),
+        ("AMD EPYC", "avx512_bf16", True),
+        ("Intel Xeon", "avx512_bf16", False),
+        ("Intel Xeon", "amx_bf16", True),
+    ],
+)
+def test_bfloat16_is_for_processors_that_it_speeds_up(monkeypatch, name, feature, is_used):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name, feature: True})
+    assert _has_bfloat16.__wrapped__(torch.device("cpu")) == is_used
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,13 @@ def object_phase(image: NDArray, rows: NDArray, columns: NDArray, rng: Generator
     return phase
 
 
+def softened(images: NDArray, rng: Generator) -> NDArray:
+    """Thick slices and long echo trains blur the anatomy but not the noise. Such edges must not be
+    sharpened."""
+    across = rng.uniform(0.5, 1.2)
+    return ndimage.gaussian_filter(images, (0, across * rng.uniform(0.5, 1), across))
+
+
 def with_slice_thickness(coils: NDArray, rng: Generator) -> NDArray:
     """Anatomy and maps both change through a slice, so no single map explains an edge."""
     edges = coils - np.roll(coils, (1, int(rng.integers(-1, 2))), axis=(-2, -1))

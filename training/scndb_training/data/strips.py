@@ -56,6 +56,8 @@ def varied_strip(source: NDArray, frame: Frame, rng: Generator) -> NDArray:
     strip = _resampled(strip, frame.height + 2 * _MARGIN, wide)[:, _MARGIN:-_MARGIN]
     if frame.is_plain and not is_raw:
         return np.abs(_folded(strip, frame.width))
+    if not is_raw and rng.random() < 0.1:
+        strip = augment.softened(strip, rng)
     if len(strip) > 1 or (is_raw and frame.n_coils == 1):
         noise = _draw_noise_level(rng) * (rng.random() < 0.3)
     else:

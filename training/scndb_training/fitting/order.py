@@ -59,7 +59,7 @@ class Order:
         if "mixed_precision" in self.changes and isinstance(recipe.architecture, TwinArchitecture):
             warn(
                 "mixed_precision changes nothing here: this kind's convolutions run in bfloat16 "
-                "wherever the processor has it"
+                "wherever that is faster"
             )
         run = StoredRun(recipe, self.preset, starts_packaged=self.init == PACKAGED)
         return run.starting_from(self.start)

@@ -53,7 +53,7 @@ class Recipe:
     gradient_clip: float = 0.1
     """The largest gradient norm; 0 for no limit."""
     mixed_precision: bool = False
-    """The bridge kind's convolutions in bfloat16. The twin's are, wherever the processor has it."""
+    """The bridge kind's convolutions in bfloat16. The twin's are, wherever that is faster."""
 
     batch_pixels: int = 32 * 1024
     """A batch holds about this many pixels."""

@@ -57,7 +57,7 @@ class TwinArchitecture:
     """Multiplies the standard deviation of the bridge's noise."""
     n_times: int = 20
     """T, the bridge's length."""
-    default_steps: int = 1
+    default_steps: int = 4
     """Sampling steps on a magnitude image when the user names none."""
     default_raw_steps: int = 4
     """The same on raw data."""

@@ -1,5 +1,6 @@
 """Some rows of the coil images during a step. Rows are independent in all that happens here."""
 
+from copy import copy
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch.fft import fft, ifft
 
 from napari_scndb.physics.kernel import Kernel
 
-_SOLVER_ITERATIONS, _SOLVER_RIDGE = 3, 0.005
+_SENSE_RIDGE = 0.005
 
 
 class Evidence(NamedTuple):
@@ -27,6 +28,8 @@ class CoilBand:
     coils: Tensor
     completed: Tensor
     """The spectrum of ``coils``, after the last stage."""
+    solved: Tensor | None
+    hints: tuple[Tensor, Tensor] | None
 
     def __init__(
         self,
@@ -42,9 +45,14 @@ class CoilBand:
         self.missing, self.fixed = missing, 1 - missing
         weak = weak_kernel(spectrum)
         self.weakly_filled = ifft(weak.mul_(_limit(weak, spectrum, 0.8)).add_(spectrum))
-        self.solved: Tensor | None = None
         self._take_maps(maps)
-        self._correct(proposal, 0.7)
+        self._start(proposal)
+
+    def continued(self) -> "CoilBand":
+        """The next step's band, with these maps and kernels."""
+        band = copy(self)
+        band._start(self.proposal.detach())
+        return band
 
     def combine(self, coils: Tensor) -> Tensor:
         return (self.conjugate * coils).sum(dim=1, keepdim=True)
@@ -56,8 +64,9 @@ class CoilBand:
         with torch.no_grad():
             if self.solved is None:
                 self.solved = self.maps * self._solve(image)
-            weak, sense = self.combine(self.weakly_filled), self.combine(self.solved)
-            return Evidence(image, mismatch, weak, sense, coil_power(self.coils))
+            if self.hints is None or map_change is not None:
+                self.hints = self.combine(self.weakly_filled), self.combine(self.solved)
+            return Evidence(image, mismatch, *self.hints, coil_power(self.coils))
 
     @torch.no_grad()
     def unexplained(self, to_knots: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,6 +86,10 @@ class CoilBand:
         self.completed = fft(filled).mul_(self.missing).add_(self.spectrum)
         self.coils = ifft(self.completed)
 
+    def _start(self, proposal: Tensor) -> None:
+        self.solved = self.hints = None
+        self._correct(proposal, 0.7)
+
     def _correct(self, proposal: Tensor, spread: Tensor | float) -> None:
         lacking = self._lacking(proposal)
         self.proposal, self.mismatch = proposal, ifft(lacking)
@@ -95,18 +108,13 @@ class CoilBand:
         self.conjugate = self.maps.conj_physical()
 
     def _solve(self, image: Tensor) -> Tensor:
-        """``image`` after conjugate gradients on SENSE's equations, each row for itself."""
+        """``image`` after the best step down SENSE's misfit, each row for itself."""
         if self.maps.shape[1] == 1:
             return image
-        direction = slope = self.combine(ifft(self._lacking(self.maps * image)))
-        norm, change = _dot(slope, slope), torch.zeros_like(image)
-        for _ in range(_SOLVER_ITERATIONS):
-            bent = self.combine(ifft(fft(self.maps * direction).mul_(self.fixed)))
-            bent.add_(direction, alpha=_SOLVER_RIDGE)
-            length = norm / (_dot(direction, bent) + 1e-20)
-            change, slope = change + length * direction, slope - length * bent
-            earlier, norm = norm, _dot(slope, slope)
-            direction = slope + norm / (earlier + 1e-20) * direction
+        slope = self.combine(ifft(self._lacking(self.maps * image)))
+        norm = row_power(slope)
+        seen = row_power(fft(self.maps * slope, norm="ortho").mul_(self.fixed))
+        change = slope * (norm / (seen + _SENSE_RIDGE * norm + 1e-20))
         return image + change * _limit(change, image, 0.7)
 
 
@@ -121,12 +129,6 @@ def row_power(coils: Tensor) -> Tensor:
     """The sum of squares over coils and columns, ``[batch, 1, row, 1]``, without a gradient."""
     norms = torch.linalg.vector_norm(torch.view_as_real(coils.detach()), dim=(3, 4))
     return norms.square_().sum(dim=1, keepdim=True)[..., None]
-
-
-def _dot(one: Tensor, other: Tensor) -> Tensor:
-    """The real inner product of each row of two single images."""
-    products = (torch.view_as_real(one) * torch.view_as_real(other)).flatten(3)
-    return products.sum(dim=3, keepdim=True)
 
 
 def _limit(values: Tensor, source: Tensor, most: float) -> Tensor:

@@ -23,9 +23,10 @@ from napari_scndb.methods.scndb.twin.layers import (
     condition_embedding,
     detail,
     next_context,
+    stages_of_step,
 )
 from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome
-from napari_scndb.methods.scndb.twin.view import PATCH, Axes, View
+from napari_scndb.methods.scndb.twin.view import PATCH, Axes, NetworkView
 from napari_scndb.methods.scndb.unet import UNet
 
 _N_INPUTS, _N_OUTPUTS = 17, 8
@@ -60,28 +61,29 @@ class CoilCascade(nn.Module):
         memory: CoilState | None,
         axes: Axes,
     ) -> Outcome[CoilState]:
-        """A later step calibrates the maps and the kernel again, on ``memory``'s k-space."""
+        """A later step goes on from ``memory``'s coil images."""
         assert measurement.lines is not None
-        view, coils = View(state, self.n_levels, axes), CoilState(measurement, memory)
+        view = NetworkView(state, self.n_levels, axes)
+        coils = memory.next_step(measurement) if memory else CoilState(measurement, None)
         proposed = coils.start_image()
         least_size = 0.15 * _row_size(coils.detail_power) + 1e-3
         ghosts = Ghosts(measurement.lines, state.device)
         embedding = self.embed(measurement.conditions(m, bool(memory), coils.filled_share))
         context = subbands = view.subbands(self.cdem, state)
 
-        for index, (head, stage) in enumerate(zip(self.heads, self.stages, strict=True)):
-            # The first step mainly serves the second's calibration, so it takes one stage fewer.
-            if not memory and index == 1 and stage is not self.stages[-1]:
-                continue
-            image, step, weak, sense, whole = coils.evidence(refines_maps=bool(index or memory))
+        for turn, index in enumerate(stages_of_step(len(self.stages), bool(memory))):
+            head, stage = self.heads[index], self.stages[index]
+            image, step, weak, sense, whole = coils.evidence(refines_maps=turn == 1)
             with torch.no_grad():
                 rest = (whole - coil_power(image)).clamp_(min=0).sqrt_()
                 size = (_row_size(coil_power(image - proposed)) + least_size).clamp_(max=0.15)
             hint, sense = weak - image, sense - image
             details = [detail(image), hint, sense, step, image - proposed - step]
-            parts = [*(d.real for d in details), *(view.imaginary(d.imag) for d in details)]
+            parts = [_saturated(torch.view_as_real(d), size[..., None]) for d in details]
             inputs = [
-                _saturated(torch.cat([*parts, rest / 2], dim=1), size),
+                *(part[..., 0] for part in parts),
+                *(view.imaginary(part[..., 1]) for part in parts),
+                _saturated(rest / 2, size),
                 image.real,
                 view.imaginary(image.imag),
                 whole.sqrt(),

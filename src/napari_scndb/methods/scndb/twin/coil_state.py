@@ -1,6 +1,7 @@
 """The physics of a step on raw data: its calibration, and its coil images from stage to stage."""
 
 from collections.abc import Iterable
+from copy import copy
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ _WIDEST_MAP_LINE, _FEWEST_SUBSPACE_LINES = 20, 4
 _REFINING_KNOTS, _READOUT_KNOTS = 16, 64
 _BAND_SAMPLES = 80_000
 _MANY_COILS, _TALLEST_STRIP = 6, 48
+# Calibrating once more gains nothing on val.
+_MOST_CALIBRATIONS = 3
 
 
 class CoilState:
@@ -38,6 +41,7 @@ class CoilState:
         frequency = np.arange(width) - width // 2
         self.rows, self.smooth = _bands(measured), Smoother(measured, _REFINING_KNOTS)
         self.spectrum: Tensor = earlier.spectrum if earlier else fft(measured)
+        self.n_calibrations: int = earlier.n_calibrations + 1 if earlier else 1
         self.missing_share = 1 - lines.sum() / full.sum()
 
         known, source = calibration_lines(lines), self.spectrum
@@ -82,6 +86,14 @@ class CoilState:
                 start = ifft(spectrum * _uncentred(taper, measured))
             kernels = kernel.rows(own), weak_kernel.rows(own)
             self.bands.append(CoilBand(spectrum, maps, start.detach(), missing, *kernels))
+
+    @torch.no_grad()
+    def next_step(self, measurement: Measurement) -> "CoilState":
+        if self.n_calibrations < _MOST_CALIBRATIONS:
+            return CoilState(measurement, self)
+        state = copy(self)
+        state.bands = [band.continued() for band in self.bands]
+        return state
 
     def evidence(self, refines_maps: bool) -> Evidence:
         """``refines_maps`` first lets the maps take over the smooth part of what they leave."""

@@ -14,9 +14,10 @@ from napari_scndb.methods.scndb.twin.layers import (
     condition_embedding,
     detail,
     next_context,
+    stages_of_step,
 )
 from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome
-from napari_scndb.methods.scndb.twin.view import PATCH, Axes, View
+from napari_scndb.methods.scndb.twin.view import PATCH, Axes, NetworkView
 from napari_scndb.methods.scndb.unet import UNet
 
 # Corrections and hints are about this much smaller than the image.
@@ -62,7 +63,7 @@ class ImageCascade(nn.Module):
     ) -> Outcome[ImageMemory]:
         """A later step starts from ``memory``'s estimate, and its guide goes on with its fit."""
         end, lines = measurement.zero_filled, measurement.lines
-        view = View(end, self.n_levels, axes)
+        view = NetworkView(end, self.n_levels, axes)
         guide: ImageGuide | MaskGuide
         if lines is None:
             guide, ghosts = ImageGuide(end), None
@@ -77,7 +78,7 @@ class ImageCascade(nn.Module):
         is_known = int(lines is not None)
         estimate = memory.estimate if memory else end
         earlier = _DETAIL_GAIN * (estimate - end)
-        for index, stage in enumerate(self.stages):
+        for index in stages_of_step(len(self.stages), bool(memory)):
             hints = guide(estimate)
             inputs = [
                 estimate,
@@ -89,7 +90,8 @@ class ImageCascade(nn.Module):
             ]
             with view.fast_convolutions():
                 head = self.heads[is_known * len(self.stages) + index]
-                correction, levels = stage(head(view.features(inputs)), context, embedding)
+                features = head(view.features(inputs))
+                correction, levels = self.stages[index](features, context, embedding)
                 context = next_context(levels, subbands)
             steps = self.hint_steps[index, is_known, :, None, None]
             change = view.images(correction) / _DETAIL_GAIN

@@ -7,7 +7,7 @@ from torch.fft import irfft, rfft
 from torch.nn import functional
 
 from napari_scndb.methods.scndb.twin.measurement import N_CONDITIONS
-from napari_scndb.methods.scndb.twin.view import PATCH, View
+from napari_scndb.methods.scndb.twin.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.unet import EMBEDDING_WIDTH
 from napari_scndb.physics.masks import Lines, calibration_lines
 
@@ -29,7 +29,9 @@ class ErrorBound(nn.Module):
         self.output = nn.Conv2d(_BOUND_WIDTH, PATCH**2, 3, padding=1)
         nn.init.zeros_(self.output.weight)
 
-    def forward(self, levels: list[Tensor], signs: Tensor, embedding: Tensor, view: View) -> Tensor:
+    def forward(
+        self, levels: list[Tensor], signs: Tensor, embedding: Tensor, view: NetworkView
+    ) -> Tensor:
         """``signs`` are images whose size hints at the error, such as the last correction."""
         hidden = self.signs(view.features([(signs.detach().abs() + 1e-3).log() / 2 + 2]))
         hidden = hidden + self.embed(embedding.detach())[:, :, None, None]
@@ -51,6 +53,11 @@ def condition_embedding() -> nn.Sequential:
         nn.Linear(EMBEDDING_WIDTH, EMBEDDING_WIDTH),
         nn.SiLU(),
     )
+
+
+def stages_of_step(n_stages: int, is_later: bool) -> list[int]:
+    """The first step mainly prepares the second, so it leaves out a stage."""
+    return [index for index in range(n_stages) if is_later or index != 1 or n_stages == 2]
 
 
 def next_context(levels: list[Tensor], subbands: list[Tensor] | None) -> list[Tensor]:

@@ -11,7 +11,7 @@ Axes = tuple[int, ...]
 PATCH = 2
 
 
-class View:
+class NetworkView:
     """The U-Nets see a slice mirrored along ``axes`` and padded. The physics needs neither."""
 
     def __init__(self, like: Tensor, n_levels: int, axes: Axes) -> None:
@@ -21,7 +21,7 @@ class View:
         self.padded = self.height + -self.height % multiple, self.width + -self.width % multiple
 
     def fast_convolutions(self) -> torch.autocast:
-        """Convolutions in bfloat16, on a processor that has it in hardware."""
+        """Convolutions in bfloat16, on a processor where that is faster."""
         kind = "cpu" if self.device.type == "meta" else self.device.type
         return torch.autocast(kind, torch.bfloat16, enabled=_has_bfloat16(self.device))
 
@@ -49,5 +49,7 @@ class View:
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    capabilities = torch.cpu.get_capabilities()
-    return device.type == "cpu" and any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))
+    has = torch.cpu.get_capabilities()
+    # AVX-512's bfloat16 measures twice float32's rate on AMD's cores, and half of it on Intel's.
+    is_faster = has.get("amx_bf16") or (has.get("avx512_bf16") and "AMD" in has["cpu_name"])
+    return device.type == "cpu" and bool(is_faster)
