@@ -266,7 +266,7 @@ def test_a_site_that_does_not_fit_is_named(plan, weights, tmp_path, spoil, cause
 
 
 def test_a_site_ends_with_an_ordinary_checkpoint(run, plan, twin, scans, volume, tmp_path):
-    run("run", replace(plan, stages=1, exchanges=1, steps=12))
+    run("run", replace(plan, stages=1, exchanges=1, steps=24, learning_rate=0.009))
     model = load_model(tmp_path / "run/large/model.safetensors")
     assert differ(model.networks.raw.state_dict(), twin.networks.raw.state_dict())
     result = reconstruct(open_volumes(scans["large"] / "0.h5")[0], model=model, steps=3)

@@ -25,7 +25,7 @@ def test_each_guide_draws_what_its_own_run_drew(command, twin, raw_path, volume,
     options = ["-o", tmp_path / "both.safetensors", "--name", "both", "--default-raw-steps", 3]
     assert command(main, "combine", twin.path, raw_path, *options)[0] == 0
     both, raw = load_model(tmp_path / "both.safetensors"), load_model(raw_path)
-    for guide, part, steps in [("mask", twin, 1), ("raw", raw, 3)]:
+    for guide, part, steps in [("mask", twin, 4), ("raw", raw, 3)]:
         ours = reconstruct(volume, model=both, guide=guide, simulation="coils+noise")
         theirs = reconstruct(volume, model=part, guide=guide, simulation="coils+noise", steps=steps)
         np.testing.assert_array_equal(ours.image, theirs.image)

@@ -63,7 +63,7 @@ def weights(folder):
 
 @pytest.mark.parametrize(
     ("preset", "text", "guide", "steps"),
-    [("default", RECIPE, "mask", 1), ("paper", BRIDGE, "none", 20)],
+    [("default", RECIPE, "mask", 4), ("paper", BRIDGE, "none", 20)],
     ids=["default", "paper"],
 )
 def test_a_trained_checkpoint_reconstructs(fit, tmp_path, volume, preset, text, guide, steps):
