@@ -29,8 +29,9 @@ _MOST_CALIBRATIONS = 3
 class CoilState:
     """The coil images during one step. Only single images go in and out.
 
-    The first step calibrates on the measured centre. A later one takes the middle of the
-    ``earlier`` step's completed k-space, where every gap fits, and starts from its last proposal.
+    The first step calibrates on the measured centre. The next ones take the middle of the
+    ``earlier`` step's completed k-space, where every gap fits, until :meth:`next_step` keeps the
+    calibration. Each starts from the last proposal.
     """
 
     @torch.no_grad()
