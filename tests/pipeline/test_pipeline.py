@@ -160,20 +160,6 @@ def test_settings_outside_the_training_are_flagged(tiny, volume):
     assert warnings == ("the model was not trained on partial Fourier",)
 
 
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("guide", ["none", "mask", "raw"])
-def test_cuda_agrees_with_the_cpu(full_precision, packaged, tmp_path, guide):
-    volume = open_volumes(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))[0]
-    gpu, cpu = (
-        reconstruct(volume, model=packaged, guide=guide, steps=2, device=d) for d in (None, "cpu")
-    )
-    assert gpu.settings.device.startswith("cuda")
-    assert gpu.metrics.reconstruction.psnr == pytest.approx(
-        cpu.metrics.reconstruction.psnr, abs=0.05
-    )
-
-
 @pytest.mark.parametrize("axes", [(-1,), (-2,), (-2, -1)])
 def test_a_mirrored_acquisition_still_fits_its_mask(tmp_path, axes):
     volume = open_volumes(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))[0]

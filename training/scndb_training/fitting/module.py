@@ -8,6 +8,7 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
 
 from napari_scndb.errors import InputError
@@ -49,10 +50,8 @@ class BridgeTraining(LightningModule):
         # Early on the average follows closely, or it would keep the initial weights for long.
         decay = min(self.recipe.ema_decay, (1 + self.global_step) / (10 + self.global_step))
         super().optimizer_step(*args, **kwargs)
-        with torch.no_grad():
-            pairs = zip(self.averaged.parameters(), self.networks.parameters(), strict=True)
-            for average, weight in pairs:
-                average.lerp_(weight, 1 - decay)
+        averages, weights = list(self.averaged.parameters()), list(self.networks.parameters())
+        get_ema_multi_avg_fn(decay)(averages, weights, None)
 
     def configure_optimizers(self) -> Any:
         recipe = self.recipe

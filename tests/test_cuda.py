@@ -1,0 +1,68 @@
+"""All that can run on a CUDA GPU, beside the CPU where the results should agree."""
+
+import numpy as np
+import pytest
+import torch
+from builders import coil_kspace, write_h5, write_undersampled
+
+from napari_scndb import Mask, load_model, open_sample, open_volumes, reconstruct
+from napari_scndb.physics.simulate import NOISY_COILS
+from scndb_training.cli import main
+from scndb_training.data.corpus import thinned
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture(scope="module")
+def head():
+    return thinned(open_sample(), 3)
+
+
+def on_both(volume, *arguments, **settings):
+    gpu, cpu = (reconstruct(volume, *arguments, device=d, **settings) for d in (None, "cpu"))
+    assert gpu.settings.device.startswith("cuda")
+    return gpu, cpu
+
+
+def assert_agree(gpu, cpu):
+    ours, theirs = gpu.metrics.reconstruction, cpu.metrics.reconstruction
+    assert ours.tissue_psnr == pytest.approx(theirs.tissue_psnr, abs=0.1)
+
+
+@pytest.mark.parametrize("mask", [Mask(), Mask("regular", 3, partial_fourier=0.75)], ids=str)
+@pytest.mark.parametrize("guide", ["none", "mask", "raw"])
+def test_the_packaged_model_agrees_with_the_cpu(packaged, head, guide, mask):
+    simulation = NOISY_COILS if guide == "raw" else "coils"
+    assert_agree(*on_both(head, mask, model=packaged, guide=guide, simulation=simulation))
+
+
+@pytest.mark.parametrize("n_coils", [1, 4, 20])
+def test_any_number_of_coils_agrees_with_the_cpu(full_precision, packaged, tmp_path, n_coils):
+    kspace = coil_kspace((2, n_coils, 64, 64))
+    kspace += 0.002 * np.random.default_rng(0).standard_normal(kspace.shape)
+    (volume,) = open_volumes(write_h5(tmp_path / "raw.h5", kspace=kspace))
+    assert_agree(*on_both(volume, model=packaged))
+
+
+def test_the_bridge_kind_agrees_with_the_cpu(tiny, volume):
+    assert_agree(*on_both(volume, model=tiny, steps=3))
+
+
+def test_fit_trains_and_resumes(command, twin_path, tmp_path):
+    (tmp_path / "data").mkdir()
+    write_h5(tmp_path / "data/a.h5", kspace=coil_kspace())
+    arguments = ["fit", tmp_path / "data", "-o", tmp_path / "run", "--init", twin_path]
+    arguments += ["--device", "cuda", "--workers", 1, "--steps"]
+    assert command(main, *arguments, 3)[0] == 0
+    code, _, lines = command(main, *arguments, 7)
+    assert (code, any("resuming at step 3" in line for line in lines)) == (0, True)
+    assert load_model(tmp_path / "run/model.safetensors").card.training["step"] > 0
+
+
+def test_adapt_agrees_with_the_cpu(command, twin_path, tmp_path):
+    scans, losses = write_undersampled(tmp_path / "scans", n_scans=2, n_coils=3), []
+    for device in ("cuda", "cpu"):
+        arguments = ["-o", tmp_path / device, "--init", twin_path, "--steps", 2, "--device", device]
+        assert command(main, "adapt", scans, *arguments)[0] == 0
+        losses.append(load_model(tmp_path / device / "model.safetensors").card.scores)
+    assert losses[0] == pytest.approx(losses[1], rel=0.05)
