@@ -99,6 +99,8 @@ def one_slice_table(setup: Setup) -> str:
         (f"{title}, 8 coils", few, "32 coils", many),
     ]
     contenders = list(dict.fromkeys(item for pair in pairs for item in (pair[1], pair[3])))
+    if setup.device != "cpu":
+        default()  # a GPU takes seconds to start, which would pass for a slow method
     seconds = dict(zip(contenders, best_seconds(contenders), strict=True))
     rows = []
     for name, one, rival, other in pairs:
