@@ -10,6 +10,12 @@ from scndb_training.federated.state import MODEL_FILE
 
 
 @pytest.fixture
+def any_gain_counts(monkeypatch):
+    """A few steps gain too little for a site to keep them."""
+    monkeypatch.setattr(Site, "least_gain", 1)
+
+
+@pytest.fixture
 def plan():
     return Plan(stages=2, exchanges=2, steps=2, batch_pixels=2000, learning_rate=0.003)
 

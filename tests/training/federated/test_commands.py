@@ -84,6 +84,7 @@ def test_adapt_takes_any_raw_format(command, twin_path, tiny_path, tmp_path):
     assert not (tmp_path / "run/training-data").exists()
 
 
+@pytest.mark.usefixtures("any_gain_counts")
 def test_the_comparison_gives_every_method_and_site(
     command, plan, twin_path, tmp_path, monkeypatch
 ):

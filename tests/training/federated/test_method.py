@@ -12,7 +12,7 @@ from napari_scndb import InputError, Mask, load_model, open_volumes, reconstruct
 from napari_scndb.methods.checkpoints import save_model
 from napari_scndb.methods.scndb.config import UnrolledArchitecture
 from napari_scndb.methods.unrolled import Unrolled
-from napari_scndb.physics.fourier import keep_lines
+from napari_scndb.physics.fourier import keep_lines, to_kspace
 from napari_scndb.physics.masks import calibration_lines
 from scndb_training.federated import hiding, local
 from scndb_training.federated.demonstration import write_demonstration
@@ -23,6 +23,7 @@ from scndb_training.federated.scans import SiteScans
 from scndb_training.federated.server import coordinate, prepare, read_state
 from scndb_training.federated.site import Site
 from scndb_training.federated.state import stage_file
+from scndb_training.federated.withheld import withheld_tasks
 
 
 def differ(one, other):
@@ -173,9 +174,9 @@ def test_unequal_sites_count_equally(make_sites, plan, weights, tmp_path):
 
 
 def test_both_ends_of_lambda(run, make_sites, plan, tmp_path, monkeypatch):
-    rising = iter(range(1000))
-    # A stage's end scores its own weights and then those of the stage before, which must lose.
-    monkeypatch.setattr(Site, "_withheld_loss", lambda *_: next(rising))
+    rising = (2.0**number for number in range(1000))
+    # The first stage's end scores its own weights and then the start's, which must lose.
+    monkeypatch.setattr("scndb_training.federated.site.withheld_loss", lambda *_: next(rising))
     plan = replace(plan, stages=1)
     shared = run("shared", replace(plan, local_share=(0.0,)))
     assert not differ(shared["large"], shared["small"])
@@ -186,6 +187,7 @@ def test_both_ends_of_lambda(run, make_sites, plan, tmp_path, monkeypatch):
     assert differ(shared["large"], by_itself)
 
 
+@pytest.mark.usefixtures("any_gain_counts")
 @pytest.mark.parametrize(
     ("shares", "kept"), [((0.0, 1.0), {"1": {"local_share": 1}}), ((0.0,), {})]
 )
@@ -198,6 +200,51 @@ def test_a_harmful_mean_is_left_aside(make_sites, plan, twin, weights, tmp_path,
     assert model.card.training["kept_stages"] == kept
     assert differ(model.networks.state_dict(), twin.networks.state_dict()) == bool(kept)
     assert model.card.scores["withheld_loss"] <= model.card.scores["start_withheld_loss"]
+
+
+@pytest.mark.parametrize(
+    ("gains", "kept"), [((0.3, 0.35), []), ((0.3, 0.5), ["2"]), ((0.6, 0.5), ["1"])]
+)
+def test_the_checkpoint_is_the_best_stage_that_clearly_beats_the_start(
+    make_sites, plan, weights, tmp_path, monkeypatch, gains, kept
+):
+    site, plan = make_sites(tmp_path)[1], replace(plan, exchanges=1)
+    losses = (10 ** (-gain / 20) for gain in (0, gains[0], 0, gains[1]))
+    monkeypatch.setattr("scndb_training.federated.site.withheld_loss", lambda *_: next(losses))
+    sent = [weights]
+    for exchange in range(3):
+        sent.append(site.answer(Request("run", plan, exchange, sent[-1])).weights)
+    model = load_model(site.folder / "model.safetensors")
+    assert list(model.card.training["kept_stages"]) == kept
+    wanted = sent[int(kept[0]) if kept else 0]
+    np.testing.assert_array_equal(model.networks.raw.offsets.detach(), wanted["offsets"])
+
+
+@pytest.mark.parametrize(("lead", "share"), [(0.2, 0), (0.3, 1)])
+def test_a_small_site_keeps_its_own_weights_only_if_they_clearly_lead(
+    make_sites, plan, weights, tmp_path, monkeypatch, lead, share
+):
+    site = make_sites(tmp_path)[1]
+    plan = replace(plan, stages=1, exchanges=1, local_share=(0.0, 1.0))
+    losses = (10 ** (-gain / 20) for gain in (0, 1, 1 + lead, 0))
+    monkeypatch.setattr("scndb_training.federated.site.withheld_loss", lambda *_: next(losses))
+    for exchange in range(2):
+        site.answer(Request("run", plan, exchange, weights))
+    card = load_model(site.folder / "model.safetensors").card
+    assert card.training["kept_stages"] == {"1": {"local_share": share}}
+
+
+def test_weights_are_judged_on_measured_samples_that_they_are_not_given(make_sites, twin, tmp_path):
+    (own,) = make_sites(tmp_path)[1].scans.withheld
+    measured = to_kspace(own.measured().numpy())[0, 0]
+    tasks = withheld_tasks(twin.networks, [own], 0.75, "cpu")
+    assert [task.coils.shape[-1] for task in tasks] == [64, 28] * 3
+    for task in tasks:
+        truth = to_kspace(task.coils.numpy())[0, 0]
+        judged = np.broadcast_to(task.judged, truth.shape)
+        assert judged.any() and not judged[:, task.given].any()
+        ours = measured if truth.shape == measured.shape else measured.T
+        np.testing.assert_allclose(truth[judged], ours[judged], atol=1e-4)
 
 
 def test_a_site_starts_only_from_its_own_checkpoint(make_sites, plan, weights, tmp_path):
@@ -220,6 +267,7 @@ def test_a_run_keeps_its_start_when_the_packaged_weights_change(
         replace(site, init=tmp_path / "other.safetensors").answer(Request("run", plan, 2, weights))
 
 
+@pytest.mark.usefixtures("any_gain_counts")
 @pytest.mark.parametrize("failing", [3, 4])
 def test_a_failed_exchange_resumes_to_the_same_weights(run, plan, monkeypatch, tmp_path, failing):
     whole, answer = run("whole", plan), Site.answer

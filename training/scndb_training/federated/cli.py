@@ -131,10 +131,11 @@ def join(
 def compare(
     data: Data,
     output: Folder,
-    acceleration: Annotated[str, Option(help="Rates, with commas between.")] = "4,8",
+    acceleration: Annotated[str, Option(help="Rates, with commas between.")] = "4",
     seeds: Annotated[int, Option(min=1)] = 3,
-    steps: Annotated[int, Option(min=1, help="At each site in each of nine exchanges.")] = 25,
-    slices: Annotated[int, Option(min=1, help="About this many training slices a site.")] = 32,
+    steps: Annotated[int, Option(min=1, help="At each site in each of nine exchanges.")] = 30,
+    slices: Annotated[int, Option(min=2, help="At each limb site; low-field has four times.")] = 3,
+    learning_rate: float = 1.5e-3,
     method: Annotated[str, Option(help="Methods.")] = "alone,shared,unrefined,full,supervised",
     split: Annotated[str, Option(help="The split to score on.")] = "test",
     mask: Annotated[str | None, Option(help="One kind for all sites, such as regular.")] = None,
@@ -147,7 +148,8 @@ def compare(
     from scndb_training.federated import comparison
     from scndb_training.federated.plan import Plan
 
-    rates, plan = numbers(acceleration, "--acceleration"), Plan(steps=steps)
+    rates = numbers(acceleration, "--acceleration")
+    plan = Plan(steps=steps, learning_rate=learning_rate)
     rows = comparison.Comparison(
         plan, rates, seeds, listed(method), slices, split, mask, init, pick_device(device)
     ).run(data, output)

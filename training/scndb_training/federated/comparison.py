@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,18 +18,19 @@ from napari_scndb.errors import InputError
 from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.physics.fourier import to_image
-from napari_scndb.physics.masks import MAX_SEED, Mask
+from napari_scndb.physics.masks import MAX_SEED, Lines, Mask
 from napari_scndb.physics.scaling import intensity_scale
 from napari_scndb.pipeline.rows import score_columns
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.corpus import Entry, read_corpus, thinned
 from scndb_training.federated.in_process import run_in_process
-from scndb_training.federated.local import supervised_loss
+from scndb_training.federated.local import Task, supervised_loss
 from scndb_training.federated.plan import Plan
 from scndb_training.federated.scans import SiteScans, SiteSlice
 from scndb_training.federated.simulate import Planned, Scanner, write_site
 from scndb_training.federated.site import Site, load_start
 from scndb_training.federated.state import stage_file
+from scndb_training.federated.withheld import n_draws
 
 METHODS: dict[str, dict[str, Any]] = {
     "alone": {"local_share": 1},
@@ -52,6 +53,8 @@ class MadeUpSite:
     """Its part of the people in ``train``."""
     is_real: bool = False
     """It takes the volumes with k-space of their own, and only its scanner's mask counts."""
+    size: int = 1
+    """It has this many times the training slices that the comparison asks for."""
 
     def entries(self, corpus: list[Entry], split: str, most: int) -> list[Entry]:
         """About ``most`` slices in all, from as many volumes as there are."""
@@ -68,24 +71,34 @@ class MadeUpSite:
 
 
 SITES = {
-    "limb-a": MadeUpSite("limb", ("T1",), Scanner(coils=2, matrix=128), slice(0, None, 3)),
-    "limb-b": MadeUpSite(
-        "limb", ("T1",), Scanner(coils=3, noise=0.02, matrix=128), slice(1, None, 3)
+    "limb-a": MadeUpSite(
+        "limb", ("T1",), Scanner(coils=2, noise=0.015, matrix=128), slice(0, None, 3)
     ),
+    "limb-b": MadeUpSite("limb", ("T1",), Scanner(coils=2, matrix=128), slice(1, None, 3)),
     "limb-c": MadeUpSite(
-        "limb", ("T1",), Scanner(coils=4, noise=0.005, matrix=128), slice(2, None, 3)
+        "limb", ("T1",), Scanner(coils=2, noise=0.005, matrix=128), slice(2, None, 3)
     ),
     "low-field": MadeUpSite(
-        "brain", ("T1, 0.055 T", "T2, 0.055 T", "FLAIR, 0.055 T"), is_real=True
+        "brain", ("T1, 0.055 T", "T2, 0.055 T", "FLAIR, 0.055 T"), is_real=True, size=4
     ),
 }
 
 
 @dataclass
 class SupervisedSite(Site):
-    """The ceiling: it trains as ``fit`` does, on the full scans that a real site never has."""
+    """The ceiling: it trains as ``fit`` does, and judges, on full scans that no real site has."""
 
     references: dict[str, Planned] = field(default_factory=dict)
+
+    least_gain: ClassVar[float] = 1
+
+    def withheld_tasks(self, start: TwinNetworks, plan: Plan) -> list[Task]:
+        rng, slices = np.random.default_rng(0), self.scans.withheld
+        return [
+            Task(self.example(None, own).to(self.device), lines, own.full_lines, ~lines)
+            for own in slices * n_draws(slices)
+            for lines in (own.lines, self._fresh_lines(own, rng))
+        ]
 
     def example(self, teacher: TwinNetworks | None, own: SiteSlice) -> Tensor:
         raw = self.references[own.scan.volume.name][0].raw
@@ -102,10 +115,12 @@ class SupervisedSite(Site):
         plan: Plan,
         rng: Generator,
     ) -> Tensor:
+        lines = self._fresh_lines(own, rng)
+        return supervised_loss(networks, self.strips(images, plan, rng), lines, rng)
+
+    def _fresh_lines(self, own: SiteSlice, rng: Generator) -> Lines:
         rule = replace(self.references[own.scan.volume.name][1], seed=int(rng.integers(MAX_SEED)))
-        return supervised_loss(
-            networks, self.strips(images, plan, rng), rule.lines(len(own.lines)), rng
-        )
+        return rule.lines(len(own.lines))
 
 
 @dataclass(frozen=True)
@@ -128,7 +143,7 @@ class Comparison:
         for rate, name in product(self.rates, SITES):
             Mask(self._scanner(name).mask, rate)
         corpus = read_corpus(data, ("train", self.split), warn)
-        training = {n: s.entries(corpus, "train", self.n_slices) for n, s in SITES.items()}
+        training = {n: s.entries(corpus, "train", s.size * self.n_slices) for n, s in SITES.items()}
         scored = {n: s.entries(corpus, self.split, _SCORED_SLICES) for n, s in SITES.items()}
         start, rows = load_start(self.init).sha256[:8], []
         runs = list(product(self.rates, range(self.n_seeds), self.methods))

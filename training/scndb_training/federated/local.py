@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_scndb.methods.scndb.twin.coil_band import coil_power
@@ -22,7 +23,6 @@ from scndb_training.recipes.recipe import load_recipe
 
 _CENTER_SHARE = 1 / 3
 _RECIPE = load_recipe("default", {"walk_steps": [1, 2, 2, 3]})
-_JUDGED_STEPS = 2
 # The starting weights' outputs cost a pass of their own, so only some steps are held to them.
 _ANCHORED_SHARE, _ANCHOR_WEIGHT = 1 / 4, 0.4
 # In units of bright tissue. Smaller errors are not worth chasing.
@@ -36,7 +36,8 @@ class Task:
     coils: Tensor
     given: Lines
     full_lines: Lines
-    judged: Lines
+    judged: NDArray[np.bool_]
+    """Over centred k-space: lines, or single samples as ``[row, column]``."""
 
     def outcomes(
         self, networks: TwinNetworks, n_steps: int, seed: int
@@ -52,7 +53,7 @@ class Task:
 
     def log_error(self, outcome: Outcome[CoilState]) -> Tensor:
         """Each example counts by the logarithm of its RMS error, so that easy scans matter."""
-        spectrum = torch.fft.fft(outcome.memory.coils - self.coils, norm="ortho")
+        spectrum = torch.fft.fft2(outcome.memory.coils - self.coils, norm="ortho")
         judged = torch.from_numpy(np.fft.ifftshift(self.judged)).to(spectrum.device)
         power = (coil_power(spectrum) * judged).mean(dim=(1, 2, 3))
         return (power + _SMALLEST_ERROR**2).log().mean() / 2
@@ -108,22 +109,6 @@ def refine(networks: TwinNetworks, own: SiteSlice, device: str) -> Tensor:
     white = torch.randn(coils.shape, dtype=coils.dtype, generator=generator).to(device)
     level = (_noise_power(outcome) / float(coils.shape[1] * missing.mean())).sqrt()
     return coils + keep_lines(white * level, torch.from_numpy(missing).to(device))
-
-
-@torch.no_grad()
-def withheld_loss(
-    networks: TwinNetworks, slices: list[SiteSlice], kept_share: float, device: str
-) -> float:
-    """The geometric mean of the error on hidden lines, which are the same at every call."""
-    rng, errors = np.random.default_rng(0), []
-    for own in slices:
-        coils = own.measured().to(device)
-        for given in (hide_lines(own.lines, kept_share, rng), thin_center(own.lines)):
-            if given is not None:
-                task = Task(coils, given, own.full_lines, own.lines & ~given)
-                *_, outcome = task.outcomes(networks, _JUDGED_STEPS, 0)
-                errors.append(task.log_error(outcome))
-    return float(torch.stack(errors).mean().exp().nan_to_num(np.inf))
 
 
 def _noise_power(outcome: Outcome[CoilState]) -> Tensor:

@@ -4,6 +4,7 @@ same reply."""
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from napari_scndb.methods.scndb.twin.model import TwinModel
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.federated import earlier, examples, local, state
 from scndb_training.federated.hiding import like_lines
+from scndb_training.federated.local import Task
 from scndb_training.federated.plan import (
     EarlierPlan,
     ModelMismatch,
@@ -29,11 +31,16 @@ from scndb_training.federated.plan import (
 )
 from scndb_training.federated.scans import SiteScans, SiteSlice
 from scndb_training.federated.state import MODEL_FILE, load_weights, stage_file, weights_of
+from scndb_training.federated.withheld import withheld_loss, withheld_tasks
 from scndb_training.fitting.optimizer import make_optimizer
 
 _WARMUP_STEPS = 10
 _STRIP_HEIGHT = 32
 _TURNED_SHARE = 0.75
+# One withheld slice does not show that a site's own weights are overfitted, so they must beat the
+# mean by this factor. It shrinks with the root of the number of slices.
+_OWN_HANDICAP = 10 ** (0.25 / 20)
+_LOSSES = "start_withheld_loss", "withheld_loss"
 
 
 def load_start(file: Path | None) -> TwinModel:
@@ -58,6 +65,9 @@ class Site:
     mask_kind: str = "equispaced_fraction"
     """For a run that release 0.2.0 began."""
 
+    least_gain: ClassVar[float] = 10 ** (0.4 / 20)
+    """Over the start. The withheld loss can fall by less than this while the images get worse."""
+
     def answer(self, request: Request) -> Reply:
         plan, exchange = request.plan, request.exchange
         if isinstance(plan, EarlierPlan):
@@ -65,12 +75,14 @@ class Site:
             return site.answer(request, plan, self.device)
         last = state.last_state(self.folder, request, self.scans.fingerprint)
         start = self._start(request)
-        networks = deepcopy(start.networks).to(self.device)
+        first = start.networks.to(self.device)
+        networks = deepcopy(first)
         own = last["weights"] if last else request.weights
-        withheld, share = self._personalise(networks, own, request)
+        tasks = self.withheld_tasks(first, plan)
+        withheld, share = self._personalise(networks, own, request, tasks)
         stage, place = divmod(exchange, plan.exchanges)
         if stage and not place:
-            withheld = self._finish_stage(networks, start, plan, stage, withheld, share)
+            withheld = self._finish_stage(networks, start, plan, stage, withheld, share, tasks)
         if exchange == plan.n_exchanges:
             examples.remove_examples(self.folder)
             return Reply({}, {"withheld": withheld})
@@ -82,9 +94,12 @@ class Site:
         optimizer = make_optimizer(networks.raw, plan.learning_rate)
         if last and place:
             optimizer.load_state_dict(last["optimizer"])
-        training = self._train(networks, start.networks.to(self.device), optimizer, request)
+        training = self._train(networks, first, optimizer, request)
         state.save_state(self.folder, request, self.scans.fingerprint, networks.raw, optimizer)
         return Reply(weights_of(networks.raw), {"training": training, "withheld": withheld})
+
+    def withheld_tasks(self, start: TwinNetworks, plan: Plan) -> list[Task]:
+        return withheld_tasks(start, self.scans.withheld, plan.kept_share, self.device)
 
     def example(self, teacher: TwinNetworks | None, own: SiteSlice) -> Tensor:
         """What a stage trains on: the measurement, or what ``teacher`` makes of it."""
@@ -121,20 +136,17 @@ class Site:
         return start
 
     def _personalise(
-        self, networks: TwinNetworks, own: Weights, request: Request
+        self, networks: TwinNetworks, own: Weights, request: Request, tasks: list[Task]
     ) -> tuple[float, float]:
         """Load the mix with the lowest withheld loss, and give that loss and its local share."""
-        plan, shared = request.plan, request.weights
-
-        def load(share: float) -> None:
+        shared, losses = request.weights, {}
+        for share in [1.0] if _are_equal(own, shared) else request.plan.local_share:
             load_weights(networks.raw, personalised(own, shared, share))
-
-        losses = []
-        for share in [1.0] if _are_equal(own, shared) else plan.local_share:
-            load(share)
-            losses.append((self._withheld_loss(networks, plan), share))
-        load(min(losses)[1])
-        return min(losses)
+            losses[share] = withheld_loss(networks, tasks)
+        handicap = _OWN_HANDICAP ** len(self.scans.withheld) ** -0.5
+        best = min(losses, key=lambda share: losses[share] * handicap**share)
+        load_weights(networks.raw, personalised(own, shared, best))
+        return losses[best], best
 
     def _finish_stage(
         self,
@@ -144,23 +156,27 @@ class Site:
         stage: int,
         loss: float,
         share: float,
+        tasks: list[Task],
     ) -> float:
-        """Keep the stage if it lowered the withheld loss, or else go back to the one before."""
+        """The stage's checkpoint has these weights if they are the best so far, or else the last
+        stage's. Training goes on from these either way."""
         before = load_start(stage_file(self.folder, stage - 1))
-        earlier_loss = self._withheld_loss(before.networks.to(self.device), plan)
-        kept = before.card.training["kept_stages"] if stage > 1 else {}
-        if loss < earlier_loss:
+        if stage > 1:
+            first_loss, best_loss = (before.card.scores[name] for name in _LOSSES)
+            kept = before.card.training["kept_stages"]
+        else:
+            first_loss = best_loss = withheld_loss(start.networks, tasks)
+            kept = {}
+        if loss < min(best_loss, first_loss / self.least_gain):
             kept = kept | {str(stage): {"local_share": share}}
         else:
-            loss = earlier_loss
-            networks.load_state_dict(before.networks.state_dict())
-        first_loss = before.card.scores["start_withheld_loss"] if stage > 1 else earlier_loss
+            networks, loss = before.networks, best_loss
         counts = {"volumes": len(self.scans.scans), "slices": len(self.scans.training)}
         card = replace(
             start.card,
             name=self.name,
             data=start.card.data | {"adapted_to": counts},
-            scores={"start_withheld_loss": first_loss, "withheld_loss": loss},
+            scores=dict(zip(_LOSSES, (first_loss, loss), strict=True)),
             training={
                 "plan": asdict(plan),
                 "stage": stage,
@@ -211,9 +227,6 @@ class Site:
     def _stage_networks(self, stage: int) -> TwinNetworks:
         return load_start(stage_file(self.folder, stage)).networks.to(self.device)
 
-    def _withheld_loss(self, networks: TwinNetworks, plan: Plan) -> float:
-        return local.withheld_loss(networks, self.scans.withheld, plan.kept_share, self.device)
-
 
 def _are_equal(one: Weights, other: Weights) -> bool:
     return one.keys() == other.keys() and all(np.array_equal(one[n], other[n]) for n in one)
@@ -227,5 +240,5 @@ def describe_outcome(folder: Path) -> str:
         return f"checkpoint: {path}"
     gain = 20 * np.log10(scores["start_withheld_loss"] / scores["withheld_loss"])
     if not gain:
-        return f"no stage did better on withheld lines, so the weights stay\ncheckpoint: {path}"
+        return f"no stage clearly helped on withheld lines, so the weights stay\ncheckpoint: {path}"
     return f"the error on withheld lines fell by {gain:.2f} dB\ncheckpoint: {path}"
