@@ -5,6 +5,7 @@ from napari_scndb import load_model
 from scndb_training.federated.in_process import run_in_process
 from scndb_training.federated.plan import Plan
 from scndb_training.federated.scans import SiteScans
+from scndb_training.federated.server import read_state
 from scndb_training.federated.site import Site, initial_weights
 from scndb_training.federated.state import MODEL_FILE
 
@@ -44,9 +45,10 @@ def make_sites(scans, twin_path):
 
 @pytest.fixture
 def models(scans):
-    """Each site's final weights in a run's folder."""
+    """Each site's final weights in a run's folder, and the server's last mean."""
     return lambda folder: {
-        name: load_model(folder / name / MODEL_FILE).networks.state_dict() for name in scans
+        "mean": read_state(folder / "server").request.weights,
+        **{name: load_model(folder / name / MODEL_FILE).networks.state_dict() for name in scans},
     }
 
 

@@ -106,7 +106,7 @@ def test_the_comparison_gives_every_method_and_site(
     code, table, _ = command(main, "federation", "compare", tmp_path, *options)
     with (tmp_path / "out/scores.csv").open() as file:
         scores = list(csv.DictReader(file))
-    assert (code, len(scores), len(table.splitlines())) == (0, (1 + 5 * 2) * 2, 6 + 5 * 2)
+    assert (code, len(scores), len(table.splitlines())) == (0, (1 + 5 * 3) * 2, 6 + 5 * 3)
     assert f"| start | 0 | {float(scores[0]['tissue_psnr']):.2f} / " in table
     assert (
         len({row["psnr"] for row in scores if (row["site"], row["stage"]) == ("limb-a", "2")}) > 3

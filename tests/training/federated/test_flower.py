@@ -152,9 +152,9 @@ def commands(tmp_path):
 
 
 @pytest.fixture
-def expected(run, plan, twin):
+def expected(run, plan, weights):
     found = run("in-process", replace(plan, exchanges=1))
-    assert (found["large"]["raw.offsets"] != twin.networks.raw.offsets).any()
+    assert np.abs(found["mean"]["offsets"] - weights["offsets"]).max() > 1e-3
     return found
 
 

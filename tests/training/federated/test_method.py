@@ -218,6 +218,9 @@ def test_the_checkpoint_is_the_best_stage_that_clearly_beats_the_start(
     assert list(model.card.training["kept_stages"]) == kept
     wanted = sent[int(kept[0]) if kept else 0]
     np.testing.assert_array_equal(model.networks.raw.offsets.detach(), wanted["offsets"])
+    monkeypatch.undo()
+    last = site.last_model(Request("run", plan, 3, sent[2])).networks
+    np.testing.assert_array_equal(last.raw.offsets.detach(), sent[2]["offsets"])
 
 
 @pytest.mark.parametrize(("lead", "share"), [(0.2, 0), (0.3, 1)])
@@ -267,7 +270,6 @@ def test_a_run_keeps_its_start_when_the_packaged_weights_change(
         replace(site, init=tmp_path / "other.safetensors").answer(Request("run", plan, 2, weights))
 
 
-@pytest.mark.usefixtures("any_gain_counts")
 @pytest.mark.parametrize("failing", [3, 4])
 def test_a_failed_exchange_resumes_to_the_same_weights(run, plan, monkeypatch, tmp_path, failing):
     whole, answer = run("whole", plan), Site.answer

@@ -133,7 +133,8 @@ def compare(
     output: Folder,
     acceleration: Annotated[str, Option(help="Rates, with commas between.")] = "4",
     seeds: Annotated[int, Option(min=1)] = 3,
-    steps: Annotated[int, Option(min=1, help="At each site in each of nine exchanges.")] = 30,
+    stages: Annotated[int, Option(min=1, help="Of three exchanges each.")] = 4,
+    steps: Annotated[int, Option(min=1, help="At each site between two exchanges.")] = 30,
     slices: Annotated[int, Option(min=2, help="At each limb site; low-field has four times.")] = 3,
     learning_rate: float = 1.5e-3,
     method: Annotated[str, Option(help="Methods.")] = "alone,shared,unrefined,full,supervised",
@@ -149,7 +150,7 @@ def compare(
     from scndb_training.federated.plan import Plan
 
     rates = numbers(acceleration, "--acceleration")
-    plan = Plan(steps=steps, learning_rate=learning_rate)
+    plan = Plan(stages=stages, steps=steps, learning_rate=learning_rate)
     rows = comparison.Comparison(
         plan, rates, seeds, listed(method), slices, split, mask, init, pick_device(device)
     ).run(data, output)

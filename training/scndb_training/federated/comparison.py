@@ -16,6 +16,7 @@ from napari_scndb.cli.terminal import markdown_table, progress, warn
 from napari_scndb.data.volume import spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.methods.checkpoints import load_model
+from napari_scndb.methods.model import Model
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.physics.fourier import to_image
 from napari_scndb.physics.masks import MAX_SEED, Lines, Mask
@@ -25,8 +26,9 @@ from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.corpus import Entry, read_corpus, thinned
 from scndb_training.federated.in_process import run_in_process
 from scndb_training.federated.local import Task, supervised_loss
-from scndb_training.federated.plan import Plan
+from scndb_training.federated.plan import Plan, Request
 from scndb_training.federated.scans import SiteScans, SiteSlice
+from scndb_training.federated.server import read_state
 from scndb_training.federated.simulate import Planned, Scanner, write_site
 from scndb_training.federated.site import Site, load_start
 from scndb_training.federated.state import stage_file
@@ -155,12 +157,14 @@ class Comparison:
                 plan = self.plan.changed({"seed": seed, **METHODS[method]})
                 run_in_process(base / method, plan, sites)
                 run = {"acceleration": rate, "seed": seed, "method": method}
-                # Stage 0 is the start, which all methods share.
-                stages = range(method != self.methods[0], plan.stages + 1)
-                for site, stage in product(sites, stages):
-                    rows += [
-                        run | row for row in self._scores(site, stage, scored[site.name], rate)
-                    ]
+                request = read_state(base / method).request
+                for site in sites:
+                    # Stage 0 is the start, which all methods share.
+                    for stage, model in _models(site, request, method == self.methods[0]):
+                        scores = self._scores(site.name, model, scored[site.name], rate)
+                        names = run | {"site": site.name, "stage": stage}
+                        names |= {} if stage else {"method": "start"}
+                        rows += [names | row for row in scores]
                 advance()
         return rows
 
@@ -177,23 +181,27 @@ class Comparison:
         return SupervisedSite(*own, references=planned) if method == "supervised" else Site(*own)
 
     def _scores(
-        self, site: Site, stage: int, entries: list[Entry], rate: float
+        self, site: str, model: Model, entries: list[Entry], rate: float
     ) -> Iterator[dict[str, Any]]:
         """Each volume keeps its coils and its mask in every run."""
-        model, scanner = load_model(stage_file(site.folder, stage)), self._scanner(site.name)
+        scanner = self._scanner(site)
         for seed, entry in enumerate(entries):
             volume, mask = scanner.scan(entry.volume, seed), Mask(scanner.mask, rate, seed=seed)
-            result = reconstruct(volume, mask, model=model, device=site.device)
+            result = reconstruct(volume, mask, model=model, device=self.device)
             assert result.metrics
             yield {
-                **({} if stage else {"method": "start"}),
-                "site": site.name,
-                "stage": stage,
                 "file": entry.volume.files[0].name,
                 "mask": scanner.mask,
                 "true_acceleration": result.true_acceleration,
                 **score_columns(result.metrics),
             }
+
+
+def _models(site: Site, request: Request, with_start: bool) -> Iterator[tuple[int | str, Model]]:
+    """Its checkpoint after each stage, and its last weights, lest its caution hold a rival back."""
+    for stage in range(not with_start, request.plan.stages + 1):
+        yield stage, load_model(stage_file(site.folder, stage))
+    yield "last", site.last_model(request)
 
 
 def comparison_table(rows: list[dict[str, Any]]) -> str:

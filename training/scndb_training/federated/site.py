@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_scndb.errors import InputError
-from napari_scndb.methods.checkpoints import load_model, save_model
+from napari_scndb.methods.checkpoints import as_model, load_model, save_model
+from napari_scndb.methods.model import Model
 from napari_scndb.methods.scndb.twin.model import TwinModel
 from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.federated import earlier, examples, local, state
@@ -97,6 +98,17 @@ class Site:
         training = self._train(networks, first, optimizer, request)
         state.save_state(self.folder, request, self.scans.fingerprint, networks.raw, optimizer)
         return Reply(weights_of(networks.raw), {"training": training, "withheld": withheld})
+
+    def last_model(self, request: Request) -> Model:
+        """What a finished run's training ended with, whether or not the site kept it."""
+        request = replace(request, exchange=request.plan.n_exchanges)
+        last = state.last_state(self.folder, request, self.scans.fingerprint)
+        assert last
+        start = self._start(request)
+        networks = start.networks.to(self.device)
+        tasks = self.withheld_tasks(networks, request.plan)
+        self._personalise(networks, last["weights"], request, tasks)
+        return as_model(networks, start.card)
 
     def withheld_tasks(self, start: TwinNetworks, plan: Plan) -> list[Task]:
         return withheld_tasks(start, self.scans.withheld, plan.kept_share, self.device)
