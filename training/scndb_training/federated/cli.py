@@ -135,7 +135,7 @@ def compare(
     seeds: Annotated[int, Option(min=1)] = 3,
     stages: Annotated[int, Option(min=1, help="Of three exchanges each.")] = 4,
     steps: Annotated[int, Option(min=1, help="At each site between two exchanges.")] = 30,
-    slices: Annotated[int, Option(min=2, help="At each limb site; low-field has four times.")] = 3,
+    slices: Annotated[int, Option(min=2, help="At each limb site; low-field has more.")] = 3,
     learning_rate: float = 1.5e-3,
     method: Annotated[str, Option(help="Methods.")] = "alone,shared,unrefined,full,supervised",
     split: Annotated[str, Option(help="The split to score on.")] = "test",
