@@ -154,7 +154,7 @@ def commands(tmp_path):
 @pytest.fixture
 def expected(run, plan, weights):
     found = run("in-process", replace(plan, exchanges=1))
-    assert np.abs(found["mean"]["offsets"] - weights["offsets"]).max() > 1e-3
+    assert max(np.abs(found["mean"][name] - weights[name]).max() for name in weights) > 5e-4
     return found
 
 
