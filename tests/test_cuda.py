@@ -36,6 +36,15 @@ def test_the_packaged_model_agrees_with_the_cpu(packaged, head, guide, mask):
     assert_agree(*on_both(head, mask, model=packaged, guide=guide, simulation=simulation))
 
 
+@pytest.mark.parametrize("guide", ["none", "mask", "raw"])
+def test_float32_agrees_closely_with_the_cpu(full_precision, packaged, tmp_path, guide):
+    volume = open_volumes(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))[0]
+    gpu, cpu = on_both(volume, model=packaged, guide=guide, steps=2)
+    assert gpu.metrics.reconstruction.psnr == pytest.approx(
+        cpu.metrics.reconstruction.psnr, abs=0.05
+    )
+
+
 @pytest.mark.parametrize("n_coils", [1, 4, 20])
 def test_any_number_of_coils_agrees_with_the_cpu(full_precision, packaged, tmp_path, n_coils):
     kspace = coil_kspace((2, n_coils, 64, 64))
