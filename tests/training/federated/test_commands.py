@@ -81,7 +81,24 @@ def test_adapt_takes_any_raw_format(command, twin_path, tiny_path, tmp_path):
     assert (code, "withheld lines" in lines[-2]) == (0, True)
     assert "is finished" in command(main, *arguments, twin_path)[2][0]
     assert load_model(tmp_path / "run/model.safetensors").card.name == "adapted"
-    assert not (tmp_path / "run/training-data").exists()
+    assert not (tmp_path / "run/.scndb-training-data").exists()
+
+
+def test_adapt_deletes_only_what_it_made(command, twin_path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kspace = coil_kspace((2, 2, 32, 64)) * Mask("regular", 3).lines(64)
+    scans = [tmp_path / name / "0.npy" for name in ("training-data", ".scndb-training-data")]
+    for scan in scans:
+        scan.parent.mkdir()
+        np.save(scan, kspace)
+    arguments = ["adapt", "training-data", "-o", ".", "--steps", 1, "--init", twin_path]
+    arguments += ["--axes", "slice,coil,row,column"]
+    code, _, lines = command(main, *arguments)
+    assert (code, "is not ours to delete" in lines[-1]) == (1, True)
+    scans[1] = scans[1].parent.rename("moved") / "0.npy"
+    assert command(main, *arguments)[0] == 0
+    for scan in scans:
+        np.testing.assert_array_equal(np.load(scan), kspace)
 
 
 @pytest.mark.usefixtures("any_gain_counts")

@@ -26,6 +26,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from napari_scndb import InputError
 from scndb_training.cli import main
+from scndb_training.federated.examples import write_examples
 from scndb_training.federated.flower import bundle, handover, keys, messages, server_app
 from scndb_training.federated.flower.link import Link
 from scndb_training.federated.flower.node import Node
@@ -208,10 +209,10 @@ def test_a_run_survives_kills_and_matches_the_in_process_one(
     code, line = ending(first)
     assert (code, commands.alive()) == (1, [])
     assert re.match("error: site small stopped.*resumes after exchange 1", line)
-    assert not list(tmp_path.glob("*/*/training-data"))
+    assert not list(tmp_path.glob("*/*/.scndb-training-data"))
 
-    left_by_a_kill = tmp_path / "a rün/large/training-data"
-    left_by_a_kill.mkdir()
+    left_by_a_kill = tmp_path / "a rün/large/.scndb-training-data"
+    write_examples(left_by_a_kill.parent, [np.zeros(1)])
     second = start()
     wait_until(lambda: commands.running("supernode"))
     assert not left_by_a_kill.exists()

@@ -276,7 +276,7 @@ def test_a_failed_exchange_resumes_to_the_same_weights(run, plan, monkeypatch, t
 
     def unreliable(site, request):
         if (site.name, request.exchange) == ("small", failing):
-            copy = tmp_path / "parts/large/training-data"
+            copy = tmp_path / "parts/large/.scndb-training-data"
             assert failing == 4 or copy.stat().st_mode & 0o077 == 0
             raise KeyboardInterrupt
         return answer(site, request)
@@ -285,7 +285,7 @@ def test_a_failed_exchange_resumes_to_the_same_weights(run, plan, monkeypatch, t
         patch.setattr(Site, "answer", unreliable)
         run("parts", plan)
     assert read_state(tmp_path / "parts/server").request.exchange == failing
-    assert not list(tmp_path.glob("parts/*/training-data"))
+    assert not list(tmp_path.glob("parts/*/.scndb-training-data"))
     torch.testing.assert_close(run("parts", plan), whole, rtol=0, atol=0)
 
 

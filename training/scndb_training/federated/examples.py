@@ -1,6 +1,5 @@
 """The copy of a site's scans that a stage trains on. It is patient data."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,16 +8,20 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from napari_scndb.io.atomic import remove_all_drafts, write_atomically
+from napari_scndb.io.atomic import remove_all_drafts
+from napari_scndb.io.scratch import is_scratch, remove_scratch, writing_scratch
 
-FOLDER = "training-data"
+FOLDER = ".scndb-training-data"
 
 
 def write_examples(site_folder: Path, stacks: Iterable[NDArray]) -> None:
-    with write_atomically(site_folder / FOLDER, private=True) as draft:
-        draft.mkdir()
+    with writing_scratch(site_folder / FOLDER) as draft:
         for number, images in enumerate(stacks):
             np.save(draft / f"{number}.npy", images)
+
+
+def has_examples(site_folder: Path) -> bool:
+    return is_scratch(site_folder / FOLDER)
 
 
 def read_examples(site_folder: Path, number: int) -> NDArray[np.complex64]:
@@ -37,7 +40,7 @@ def draw_strip(images: NDArray, height: int, rng: Generator) -> NDArray:
 
 
 def remove_examples(site_folder: Path) -> None:
-    shutil.rmtree(site_folder / FOLDER, ignore_errors=True)
+    remove_scratch(site_folder / FOLDER)
     remove_all_drafts(site_folder)
 
 

@@ -88,7 +88,7 @@ class Site:
             examples.remove_examples(self.folder)
             return Reply({}, {"withheld": withheld})
 
-        if not place or not (self.folder / examples.FOLDER).exists():
+        if not place or not examples.has_examples(self.folder):
             teacher = self._stage_networks(stage) if plan.refine else None
             slices = (self.example(teacher, own).cpu().numpy() for own in self.scans.training)
             examples.write_examples(self.folder, slices)

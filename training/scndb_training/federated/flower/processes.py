@@ -1,7 +1,6 @@
 """Flower's programs and the proxy as children that never outlive the command."""
 
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from napari_scndb.errors import InputError
+from napari_scndb.io.scratch import remove_scratch, writing_scratch
 from scndb_training.federated.examples import leaving_no_examples
 from scndb_training.federated.flower import handover
 
@@ -44,7 +44,7 @@ class Launcher:
     """Starts one party's programs. ``scratch`` is private and lasts for this start alone."""
 
     def __init__(self, folder: Path, stack: ExitStack) -> None:
-        self.folder, self.scratch, self._stack = folder, folder / ".flower", stack
+        self.folder, self.scratch, self._stack = folder, folder / ".scndb-flower", stack
 
     def environment(self, **more: str) -> dict[str, str]:
         inherited = {
@@ -96,9 +96,8 @@ def launcher(folder: Path) -> Iterator[Launcher]:
             raise InputError(f"{folder} is in use by a run that is still going") from None
         stack.enter_context(leaving_no_examples(folder))
         made = Launcher(folder, stack)
-        shutil.rmtree(made.scratch, ignore_errors=True)
-        made.scratch.mkdir(mode=0o700)
-        stack.callback(shutil.rmtree, made.scratch, ignore_errors=True)
+        with writing_scratch(made.scratch):
+            stack.callback(remove_scratch, made.scratch)
         yield made
 
 
