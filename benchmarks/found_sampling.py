@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from napari_scndb import Mask, Volume, acquire, open_volumes
 from napari_scndb.data.volume import spread_indices
-from napari_scndb.physics.found_sampling import FoundSampling, find_sampling
+from napari_scndb.physics.detection.found_sampling import FoundSampling, find_sampling
+from napari_scndb.physics.detection.stated_sampling import StatedSampling
 from napari_scndb.physics.masks import Lines
-from napari_scndb.physics.stated_sampling import StatedSampling
 
 HALF, SIX_EIGHTHS = (
     Mask("regular", 1, phase_resolution=0.5),

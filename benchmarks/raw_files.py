@@ -57,7 +57,7 @@ def library_read(path: Path) -> float:
 
 
 def open_and_show(path: Path) -> tuple[float, float]:
-    importlib.import_module("napari_scndb.io.raw.readouts")
+    importlib.import_module("napari_scndb.io.raw.scanner.readouts")
     started = time.process_time()
     (volume,) = scndb.open_volumes(path)
     opened = time.process_time()

@@ -11,7 +11,7 @@ import numpy as np
 from qtpy.QtWidgets import QApplication, QWidget
 
 from napari_scndb import open_sample
-from napari_scndb.gui.job import Job
+from napari_scndb.gui.common.job import Job
 from napari_scndb.gui.launch import fill_screen
 
 _N_RUNS = 20

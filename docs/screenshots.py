@@ -23,10 +23,10 @@ from qtpy.QtWidgets import QApplication
 from napari_scndb import Lesion, Mask, acquire, insert_lesions, open_sample
 from napari_scndb.display.view import View
 from napari_scndb.gui.bench import sweep_page
-from napari_scndb.gui.job import Job
+from napari_scndb.gui.common.job import Job
+from napari_scndb.gui.common.layers import layer_settings
 from napari_scndb.gui.launch import dock_study, fill_screen
-from napari_scndb.gui.layers import layer_settings
-from napari_scndb.gui.subbands_tab import BRIDGE
+from napari_scndb.gui.subbands.tab import BRIDGE
 from napari_scndb.io import SAMPLE_PATH
 from napari_scndb.review.journal import read_json
 from napari_scndb.study.blinded import Study, key_beside

@@ -6,13 +6,14 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import MRImageStorage, generate_uid
 
-from napari_scndb.methods.scndb.config import Architecture, TwinArchitecture
+from napari_scndb.methods.cascade.architecture import CascadeArchitecture
+from napari_scndb.methods.released.architecture import GuidedBridgeArchitecture
 from napari_scndb.physics.fourier import to_kspace
 from napari_scndb.physics.masks import Mask
 from napari_scndb.physics.simulate import sensitivities, unit_axis
 
-TINY = Architecture(n_stages=2, widths=(8, 8))
-TINY_TWIN = TwinArchitecture(n_stages=2, widths=(8, 8), n_raw_stages=2, raw_widths=(8, 8))
+TINY = GuidedBridgeArchitecture(n_stages=2, widths=(8, 8))
+TINY_CASCADE = CascadeArchitecture(n_stages=2, widths=(8, 8), n_raw_stages=2, raw_widths=(8, 8))
 AXIAL = np.array([[0, -1.5, 0, 40], [-2, 0, 0, 30], [0, 0, 4, -10], [0, 0, 0, 1]])
 
 

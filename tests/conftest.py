@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from builders import TINY, TINY_TWIN, phantom, write_nifti
+from builders import TINY, TINY_CASCADE, phantom, write_nifti
 
 from napari_scndb import Volume, load_model
 from napari_scndb.cli import main
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import save_model
 from napari_scndb.methods.model import ModelCard
-from napari_scndb.methods.scndb.config import UnrolledArchitecture
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
-from napari_scndb.methods.unrolled import Unrolled
+from napari_scndb.methods.released.architecture import UnrolledArchitecture
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
+from napari_scndb.methods.released.unrolled import Unrolled
 
 
 def pytest_configure():
@@ -46,7 +46,7 @@ def reviews_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def full_precision(monkeypatch):
     """For tests of exact agreement, which bfloat16's rounding would blur."""
-    monkeypatch.setattr("napari_scndb.methods.scndb.twin.view._has_bfloat16", lambda _: False)
+    monkeypatch.setattr("napari_scndb.methods.cascade.view._has_bfloat16", lambda _: False)
 
 
 @pytest.fixture(scope="session")
@@ -68,18 +68,18 @@ def untrained(kind, architecture, folder):
 
 @pytest.fixture(scope="session")
 def tiny_path(tmp_path_factory):
-    return untrained(BridgeNetworks, TINY, tmp_path_factory.mktemp("model"))
+    return untrained(GuidedBridge, TINY, tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="session")
-def twin_path(tmp_path_factory):
+def cascade_path(tmp_path_factory):
     """Tiny too, but of the packaged kind, which has an error bound."""
-    return untrained(TwinNetworks, TINY_TWIN, tmp_path_factory.mktemp("model"))
+    return untrained(CascadeNetworks, TINY_CASCADE, tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="session")
-def twin(twin_path):
-    return load_model(twin_path)
+def cascade(cascade_path):
+    return load_model(cascade_path)
 
 
 @pytest.fixture(scope="session")

@@ -57,10 +57,10 @@ def test_the_bridge_kind_agrees_with_the_cpu(tiny, volume):
     assert_agree(*on_both(volume, model=tiny, steps=3))
 
 
-def test_fit_trains_and_resumes(command, twin_path, tmp_path):
+def test_fit_trains_and_resumes(command, cascade_path, tmp_path):
     (tmp_path / "data").mkdir()
     write_h5(tmp_path / "data/a.h5", kspace=coil_kspace())
-    arguments = ["fit", tmp_path / "data", "-o", tmp_path / "run", "--init", twin_path]
+    arguments = ["fit", tmp_path / "data", "-o", tmp_path / "run", "--init", cascade_path]
     arguments += ["--device", "cuda", "--workers", 1, "--steps"]
     assert command(main, *arguments, 3)[0] == 0
     code, _, lines = command(main, *arguments, 7)
@@ -68,10 +68,19 @@ def test_fit_trains_and_resumes(command, twin_path, tmp_path):
     assert load_model(tmp_path / "run/model.safetensors").card.training["step"] > 0
 
 
-def test_adapt_agrees_with_the_cpu(command, twin_path, tmp_path):
+def test_adapt_agrees_with_the_cpu(command, cascade_path, tmp_path):
     scans, losses = write_undersampled(tmp_path / "scans", n_scans=2, n_coils=3), []
     for device in ("cuda", "cpu"):
-        arguments = ["-o", tmp_path / device, "--init", twin_path, "--steps", 2, "--device", device]
+        arguments = [
+            "-o",
+            tmp_path / device,
+            "--init",
+            cascade_path,
+            "--steps",
+            2,
+            "--device",
+            device,
+        ]
         assert command(main, "adapt", scans, *arguments)[0] == 0
         losses.append(load_model(tmp_path / device / "model.safetensors").card.scores)
     assert losses[0] == pytest.approx(losses[1], rel=0.05)

@@ -58,7 +58,7 @@ def late():
     assert list(forbidden("data", source)) == wanted
 
 
-def test_slow_libraries_load_only_where_they_are_needed(scan_file, twin_path, tmp_path):
+def test_slow_libraries_load_only_where_they_are_needed(scan_file, cascade_path, tmp_path):
     script = f"""
 import contextlib, io, shutil, sys
 from napari_scndb.cli import main
@@ -76,7 +76,7 @@ run("info", scan)
 if shutil.which("bart"):
     run("reconstruct", scan, "-o", "a.h5", "--method", "bart")
 print(run("reconstruct", scan, "-o", "b.h5", "--method", "zero-filled"))
-print(run("reconstruct", scan, "-o", "c.h5", "--model", {str(twin_path)!r}))
+print(run("reconstruct", scan, "-o", "c.h5", "--model", {str(cascade_path)!r}))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
     assert printed.split() == ["[]", "['torch']"]

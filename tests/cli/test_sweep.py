@@ -31,10 +31,10 @@ def quick_report(monkeypatch):
 
 
 def test_the_table_has_the_scores_of_reconstruct_and_the_report_stands_alone(
-    sweep, table, twin, twin_path, tmp_path
+    sweep, table, cascade, cascade_path, tmp_path
 ):
     path = write_h5(tmp_path / "SMITH.h5", kspace=coil_kspace())
-    methods = ["--method", "grappa, scndb", "--model", twin_path, "-p", "regularisation=0.1,1"]
+    methods = ["--method", "grappa, scndb", "--model", cascade_path, "-p", "regularisation=0.1,1"]
     masks = ["--mask", "regular", "--acceleration", "2,3,", "--center-lines", 12, "--lesions"]
     code, text, _ = sweep(path, *methods, *masks, "--min-psnr", 20, "--min-contrast", 0)
     assert (code, len(table())) == (0, 6)
@@ -42,7 +42,7 @@ def test_the_table_has_the_scores_of_reconstruct_and_the_report_stands_alone(
         parameters = dict(re.findall(r"(\w+)=(\S+)", row["parameters"]))
         mask = Mask("regular", float(row["acceleration"]), center_lines=12)
         same = reconstruct(
-            open_volumes(path)[0], mask, method=row["method"], model=twin, **parameters
+            open_volumes(path)[0], mask, method=row["method"], model=cascade, **parameters
         )
         assert float(row["tissue_psnr"]) == same.metrics.reconstruction.tissue_psnr
         assert float(row["true_acceleration"]) == same.true_acceleration

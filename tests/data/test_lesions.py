@@ -18,6 +18,7 @@ from napari_scndb import (
     save,
     scatter_lesions,
 )
+from napari_scndb.data.captions import caption_of
 from napari_scndb.data.lesion_scores import false_spots, score_lesions
 from napari_scndb.display.figure import draw_figure
 from napari_scndb.display.listing import one_line
@@ -140,7 +141,7 @@ def test_every_export_says_so_and_so_does_what_is_made_from_it(volume, tmp_path,
     assert "LESIONS INSERTED" in draw_figure(result, 1).get_supxlabel()
     (saved,) = open_volumes(save(result, tmp_path / name))
     assert "LESIONS INSERTED" in one_line(saved)
-    assert "LESIONS INSERTED" in reconstruct(saved, method="zero-filled").caption()
+    assert "LESIONS INSERTED" in caption_of(reconstruct(saved, method="zero-filled"))
     if name == "series":
         assert "LESIONS INSERTED" in pydicom.dcmread(saved.files[0]).SeriesDescription
     if name == "a.nii.gz":

@@ -7,7 +7,7 @@ import pytest
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QDockWidget
 
-from napari_scndb.methods.scndb.restorer import BridgeModel
+from napari_scndb.methods.released.guided_bridge_model import GuidedBridgeModel
 
 
 @pytest.fixture(scope="session")
@@ -30,9 +30,9 @@ def viewer(request):
     """Plain napari at 1366 × 768, with no layer and no dock of ours."""
     if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
         pytest.skip("needs a display; run the tests under xvfb-run")
-    from napari_scndb.gui.navigation import Navigation
+    from napari_scndb.gui.canvas.navigation import Navigation
+    from napari_scndb.gui.canvas.panes import Panes
     from napari_scndb.gui.panel import Panel
-    from napari_scndb.gui.panes import Panes
 
     viewer, qtbot = request.getfixturevalue("window"), request.getfixturevalue("qtbot")
     window = viewer.window._qt_window
@@ -65,7 +65,7 @@ def dock(viewer):
 @pytest.fixture
 def settle(dock, qtbot):
     """Wait until the panel has no background work."""
-    from napari_scndb.gui.job import Job
+    from napari_scndb.gui.common.job import Job
 
     def is_idle():
         timers = [timer for timer in dock[1].findChildren(QTimer) if timer.isSingleShot()]
@@ -124,12 +124,12 @@ def finished(panel, click, settle):
 @pytest.fixture
 def gate(monkeypatch):
     """Each slice waits for ``gate.release()``, so that a test decides when the worker moves."""
-    semaphore, restore = threading.Semaphore(0), BridgeModel.restore
+    semaphore, restore = threading.Semaphore(0), GuidedBridgeModel.restore
 
     def gated(*arguments, **options):
         assert semaphore.acquire(timeout=60)
         yield from restore(*arguments, **options)
 
-    monkeypatch.setattr(BridgeModel, "restore", gated)
+    monkeypatch.setattr(GuidedBridgeModel, "restore", gated)
     yield semaphore
     semaphore.release(100)

@@ -2,7 +2,7 @@ import numpy as np
 from builders import coil_kspace, phantom
 from scipy.io import savemat
 
-from napari_scndb.gui.array_dialog import ArrayDialog
+from napari_scndb.gui.run.array_dialog import ArrayDialog
 
 
 def choose(box, text):

@@ -5,7 +5,7 @@ import pytest
 
 from napari_scndb import open_sample, open_volumes
 from napari_scndb.gui.panel import Panel
-from napari_scndb.gui.study_panel import StudyPanel
+from napari_scndb.gui.study.panel import StudyPanel
 from napari_scndb.study.blinded import Study
 
 

@@ -7,7 +7,7 @@ import pytest
 from builders import phantom
 from qtpy.QtCore import QPoint
 
-from napari_scndb.gui.pane import Pane
+from napari_scndb.gui.canvas.pane import Pane
 
 RED, GREEN = [255, 0, 0], [0, 255, 0]
 

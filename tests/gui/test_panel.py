@@ -9,8 +9,9 @@ from qtpy.QtGui import QDropEvent
 from qtpy.QtWidgets import QAbstractSpinBox, QComboBox, QFileDialog, QWidget
 
 from napari_scndb import Mask, Volume, acquire, load_model, open_sample, open_volumes, reconstruct
+from napari_scndb.data.captions import caption_of
 from napari_scndb.data.lesions import insert_lesions
-from napari_scndb.methods.scndb.restorer import BridgeModel
+from napari_scndb.methods.released.guided_bridge_model import GuidedBridgeModel
 from napari_scndb.physics.lesion import Lesion
 
 PANES = ["Reference", "Zero-filled (simulated)", "SC-NDB (simulated)", "Error, % of peak"]
@@ -78,7 +79,7 @@ def test_the_run_tab_leads_with_mask_rate_direction_and_method(panel, masks, met
     click(panel.run_tab.more_button)
     assert "default" in fields()  # the steps
     methods.checkpoint.native.setCurrentIndex(0)
-    assert f"model {methods.checkpoint.native.currentText()} (" in panel.result.caption()
+    assert f"model {methods.checkpoint.native.currentText()} (" in caption_of(panel.result)
 
 
 def test_cancel_keeps_finished_slices_and_the_run_goes_on_later(panel, gate, click, settle, qtbot):
@@ -126,7 +127,7 @@ def test_a_failing_run_says_so_and_can_be_retried(panel, click, settle, monkeypa
         raise RuntimeError("a fault\non the device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(BridgeModel, "restore", fail)
+        patch.setattr(GuidedBridgeModel, "restore", fail)
         click(panel.all_button)
         settle()
     assert panel.status.text() == "RuntimeError: a fault on the device"
@@ -222,7 +223,7 @@ def test_undersampled_scans(viewer, panel, masks, tmp_path, click, settle):
 
 
 def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
-    viewer, panel, masks, methods, hands, twin_path, tmp_path, click, settle, monkeypatch
+    viewer, panel, masks, methods, hands, cascade_path, tmp_path, click, settle, monkeypatch
 ):
     aliased = acquire(Volume.from_array(open_sample().image[11:14, ::2, ::2]), Mask("regular", 2))
     panel.open(
@@ -230,7 +231,7 @@ def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
     )
     settle()
     monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_SHARE", 0)
-    methods.use_file(twin_path)
+    methods.use_file(cascade_path)
     panel.source.undersampled.click()
     settle()
     result = panel.result

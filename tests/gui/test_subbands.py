@@ -4,7 +4,7 @@ from qtpy.QtWidgets import QFileDialog
 
 from napari_scndb import contourlet
 from napari_scndb.display.mosaic import subband_errors
-from napari_scndb.gui.subbands_tab import BRIDGE
+from napari_scndb.gui.subbands.tab import BRIDGE
 from napari_scndb.methods.scndb import cdem
 from napari_scndb.physics.scaling import intensity_scale
 

@@ -3,11 +3,11 @@ import torch
 from builders import TINY
 
 from napari_scndb.data.options import GUIDES
+from napari_scndb.methods.released.architecture import PRESETS
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
+from napari_scndb.methods.released.guides import Evidence
+from napari_scndb.methods.scndb.baselines import PROCESSES
 from napari_scndb.methods.scndb.bridge import bridge_state, reverse_step
-from napari_scndb.methods.scndb.config import PRESETS
-from napari_scndb.methods.scndb.guides import Evidence
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.processes import PROCESSES
 
 
 def test_the_bridge_is_pinned_at_both_ends():
@@ -42,7 +42,7 @@ def test_sampling_starts_at_the_end_image_and_walks_down():
 
 @pytest.mark.parametrize(("preset", "sees_end"), [("paper", False), ("bridge", True)])
 def test_only_the_bridge_preset_is_conditioned(preset, sees_end):
-    networks = BridgeNetworks(PRESETS[preset])
+    networks = GuidedBridge(PRESETS[preset])
     # Untrained output layers are zero, and would hide whatever reaches them.
     for name, weight in networks.named_parameters():
         if ".output." in name:
@@ -58,7 +58,7 @@ def test_only_the_bridge_preset_is_conditioned(preset, sees_end):
 @pytest.mark.parametrize("guide", GUIDES)
 def test_no_tensor_stays_behind_on_the_cpu(guide):
     """The meta device refuses to mix with the CPU, as a GPU does."""
-    networks = BridgeNetworks(TINY).to("meta")
+    networks = GuidedBridge(TINY).to("meta")
     image, m = torch.ones(2, 1, 9, 20, device="meta"), torch.ones(2, device="meta")
     mask = torch.ones(2, 20, dtype=torch.bool, device="meta")
     evidence = Evidence(guide, mask, image.to(torch.complex64))

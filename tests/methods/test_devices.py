@@ -8,13 +8,13 @@ from builders import TINY
 
 from napari_scndb import Mask, Volume, acquire
 from napari_scndb.methods import devices
+from napari_scndb.methods.cascade.view import _has_bfloat16
 from napari_scndb.methods.devices import batch_size_for, pick_device
-from napari_scndb.methods.scndb.config import PRESETS
-from napari_scndb.methods.scndb.guides import Evidence
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.processes import PROCESSES
-from napari_scndb.methods.scndb.twin.view import _has_bfloat16
-from napari_scndb.physics.compression import compress_coils
+from napari_scndb.methods.released.architecture import PRESETS
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
+from napari_scndb.methods.released.guides import Evidence
+from napari_scndb.methods.scndb.baselines import PROCESSES
+from napari_scndb.physics.coils.compression import compress_coils
 from scndb_training.data.simulated_raw import with_simulated_kspace
 
 
@@ -74,7 +74,7 @@ def test_bfloat16_is_for_processors_that_it_speeds_up(monkeypatch, name, feature
 )
 def test_no_sampler_waits_for_the_device(architecture, process):
     with torch.device("meta"):
-        networks, end = BridgeNetworks(architecture), torch.ones(2, 1, 9, 20)
+        networks, end = GuidedBridge(architecture), torch.ones(2, 1, 9, 20)
 
     def predict(state, m):
         return networks.restore(state, m, end, Evidence("none", None, None))

@@ -4,7 +4,7 @@ import torch
 from builders import phantom
 
 from napari_scndb import Mask
-from napari_scndb.methods.scndb.guides import Evidence, reacquire, start_guide
+from napari_scndb.methods.released.guides import Evidence, reacquire, start_guide
 from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares
 from napari_scndb.physics.simulate import sensitivities, unit_axis
 

@@ -7,6 +7,7 @@ import pytest
 from builders import coil_kspace, phantom
 
 from napari_scndb import InputError, Mask, Volume, acquire, open_volumes, reconstruct
+from napari_scndb.data.captions import caption_of
 from napari_scndb.data.volume import RawData
 from napari_scndb.methods import METHODS
 from napari_scndb.methods.method import SliceMethod, Step
@@ -33,10 +34,10 @@ def toy(monkeypatch):
     monkeypatch.setitem(METHODS, "toy", f"{__name__}:Toy")
 
 
-def raw_volume(kspace, acquired=None):
-    acquired = np.ones(kspace.shape[-1], bool) if acquired is None else acquired
-    volume = Volume.from_array(root_sum_of_squares(to_image(kspace * acquired)))
-    raw = RawData(kspace.__getitem__, kspace.shape[-2:], acquired)
+def raw_volume(kspace, full_lines=None):
+    full_lines = np.ones(kspace.shape[-1], bool) if full_lines is None else full_lines
+    volume = Volume.from_array(root_sum_of_squares(to_image(kspace * full_lines)))
+    raw = RawData(kspace.__getitem__, kspace.shape[-2:], full_lines)
     return replace(volume, source="kspace", raw=raw)
 
 
@@ -79,7 +80,7 @@ def test_settings_that_do_not_fit_the_method_are_refused(toy, volume, options, c
 
 def test_a_raw_method_gets_noisy_coils_from_a_magnitude_volume_and_says_so(toy, tiny, volume):
     result = reconstruct(volume, Mask("regular", 1), method="toy", gain=1)
-    assert "SIMULATED (coils+noise)" in result.caption()
+    assert "SIMULATED (coils+noise)" in caption_of(result)
     # Only one part of each coil's complex noise lies along the signal: 1% over sqrt(2 × 8).
     noise = (result.image - volume.image)[volume.image > 50].std()
     assert noise == pytest.approx(0.0025 * np.percentile(volume.image, 99.5), rel=0.1)
@@ -140,17 +141,17 @@ def test_bart_needs_calibration_lines(volume):
 
 
 def test_each_slice_has_its_own_lines_and_padding_is_not_counted(tiny):
-    acquired = np.arange(64) >= 8
-    lines = np.array([Mask(seed=seed).lines(64) & acquired for seed in (0, 1, 2)])
+    full_lines = np.arange(64) >= 8
+    lines = np.array([Mask(seed=seed).lines(64) & full_lines for seed in (0, 1, 2)])
     lines[2] = False
     kspace = coil_kspace((3, 2, 48, 64)) * lines[:, None, None]
-    volume = raw_volume(kspace, acquired)
+    volume = raw_volume(kspace, full_lines)
     volume = replace(volume, source="undersampled", raw=replace(volume.raw, mask=lines))
     scan = acquire(volume)
     assert not np.array_equal(*lines[:2])
     for index in (0, 1):
         given = scan[index]
-        np.testing.assert_array_equal([given.mask, given.full_mask], [lines[index], acquired])
+        np.testing.assert_array_equal([given.mask, given.full_lines], [lines[index], full_lines])
         np.testing.assert_allclose(given.coil_images, to_image(kspace[index]), atol=1e-3)
         assert not keep_lines(given.coil_images, ~given.mask).round(3).any()
     assert 56 / lines[:2].sum(1).max() <= scan.true_acceleration <= 56 / lines[:2].sum(1).min()

@@ -3,9 +3,9 @@ import pytest
 from builders import phantom
 
 from napari_scndb import Mask, Volume, acquire, open_sample, open_volumes
-from napari_scndb.physics.found_sampling import find_sampling
+from napari_scndb.physics.detection.found_sampling import find_sampling
+from napari_scndb.physics.detection.stated_sampling import StatedSampling
 from napari_scndb.physics.fourier import to_image, to_kspace
-from napari_scndb.physics.stated_sampling import StatedSampling
 
 HALF = Mask("regular", 1, phase_resolution=0.5)
 SIX_EIGHTHS = Mask("regular", 1, partial_fourier=6 / 8)

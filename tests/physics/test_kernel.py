@@ -4,11 +4,11 @@ import torch
 from builders import coil_kspace, phantom
 
 from napari_scndb import Mask
-from napari_scndb.physics.compression import compress_coils
+from napari_scndb.physics.coils.compression import compress_coils
+from napari_scndb.physics.coils.kernel import Calibration, NearbyRows, ReadoutPoints
+from napari_scndb.physics.coils.maps import subspace_maps
 from napari_scndb.physics.fourier import keep_lines, to_image
-from napari_scndb.physics.kernel import Calibration, NearbyRows, ReadoutPoints
 from napari_scndb.physics.masks import calibration_lines
-from napari_scndb.physics.subspace_maps import subspace_maps
 
 CPU = torch.device("cpu")
 

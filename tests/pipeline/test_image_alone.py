@@ -8,7 +8,7 @@ from builders import write_nifti
 
 from napari_scndb import Mask, Volume, acquire, open_sample, reconstruct
 from napari_scndb.data.trust import BEYOND_TRUST, is_beyond_trust, slice_trust
-from napari_scndb.methods.scndb.twin.model import TwinModel
+from napari_scndb.methods.cascade.model import CascadeModel
 
 
 @pytest.fixture(scope="module")
@@ -19,13 +19,13 @@ def brain():
 @pytest.fixture
 def given(monkeypatch):
     """The guide and the mask that reach the network."""
-    calls, restore = [], TwinModel.restore
+    calls, restore = [], CascadeModel.restore
 
     def spy(model, acquisitions, *, guide, **settings):
         calls.append((guide, acquisitions[0].mask))
         return restore(model, acquisitions, guide=guide, **settings)
 
-    monkeypatch.setattr(TwinModel, "restore", spy)
+    monkeypatch.setattr(CascadeModel, "restore", spy)
     return calls
 
 
@@ -35,30 +35,30 @@ def as_acquired(volume, mask, axis="last"):
 
 
 @pytest.mark.parametrize("axis", ["last", "first"])
-def test_a_comb_and_its_axis_are_found_told_and_used(twin, brain, given, axis):
+def test_a_comb_and_its_axis_are_found_told_and_used(cascade, brain, given, axis):
     mask = Mask("regular", 2)
-    result = reconstruct(as_acquired(brain, mask, axis), model=twin)
+    result = reconstruct(as_acquired(brain, mask, axis), model=cascade)
     assert result.settings.phase_axis == axis
     assert "from the image alone" in result.warnings[0] and "2×" in result.warnings[0]
     assert given[0][1].sum() == pytest.approx(mask.lines(128).sum(), abs=6)
 
 
-def test_a_clean_image_is_left_alone_unless_its_mask_is_named(twin, brain, given):
+def test_a_clean_image_is_left_alone_unless_its_mask_is_named(cascade, brain, given):
     clean = brain.as_undersampled()
-    np.testing.assert_array_equal(reconstruct(clean, model=twin).image, brain.image)
+    np.testing.assert_array_equal(reconstruct(clean, model=cascade).image, brain.image)
     assert not given
-    named = reconstruct(clean, Mask("regular", 1, phase_resolution=0.9), model=twin)
+    named = reconstruct(clean, Mask("regular", 1, phase_resolution=0.9), model=cascade)
     np.testing.assert_array_equal(named.zero_filled, brain.image)
     assert given[0][1].sum() == 115
 
 
-def test_the_wrong_axis_is_named(twin, brain):
-    result = reconstruct(as_acquired(brain, Mask(), "first"), model=twin, phase_axis="last")
+def test_the_wrong_axis_is_named(cascade, brain):
+    result = reconstruct(as_acquired(brain, Mask(), "first"), model=cascade, phase_axis="last")
     assert "other phase axis" in result.warnings[0]
 
 
-def test_the_guide_none_never_sees_the_true_mask(twin, brain, given):
-    reconstruct(brain, Mask("random", 4), model=twin, guide="none")
+def test_the_guide_none_never_sees_the_true_mask(cascade, brain, given):
+    reconstruct(brain, Mask("random", 4), model=cascade, guide="none")
     assert given == [("none", None)]
 
 
@@ -72,12 +72,14 @@ def test_trust_follows_the_bound_and_ignores_slices_of_noise(brain):
 
 @pytest.mark.parametrize(("share", "is_told"), [(1e-6, True), (1e6, False)])
 def test_a_result_beyond_trust_says_so_everywhere(
-    scndb, twin_path, brain, tmp_path, monkeypatch, share, is_told
+    scndb, cascade_path, brain, tmp_path, monkeypatch, share, is_told
 ):
     monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_SHARE", share)
     scan = write_nifti(tmp_path / "scan.nii", brain.image)
     for name in ("out.nii", "out.h5"):
-        code, out, lines = scndb("reconstruct", scan, "-o", tmp_path / name, "--model", twin_path)
+        code, out, lines = scndb(
+            "reconstruct", scan, "-o", tmp_path / name, "--model", cascade_path
+        )
         assert (code, any(BEYOND_TRUST in line for line in lines)) == (0, is_told)
         assert ("BEYOND TRUST" in out) == is_told
     assert (

@@ -3,6 +3,7 @@ import pytest
 from builders import phantom
 
 from napari_scndb import InputError, Lesion, Mask, Volume, insert_lesions, reconstruct, save
+from napari_scndb.data.captions import caption_of, short_name
 from napari_scndb.data.options import Options
 from napari_scndb.pipeline.outside import OutsideRun, open_outside
 
@@ -29,16 +30,16 @@ def test_another_program_s_frame_and_units_are_matched_and_told(volume):
     assert [word in " ".join(result.warnings) for word in ("turned", "1e+04", "trust")] == [
         True
     ] * 3
-    assert "regular" in result.caption()
-    assert "Vendor" in result.short_name()
+    assert "regular" in caption_of(result)
+    assert "Vendor" in short_name(result)
 
 
 def test_without_a_mask_no_rate_is_claimed(volume):
     result = OutsideRun(volume, Volume.from_array(volume.image + 0.1)).complete()
     np.testing.assert_array_equal(result.image, volume.image + 0.1)
     assert (result.true_acceleration, result.settings.mask) == (None, None)
-    assert result.short_name().startswith("unknown mask")
-    assert "SIMULATED" not in result.caption()
+    assert short_name(result).startswith("unknown mask")
+    assert "SIMULATED" not in caption_of(result)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_the_reference_reaches_only_the_metrics(tiny, tmp_path):
 def test_a_simulation_hands_the_model_no_raw_data(volume):
     acquisition = acquire(volume)[0]
     given = [f.name for f in fields(acquisition) if getattr(acquisition, f.name) is not None]
-    assert given == ["zero_filled", "mask", "full_mask"]
+    assert given == ["zero_filled", "mask", "full_lines"]
 
 
 def test_the_two_simulations(volume):

@@ -23,7 +23,7 @@ from scndb_training.federated.in_process import run_in_process
 from scndb_training.federated.scans import SiteScans
 from scndb_training.federated.server import plan_for, read_state
 from scndb_training.federated.site import Site
-from scndb_training.fitting.order import Order
+from scndb_training.fitting.request import FitRequest
 from scndb_training.fitting.stored_run import read_run
 
 STORED = Path(__file__).parent / "0.2.0"
@@ -149,7 +149,7 @@ def test_its_fine_tuning_keeps_its_start_and_length(stored, weights, preset, ste
     state = torch.load("resume.ckpt")
     state["callbacks"]["_Keeper"]["identity"]["initial weights"] = weights.sha256
     torch.save(state, "resume.ckpt")
-    order = Order.read(preset, None, "default")
+    order = FitRequest.read(preset, None, "default")
     run = order.continued(read_run(Path()), Path())
     assert (run.recipe.steps, run.recipe.architecture.widths) == (steps, (4, 4))
     assert (run.started_from["name"], order.start_of(run).sha256) == (

@@ -9,6 +9,7 @@ import pytest
 from builders import AXIAL, phantom
 
 from napari_scndb import InputError, Mask, Volume, open_volumes, reconstruct
+from napari_scndb.data.captions import caption_of
 from napari_scndb.data.lesions import insert_lesions
 from napari_scndb.data.options import Options
 from napari_scndb.physics.lesion import Lesion
@@ -49,7 +50,7 @@ def test_a_review_opens_without_its_model_and_mask_file(volume, model_file, site
     again = resumed.result
     for name in ("image", "zero_filled", "spread", "finished"):
         np.testing.assert_array_equal(getattr(again, name), getattr(result, name))
-    assert (again.caption(), again.metrics) == (result.caption(), result.metrics)
+    assert (caption_of(again), again.metrics) == (caption_of(result), result.metrics)
     assert Review.of(again).finding("one", 1).score == 2
     assert not resumed.can_restore
     with pytest.raises(InputError, match="only its kept slices"):
@@ -129,5 +130,5 @@ def test_a_review_with_inserted_lesions_is_found_from_the_plain_scan(volume):
 def test_a_review_of_a_reconstruction_made_elsewhere_opens_without_its_file(volume):
     result = OutsideRun(volume, Volume.from_array(volume.image + 1), title="Theirs").complete()
     again = ResumedRun(reviewed(result), volume).result
-    assert (again.method, again.caption()) == ("Theirs", result.caption())
+    assert (again.method, caption_of(again)) == ("Theirs", caption_of(result))
     np.testing.assert_array_equal(again.image, result.image)

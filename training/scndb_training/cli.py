@@ -36,11 +36,11 @@ def fit(
     """Train a checkpoint on fully sampled scans."""
     require_extra("lightning", "train")
     from scndb_training.fitting.fit import fit
-    from scndb_training.fitting.order import Order
+    from scndb_training.fitting.request import FitRequest
     from scndb_training.fitting.trainer import Hardware
 
-    order = Order.read(preset, recipe, init, steps=steps, seed=seed)
-    path = fit(data, output, order, name, Hardware(device, devices, nodes, workers))
+    request = FitRequest.read(preset, recipe, init, steps=steps, seed=seed)
+    path = fit(data, output, request, name, Hardware(device, devices, nodes, workers))
     tell(f"checkpoint: {path}")
 
 

@@ -12,6 +12,7 @@ from napari_scndb import __version__
 from napari_scndb.cli import loading_libraries, study, sweep
 from napari_scndb.cli.arguments import Axes, Domain, Json, ScanPath, Variable, resolved
 from napari_scndb.cli.terminal import make_app, progress, require_extra, run_app, tell, warn
+from napari_scndb.data.captions import caption_of
 from napari_scndb.data.options import Options, read_assignments
 from napari_scndb.data.volume import Volume
 from napari_scndb.display.listing import facts, one_line
@@ -222,7 +223,7 @@ def _reconstruct_one(
     if as_json:
         print(json.dumps(result.summary()))
         return
-    print(result.caption())
+    print(caption_of(result))
     if metrics := result.metrics:
         print(f"zero-filled: {metrics.zero_filled}")
         print(f"{run.result.method + ':':12} {metrics.reconstruction}")

@@ -136,10 +136,10 @@ def _kspace(volume: Volume, lesions: tuple[Lesion, ...], index: int) -> NDArray[
     center_crop(added, change.shape)[:] = maps * (change * root_sum_of_squares(coils))
     # What the scanner left empty stays empty, so the lesion is no sharper than the anatomy.
     recorded = np.outer(kspace.any(axis=(0, 2)), kspace.any(axis=(0, 1)))
-    acquired = np.broadcast_to(
-        volume.raw.acquired, (volume.shape[0], volume.raw.acquired.shape[-1])
+    full_lines = np.broadcast_to(
+        volume.raw.full_lines, (volume.shape[0], volume.raw.full_lines.shape[-1])
     )
-    recorded &= acquired[index] if volume.phase_axis == "last" else acquired[index, :, None]
+    recorded &= full_lines[index] if volume.phase_axis == "last" else full_lines[index, :, None]
     return kspace + recorded * to_kspace(added)
 
 

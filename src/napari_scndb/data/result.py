@@ -17,19 +17,13 @@ from napari_scndb.data.metrics import (
     combine,
     slice_error,
 )
-from napari_scndb.data.record import OUTSIDE, Record, Settings, encode_record
+from napari_scndb.data.record import Record, Settings, encode_record
 from napari_scndb.data.trust import BEYOND_TRUST, SliceTrust, is_beyond_trust, slice_trust
 from napari_scndb.data.volume import Volume
 from napari_scndb.physics.fourier import center_crop
 
 Region = tuple[slice, slice]
 """The rows and the columns of a rectangle."""
-
-_SOURCES = {
-    "magnitude": "SIMULATED ({}) from a magnitude image",
-    "kspace": "raw k-space, masked",
-    "undersampled": "undersampled as acquired",
-}
 
 
 @dataclass(frozen=True)
@@ -186,55 +180,6 @@ class Result:
     def inputs(self) -> list[Volume]:
         """The scan, and a separate reference."""
         return list(dict.fromkeys(filter(None, (self.volume, self.reference))))
-
-    def short_name(self) -> str:
-        """Enough to tell this run from the others of a scan."""
-        settings = self.settings
-        unmasked = "as acquired" if settings.source == "undersampled" else "unknown mask"
-        parts = [
-            f"{self.true_acceleration:.1f}× {settings.mask}" if settings.mask else unmasked,
-            *self._mask_details(),
-        ]
-        parts += [settings.model, f"guide {settings.guide}"] if settings.model else [self._recipe()]
-        parts += [f"{settings.steps} steps"] * (settings.steps > 1)
-        parts += [f"{settings.samples} samples"] * (settings.samples > 1)
-        parts += [f"seed {settings.seed}"] * bool(settings.seed)
-        if settings.simulation and settings.simulation != "coils":
-            parts.append(settings.simulation)
-        parts += ["with lesions"] * bool(settings.lesions)
-        return ", ".join(parts)
-
-    def caption(self) -> str:
-        """The settings in one line."""
-        settings = self.settings
-        parts = self.notices
-        parts += ["made elsewhere"] * (settings.method == OUTSIDE)
-        if settings.mask or settings.source == "undersampled":
-            parts.append(_SOURCES[settings.source].format(settings.simulation))
-        if self.true_acceleration:
-            parts += [f"{settings.mask} mask", *self._mask_details()]
-            parts.append(f"true acceleration {self.true_acceleration:.2f}x")
-        parts.append(f"seed {settings.seed}")
-        if settings.model_sha256 is None:
-            return ", ".join([*parts, self._recipe()])
-        parts.append(f"guide {settings.guide}, steps {settings.steps}")
-        if settings.samples > 1:
-            parts.append(f"mean of {settings.samples} samples")
-        return ", ".join([*parts, f"model {settings.model} ({settings.model_sha256[:8]})"])
-
-    def _recipe(self) -> str:
-        if self.settings.method == OUTSIDE:
-            return self.method
-        return f"{self.method} {self.settings.parameter_text()}".strip()
-
-    def _mask_details(self) -> list[str]:
-        settings = self.settings
-        details = [f"{settings.center_lines} centre lines"] * (settings.center_lines is not None)
-        if settings.partial_fourier < 1:
-            details.append(f"partial Fourier {8 * settings.partial_fourier:g}/8")
-        if settings.phase_resolution < 1:
-            details.append(f"phase resolution {settings.phase_resolution:.0%}")
-        return details
 
     def _metrics(self, indices: list[int]) -> Metrics | None:
         if not indices or not self.data_range:

@@ -35,14 +35,14 @@ class Acquisition:
         One entry per column of centred k-space, if it is known.
     coil_images
         The measured k-space after the inverse FFT, ``[coil, row, column]``, if there is any.
-    full_mask
+    full_lines
         With ``mask``: the columns that a full scan would have. The others must stay empty.
     """
 
     zero_filled: NDArray[np.float32]
     mask: Lines | None = None
     coil_images: NDArray[np.complex64] | None = None
-    full_mask: Lines | None = None
+    full_lines: Lines | None = None
 
     def mirrored(self, axes: tuple[int, ...]) -> "Acquisition":
         """What the same mask would record of the mirrored anatomy; ``axes`` are -2 and -1."""
@@ -72,10 +72,12 @@ class Scan:
             return Acquisition(self._magnitude(index))
         lines = self.sampling.measured[index]
         if self.volume.is_undersampled_image:
-            return Acquisition(self._magnitude(index), lines, None, self.sampling.full[index])
+            return Acquisition(self._magnitude(index), lines, None, self.sampling.full_lines[index])
         measured = self.coil_images(index, lines)
         given = measured if "raw" in self.guides else None
-        return Acquisition(root_sum_of_squares(measured), lines, given, self.sampling.full[index])
+        return Acquisition(
+            root_sum_of_squares(measured), lines, given, self.sampling.full_lines[index]
+        )
 
     @property
     def guides(self) -> tuple[str, ...]:
@@ -169,7 +171,7 @@ def scan_of(volume: Volume, options: Options) -> Scan:
             raise InputError(f"{volume.label}: its own mask runs along the other axis")
         if raw is None or raw.mask is None:
             return Scan(volume, None, None, seed, axis)
-        return Scan(volume, Sampling.of(raw.mask, raw.acquired, n_slices, axis), None, seed, axis)
+        return Scan(volume, Sampling.of(raw.mask, raw.full_lines, n_slices, axis), None, seed, axis)
 
     shape = raw.shape if raw else volume.shape[1:]
     if mask is None or isinstance(mask, Mask):
@@ -178,8 +180,8 @@ def scan_of(volume: Volume, options: Options) -> Scan:
     else:
         rule = None
         lines, axis = _own_lines(mask, shape, axis, options.phase_axis is not None)
-    full = raw.acquired if raw and axis == volume.phase_axis else np.ones_like(lines)
-    sampling = Sampling.of(lines & full, full, n_slices, axis, rule)
+    full_lines = raw.full_lines if raw and axis == volume.phase_axis else np.ones_like(lines)
+    sampling = Sampling.of(lines & full_lines, full_lines, n_slices, axis, rule)
     simulation = options.simulation if volume.source == "magnitude" else None
     return Scan(volume, sampling, simulation, seed, axis)
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.errors import InputError
-from napari_scndb.physics.found_sampling import FoundSampling, find_sampling
+from napari_scndb.physics.detection.found_sampling import FoundSampling, find_sampling
+from napari_scndb.physics.detection.stated_sampling import StatedSampling
 from napari_scndb.physics.lesion import Lesion
 from napari_scndb.physics.masks import Lines, PhaseAxis
-from napari_scndb.physics.stated_sampling import StatedSampling
 
 if TYPE_CHECKING:
     from nibabel import Nifti1Header
@@ -41,7 +41,7 @@ class RawData:
         Gives one slice's centred complex ``[coil, row, column]`` k-space.
     shape
         The rows and columns of that k-space, before any crop.
-    acquired
+    full_lines
         The phase-encoding lines that a full scan records; the others are padding.
     mask
         The lines that an undersampled scan recorded, or None if it is fully sampled.
@@ -51,7 +51,7 @@ class RawData:
 
     read: Callable[[int], NDArray[np.complex64]]
     shape: tuple[int, int]
-    acquired: Lines
+    full_lines: Lines
     mask: Lines | None = None
     square_metrics: bool = False
 

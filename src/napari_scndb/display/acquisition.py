@@ -63,7 +63,7 @@ class AcquisitionViews:
         """An undersampled image counts as one coil."""
         if not (self.has_coils and self.scan.sampling):
             return self.scan[index].zero_filled[None]
-        lines = self.scan.sampling.measured if as_measured else self.scan.sampling.full
+        lines = self.scan.sampling.measured if as_measured else self.scan.sampling.full_lines
         return keep_lines(self.scan.coil_images(index), lines[index])
 
     def _tiles(self, coils: NDArray) -> NDArray:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
+from napari_scndb.data.captions import caption_of
 from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Region, Result
 from napari_scndb.display.error_maps import ERROR_MAPS, map_for
@@ -68,7 +69,7 @@ def draw_figure(
                 continue
         _annotate(grid[:, place], view, result.image.shape[1:], region, points)
     _add_scale_and_letters(grid[0, 0], view, width, dx)
-    caption = f"Slice {index + 1}. {result.caption()}. {RESEARCH_NOTICE}"
+    caption = f"Slice {index + 1}. {caption_of(result)}. {RESEARCH_NOTICE}"
     figure.supxlabel(textwrap.fill(caption, 42 * len(panes)), fontsize=7, parse_math=False)
     return figure
 

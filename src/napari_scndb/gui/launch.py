@@ -26,7 +26,7 @@ def launch_study(study: Study, reader: str) -> None:
 
 
 def dock_study(viewer: Any, study: Study, reader: str) -> Any:
-    from napari_scndb.gui.study_panel import StudyPanel
+    from napari_scndb.gui.study.panel import StudyPanel
 
     panel = StudyPanel(viewer, study, reader)
     viewer.window.add_dock_widget(panel, name="Reading")

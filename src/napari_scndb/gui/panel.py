@@ -7,19 +7,13 @@ import numpy as np
 from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtWidgets import QProgressBar, QSizePolicy, QTabWidget, QWidget
 
+from napari_scndb.data.captions import short_name
 from napari_scndb.data.result import Result
 from napari_scndb.data.scan import scan_of
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.bench.tab import BenchTab
-from napari_scndb.gui.compare_tab import CompareTab
-from napari_scndb.gui.navigation import Navigation, bind_keys
-from napari_scndb.gui.review_tab import ReviewTab
-from napari_scndb.gui.run_tab import RunTab
-from napari_scndb.gui.save_button import SaveButton
-from napari_scndb.gui.source_box import SourceBox
-from napari_scndb.gui.subbands_tab import SubbandsTab
-from napari_scndb.gui.tools import Tools
-from napari_scndb.gui.widgets import (
+from napari_scndb.gui.canvas.navigation import Navigation, bind_keys
+from napari_scndb.gui.common.widgets import (
     Message,
     StatusLine,
     button,
@@ -28,6 +22,13 @@ from napari_scndb.gui.widgets import (
     scrolling,
     text_label,
 )
+from napari_scndb.gui.compare.tab import CompareTab
+from napari_scndb.gui.compare.tools import Tools
+from napari_scndb.gui.review.tab import ReviewTab
+from napari_scndb.gui.run.save_button import SaveButton
+from napari_scndb.gui.run.source_box import SourceBox
+from napari_scndb.gui.run.tab import RunTab
+from napari_scndb.gui.subbands.tab import SubbandsTab
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.io import PathLike
 from napari_scndb.pipeline.run import Run
@@ -99,7 +100,7 @@ class Panel(QWidget):
             has_own = result.reference is not result.volume
             self.source.substitute(result.volume, result.reference if has_own else None)
         self.run_tab.restore(result)
-        self.status.say(f"Showing {result.short_name()}")
+        self.status.say(f"Showing {short_name(result)}")
         workspace.keep(run)
         workspace.use(run.scan, run)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from napari_scndb.display.view import View, window_of
 from napari_scndb.errors import InputError
-from napari_scndb.gui.layers import RESULT_KEY, VOLUME_KEY, VOLUMES_KEY, layer_settings
+from napari_scndb.gui.common.layers import RESULT_KEY, VOLUME_KEY, VOLUMES_KEY, layer_settings
 from napari_scndb.io import SAMPLE_PATH, open_volumes, save
 from napari_scndb.io.formats import UnclearArray, recognises
 

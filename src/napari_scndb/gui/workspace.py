@@ -15,10 +15,10 @@ from napari_scndb.data.volume import Volume
 from napari_scndb.display.error_maps import map_for, usable_maps
 from napari_scndb.display.slices import Slices
 from napari_scndb.display.view import View, window_of
-from napari_scndb.gui import run_panes
-from napari_scndb.gui.job import Job
-from napari_scndb.gui.pane import Pane
-from napari_scndb.gui.panes import Panes
+from napari_scndb.gui.canvas.pane import Pane
+from napari_scndb.gui.canvas.panes import Panes
+from napari_scndb.gui.common import run_panes
+from napari_scndb.gui.common.job import Job
 from napari_scndb.pipeline.run import Run
 
 Layout = Callable[[], dict[str, Pane] | None]

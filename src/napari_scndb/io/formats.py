@@ -12,7 +12,7 @@ from napari_scndb.errors import InputError
 
 if TYPE_CHECKING:
     from napari_scndb.data.result import Result
-    from napari_scndb.io.raw.arrays import Array
+    from napari_scndb.io.raw.arrays.stored_array import Array
 
 
 @dataclass(frozen=True)

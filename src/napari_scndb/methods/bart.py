@@ -57,7 +57,7 @@ class Bart(SliceMethod):
         coils = scale * to_image(to_kspace(self._solve(kspace, lines))[..., own])[:, :rows]
         if self.keep_measured:
             coils = with_measured_lines(coils, measured, lines)
-        return root_sum_of_squares(keep_lines(coils, acquisition.full_mask))
+        return root_sum_of_squares(keep_lines(coils, acquisition.full_lines))
 
     def _solve(self, kspace: NDArray, lines: Lines) -> NDArray[np.complex64]:
         """The coil images of ``kspace``, ``[coil, row, column]``."""

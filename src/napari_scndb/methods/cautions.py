@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.scan import Scan
 from napari_scndb.data.volume import spread_indices
-from napari_scndb.methods.scndb.config import SMALLEST_TRAINED_WIDTH
-from napari_scndb.physics import aliasing
+from napari_scndb.methods.released import aliasing
 
 if TYPE_CHECKING:
     from napari_scndb.methods.model import ModelCard
 
+SMALLEST_TRAINED_WIDTH = 64
 _JUDGED_SLICES = 5
 _CUTS = {"partial_fourier": "partial Fourier", "phase_resolution": "reduced phase resolution"}
 

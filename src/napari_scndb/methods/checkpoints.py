@@ -15,21 +15,25 @@ from napari_scndb.errors import InputError
 from napari_scndb.io import PathLike
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.reading import reading
+from napari_scndb.methods.cascade.architecture import CascadeArchitecture
+from napari_scndb.methods.cascade.model import CascadeModel
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.model import Model, ModelCard
-from napari_scndb.methods.scndb.config import Architecture, TwinArchitecture, UnrolledArchitecture
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.restorer import BridgeModel
-from napari_scndb.methods.scndb.twin.model import TwinModel
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
-from napari_scndb.methods.unrolled import KspaceModel, Unrolled
+from napari_scndb.methods.released.architecture import (
+    GuidedBridgeArchitecture,
+    UnrolledArchitecture,
+)
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
+from napari_scndb.methods.released.guided_bridge_model import GuidedBridgeModel
+from napari_scndb.methods.released.unrolled import KspaceModel, Unrolled
 
 FORMAT_VERSION = 2
 DEFAULT_WEIGHTS = Path(__file__).parent.parent / "assets" / "scndb_default.safetensors"
 _MAX_STAGES, _MAX_LEVELS = 64, 8
-Networks = TwinNetworks | BridgeNetworks | Unrolled
+Networks = CascadeNetworks | GuidedBridge | Unrolled
 _KINDS: dict[str, tuple[Any, Any, Any]] = {
-    TwinModel.kind: (TwinModel, TwinNetworks, TwinArchitecture),
-    BridgeModel.kind: (BridgeModel, BridgeNetworks, Architecture),
+    CascadeModel.kind: (CascadeModel, CascadeNetworks, CascadeArchitecture),
+    GuidedBridgeModel.kind: (GuidedBridgeModel, GuidedBridge, GuidedBridgeArchitecture),
     KspaceModel.kind: (KspaceModel, Unrolled, UnrolledArchitecture),
 }
 

@@ -1,4 +1,4 @@
-"""GRAPPA (Griswold et al., 2002), with a ridge that follows each line's signal-to-noise ratio."""
+"""GRAPPA (Griswold et al., 2002), regularised by each line's signal-to-noise ratio."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ from torch.fft import fft, ifft
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.errors import InputError
 from napari_scndb.methods.method import CannotCalibrate, SliceMethod
+from napari_scndb.physics.coils.kernel import Calibration, Kernel, ReadoutPoints, take_lines
 from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares
-from napari_scndb.physics.kernel import Calibration, Kernel, ReadoutPoints, take_lines
 from napari_scndb.physics.masks import Lines, calibration_lines
 
 _READOUT_POINTS = 5
@@ -22,7 +22,7 @@ _NOISE_REPLICAS = 16
 @dataclass(frozen=True)
 class Grappa(SliceMethod):
     regularisation: float = 0.25
-    """A gap's ridge is this times the noise's share of the lines beside it, to the power 1.5."""
+    """Multiplies the fraction of noise in the lines beside a gap, to the power 1.5."""
 
     title = "GRAPPA"
     fewest_calibration_lines = 3
@@ -41,10 +41,10 @@ class Grappa(SliceMethod):
         """The g-factor at each pixel, for equal and independent noise in the coils.
 
         It is the noise in the image over that of a full scan, divided by the root of the true
-        rate. The ridge, and gaps that stay empty, can bring it below one.
+        rate. Regularisation and empty gaps can bring it below one.
         """
-        lines, full = acquisition.mask, acquisition.full_mask
-        assert lines is not None and full is not None
+        lines, full_lines = acquisition.mask, acquisition.full_lines
+        assert lines is not None and full_lines is not None
         if not acquisition.zero_filled.any():
             return np.zeros_like(acquisition.zero_filled)
         coils, kernel = self._completed(acquisition)
@@ -55,7 +55,9 @@ class Grappa(SliceMethod):
             spectrum = fft(keep_lines(noise, torch.tensor(lines)))[None]
             power += (direction * ifft(spectrum + kernel(spectrum))[0]).sum(dim=0).abs().square()
         pooled = torch.nn.functional.avg_pool2d(power[None], 5, 1, 2, count_include_pad=False)[0]
-        return (pooled * float(lines.mean() / full.mean() ** 2) / _NOISE_REPLICAS).sqrt().numpy()
+        return (
+            (pooled * float(lines.mean() / full_lines.mean() ** 2) / _NOISE_REPLICAS).sqrt().numpy()
+        )
 
     def _completed(self, acquisition: Acquisition) -> tuple[Tensor, Kernel]:
         """The coil images, over the zero-filled image's peak, and the kernel that filled them."""
@@ -66,12 +68,12 @@ class Grappa(SliceMethod):
         if not known.any():
             raise CannotCalibrate("GRAPPA cannot calibrate: a slice lacks the centre of k-space")
         rows = ReadoutPoints(measured.shape[-2], _READOUT_POINTS, spectrum.device)
-        ridges = np.maximum(
+        strengths = np.maximum(
             self.regularisation * _noise_shares(spectrum, lines, known) ** 1.5, 1e-5
         )
-        # Few distinct ridges keep the solves few.
+        # Few distinct strengths keep the solves few.
         kernel = Calibration(spectrum, lines, known, rows, fewest_positions=1).kernel(
-            3 ** np.round(np.emath.logn(3, ridges))
+            3 ** np.round(np.emath.logn(3, strengths))
         )
         return ifft(spectrum + kernel(spectrum))[0], kernel
 

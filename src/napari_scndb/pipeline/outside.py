@@ -123,11 +123,11 @@ def _matched(made: Volume, target: Volume) -> tuple[NDArray[np.float32], list[st
             flips, factor = match_reference(image, target.image)
             image = np.flip(image, flips) / np.float32(factor)
             with np.errstate(invalid="ignore", divide="ignore"):
-                likeness = np.corrcoef(image.ravel(), target.image.ravel())[0, 1]
-            if likeness >= _LEAST_CORRELATION:
+                correlation = np.corrcoef(image.ravel(), target.image.ravel())[0, 1]
+            if correlation >= _LEAST_CORRELATION:
                 notes = ["it was mirrored or turned to match the scan"] * bool(is_turned or flips)
                 notes += [f"it was scaled by {1 / factor:.3g} to the scan's units"] * (factor != 1)
-                matches.append((likeness, image, notes))
+                matches.append((correlation, image, notes))
     if not matches:
         raise InputError(f"{made.label} does not show this scan: {cause}")
     _, image, notes = max(matches, key=lambda match: match[0])

@@ -20,7 +20,7 @@ from napari_scndb.methods import method_class
 from napari_scndb.methods.devices import batch_size_for, is_out_of_memory
 from napari_scndb.methods.method import Step
 from napari_scndb.physics.masks import MIRRORS, Mask
-from napari_scndb.pipeline.settle import (
+from napari_scndb.pipeline.settings import (
     device_for,
     found_in,
     input_cautions,

@@ -18,7 +18,7 @@ from napari_scndb.physics.masks import Mask
 from napari_scndb.pipeline.grid import on_same_data
 from napari_scndb.pipeline.rows import Row, lesion_columns, result_row
 from napari_scndb.pipeline.run import Run
-from napari_scndb.pipeline.settle import scan_for, settings_for
+from napari_scndb.pipeline.settings import scan_for, settings_for
 from napari_scndb.pipeline.sweep_folder import SweepFolder
 
 

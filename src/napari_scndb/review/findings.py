@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from platformdirs import user_data_path
 
+from napari_scndb.data.captions import short_name
 from napari_scndb.data.record import Record
 from napari_scndb.data.result import Result
 from napari_scndb.data.volume import Volume
@@ -91,7 +92,7 @@ class Review:
         run = {
             **Record.of(result.settings, [volume]).stored(),
             "true_acceleration": result.true_acceleration,
-            "name": result.short_name(),
+            "name": short_name(result),
             "method": result.method,
             "warnings": list(result.warnings),
             # These help to set the run up again, and stay out of every export.

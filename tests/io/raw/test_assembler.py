@@ -98,12 +98,12 @@ def test_unpadded_kspace_keeps_its_matrix_without_a_header_and_is_padded_with_on
     told = opened(short, ismrmrd_header=header((48, 64), (96, 128), (48, 64), (96, 128), (32, 47)))
     padded = np.pad(short, [(0, 0), (0, 0), (12, 0), (0, 16)])
     close(told.image, image_of(padded))
-    assert (told.geometry.spacing, told.raw.acquired.sum()) == ((3, 2, 2), 48)
+    assert (told.geometry.spacing, told.raw.full_lines.sum()) == ((3, 2, 2), 48)
 
 
 def test_padding_that_centring_wraps_into_the_middle_is_no_undersampling(opened):
     volume = opened(np.roll(KSPACE, -8, -1) * (np.arange(64) >= 10))
-    assert (volume.source, volume.raw.acquired.sum()) == ("kspace", 54)
+    assert (volume.source, volume.raw.full_lines.sum()) == ("kspace", 54)
 
 
 @pytest.mark.parametrize("limits", [(24, 47), (32, 40), (0, 63), (60, 63)])
@@ -261,5 +261,5 @@ def test_the_corpus_is_read_as_it_is_stored(shared):
         (volume,) = open_volumes(path)
         with h5py.File(path) as file:
             np.testing.assert_array_equal(volume.raw.read(0), file["kspace"][0])
-        assert volume.raw.acquired.all() and not volume.notes
+        assert volume.raw.full_lines.all() and not volume.notes
         assert volume.digest == volume.earlier_digest

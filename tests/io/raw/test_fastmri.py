@@ -88,7 +88,7 @@ def test_the_test_form_uses_its_own_mask(opened, tiny, store):
 
 def test_zero_padding_without_a_header_is_no_undersampling(opened):
     volume = opened(kspace=coil_kspace() * (abs(np.arange(64) - 32) < 25))
-    assert (volume.source, volume.raw.acquired.sum()) == ("kspace", 49)
+    assert (volume.source, volume.raw.full_lines.sum()) == ("kspace", 49)
 
 
 SCATTERED = np.random.default_rng(0).random((48, 64)) < 0.3

@@ -99,7 +99,7 @@ def test_a_short_echo_and_partial_fourier_are_padded(write):
     (volume,) = open_volumes(write(readouts_of(KSPACE[0][:, 24:, 12:], center=(24, 12))))
     padded = KSPACE[0] * (LINES >= 12) * (np.arange(96) >= 24)[:, None]
     close(volume.raw.read(0), padded)
-    assert (volume.source, volume.raw.acquired.sum()) == ("kspace", 36)
+    assert (volume.source, volume.raw.full_lines.sum()) == ("kspace", 36)
     assert (volume.shape, volume.geometry.spacing) == ((1, 48, 48), (4, 2, 2))
 
 

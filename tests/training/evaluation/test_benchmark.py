@@ -11,10 +11,10 @@ from scndb_training.evaluation.benchmark.setup import Setup
 PACKAGE = "scndb_training.evaluation.benchmark"
 
 
-def test_the_command_prints_every_table(command, twin_path, monkeypatch):
+def test_the_command_prints_every_table(command, cascade_path, monkeypatch):
     monkeypatch.setattr(f"{PACKAGE}.setup._ROUNDS", 1)
     monkeypatch.setattr(f"{PACKAGE}.report.plan_runs", lambda *_: [TimedRun("raw data", 2, True)])
-    code, text, _ = command(main, "benchmark", "--model", twin_path, "--size", 64)
+    code, text, _ = command(main, "benchmark", "--model", cascade_path, "--size", 64)
     assert code == 0
     pairs, convolutions, volumes, start_up = (
         [line.strip("| ").split(" | ") for line in paragraph.splitlines()[2:]]
@@ -28,12 +28,12 @@ def test_the_command_prints_every_table(command, twin_path, monkeypatch):
     assert (volumes[0][:2], len(start_up)) == (["raw data", "2"], 1)
 
 
-def test_untuned_neither_compresses_nor_rounds(twin, monkeypatch):
-    monkeypatch.setattr("napari_scndb.methods.scndb.twin.view._has_bfloat16", lambda _: True)
-    volume, settings = Setup(64, None, "cpu").raw(), {"model": twin, "steps": 1, "device": "cpu"}
+def test_untuned_neither_compresses_nor_rounds(cascade, monkeypatch):
+    monkeypatch.setattr("napari_scndb.methods.cascade.view._has_bfloat16", lambda _: True)
+    volume, settings = Setup(64, None, "cpu").raw(), {"model": cascade, "steps": 1, "device": "cpu"}
     tuned, untuned = (Contender(volume, is_tuned, **settings) for is_tuned in (True, False))
     assert ConvolutionMeter(tuned).dtype == torch.bfloat16
-    monkeypatch.delattr("napari_scndb.methods.scndb.twin.model.compress_coils")
+    monkeypatch.delattr("napari_scndb.methods.cascade.model.compress_coils")
     assert ConvolutionMeter(untuned).dtype == torch.float32
     assert not np.array_equal(tuned.image, untuned.image)
 
@@ -44,8 +44,8 @@ def test_the_meter_counts_each_product_and_sum():
     assert meter.operations == 2 * (5 * 4 * 4) * (3 * 2 * 2)
 
 
-def test_the_variants_run_and_another_layout_gives_the_same_image(twin_path):
-    setup, planned = Setup(64, twin_path, "cpu"), plan_runs(1, "cpu", with_variants=True)
+def test_the_variants_run_and_another_layout_gives_the_same_image(cascade_path):
+    setup, planned = Setup(64, cascade_path, "cpu"), plan_runs(1, "cpu", with_variants=True)
     scores = {run.title: measure(run, setup)[2] for run in planned if run.variant != "compiled"}
     assert np.isfinite(list(scores.values())).all()
     assert scores["image, channels first"] == pytest.approx(scores["image"], abs=0.05)

@@ -22,9 +22,9 @@ def plan():
 
 
 @pytest.fixture
-def weights(twin_path):
+def weights(cascade_path):
     """Those that the tests' sites start from."""
-    return initial_weights(twin_path)
+    return initial_weights(cascade_path)
 
 
 @pytest.fixture
@@ -37,9 +37,9 @@ def scans(tmp_path):
 
 
 @pytest.fixture
-def make_sites(scans, twin_path):
+def make_sites(scans, cascade_path):
     return lambda folder: [
-        Site(name, SiteScans(data), folder / name, twin_path) for name, data in scans.items()
+        Site(name, SiteScans(data), folder / name, cascade_path) for name, data in scans.items()
     ]
 
 

@@ -69,7 +69,7 @@ scndb_training.cli.main()
     assert done.stderr.startswith("error: this needs the federate extra")
 
 
-def test_adapt_takes_any_raw_format(command, twin_path, tiny_path, tmp_path):
+def test_adapt_takes_any_raw_format(command, cascade_path, tiny_path, tmp_path):
     (tmp_path / "scans").mkdir()
     kspace = coil_kspace((2, 10, 32, 64)) * Mask("regular", 3).lines(64)
     np.save(tmp_path / "scans/a.npy", kspace)
@@ -77,21 +77,21 @@ def test_adapt_takes_any_raw_format(command, twin_path, tiny_path, tmp_path):
     arguments += ["--axes", "slice,coil,row,column", "--init"]
     code, _, lines = command(main, *arguments, tiny_path)
     assert (code, "no checkpoint of the twin kind" in lines[-1]) == (1, True)
-    code, _, lines = command(main, *arguments, twin_path)
+    code, _, lines = command(main, *arguments, cascade_path)
     assert (code, "withheld lines" in lines[-2]) == (0, True)
-    assert "is finished" in command(main, *arguments, twin_path)[2][0]
+    assert "is finished" in command(main, *arguments, cascade_path)[2][0]
     assert load_model(tmp_path / "run/model.safetensors").card.name == "adapted"
     assert not (tmp_path / "run/.scndb-training-data").exists()
 
 
-def test_adapt_deletes_only_what_it_made(command, twin_path, tmp_path, monkeypatch):
+def test_adapt_deletes_only_what_it_made(command, cascade_path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     kspace = coil_kspace((2, 2, 32, 64)) * Mask("regular", 3).lines(64)
     scans = [tmp_path / name / "0.npy" for name in ("training-data", ".scndb-training-data")]
     for scan in scans:
         scan.parent.mkdir()
         np.save(scan, kspace)
-    arguments = ["adapt", "training-data", "-o", ".", "--steps", 1, "--init", twin_path]
+    arguments = ["adapt", "training-data", "-o", ".", "--steps", 1, "--init", cascade_path]
     arguments += ["--axes", "slice,coil,row,column"]
     code, _, lines = command(main, *arguments)
     assert (code, "is not ours to delete" in lines[-1]) == (1, True)
@@ -103,7 +103,7 @@ def test_adapt_deletes_only_what_it_made(command, twin_path, tmp_path, monkeypat
 
 @pytest.mark.usefixtures("any_gain_counts")
 def test_the_comparison_gives_every_method_and_site(
-    command, plan, twin_path, tmp_path, monkeypatch
+    command, plan, cascade_path, tmp_path, monkeypatch
 ):
     rows = ["file,split,anatomy,contrast"]
     sites = {name: comparison.SITES[name] for name in ("limb-a", "low-field")}
@@ -117,9 +117,11 @@ def test_the_comparison_gives_every_method_and_site(
             rows.append(f'{file.name},{split},{site.anatomy},"{site.contrasts[0]}"')
     (tmp_path / "manifest.csv").write_text("\n".join(rows))
     monkeypatch.setattr(comparison, "SITES", sites)
-    run, short = comparison.Comparison.run, replace(plan, exchanges=1)
-    monkeypatch.setattr(comparison.Comparison, "run", lambda c, *a: run(replace(c, plan=short), *a))
-    options = ["-o", tmp_path / "out", "--seeds", 1, "--acceleration", 4, "--init", twin_path]
+    run, short = comparison.FederationComparison.run, replace(plan, exchanges=1)
+    monkeypatch.setattr(
+        comparison.FederationComparison, "run", lambda c, *a: run(replace(c, plan=short), *a)
+    )
+    options = ["-o", tmp_path / "out", "--seeds", 1, "--acceleration", 4, "--init", cascade_path]
     code, table, _ = command(main, "federation", "compare", tmp_path, *options)
     with (tmp_path / "out/scores.csv").open() as file:
         scores = list(csv.DictReader(file))

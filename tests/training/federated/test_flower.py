@@ -160,10 +160,10 @@ def expected(run, plan, weights):
 
 
 def test_a_site_sends_weights_and_scalar_losses_and_nothing_else(
-    plan, scans, weights, twin_path, tmp_path
+    plan, scans, weights, cascade_path, tmp_path
 ):
     own = {"name": "PHANTOM", "mask": "random", "device": "cpu", "folder": str(tmp_path / "site")}
-    handover.leave(tmp_path, "site", own | {"data": str(scans["large"]), "init": str(twin_path)})
+    handover.leave(tmp_path, "site", own | {"data": str(scans["large"]), "init": str(cascade_path)})
     for exchange in range(plan.n_exchanges):
         sent = respond(messages.pack_request(Request("run", plan, exchange, weights)), tmp_path)
         assert set(sent) == {"weights", "losses"}
@@ -191,10 +191,10 @@ def test_a_site_sends_weights_and_scalar_losses_and_nothing_else(
 
 
 def test_a_run_survives_kills_and_matches_the_in_process_one(
-    commands, expected, models, twin_path, tmp_path
+    commands, expected, models, cascade_path, tmp_path
 ):
     sites = "".join(f'[sites.{name}]\ndata = "scans/{name}"\n' for name in ("large", "small"))
-    (tmp_path / "f.toml").write_text(f"init = '{twin_path}'{PLAN}{sites}")
+    (tmp_path / "f.toml").write_text(f"init = '{cascade_path}'{PLAN}{sites}")
 
     def start():
         return commands.start("federate", "f.toml", "-o", "a rün", "--device", "cpu")
@@ -244,13 +244,13 @@ with launcher(pathlib.Path("run")) as own:
 
 @pytest.mark.skipif(not shutil.which("nginx", path="/usr/sbin:" + os.defpath), reason="needs nginx")
 def test_real_sites_come_through_the_proxies(
-    commands, expected, models, tunnel, twin_path, tmp_path
+    commands, expected, models, tunnel, cascade_path, tmp_path
 ):
     port, names = free_port(), ("large", "small")
     for name in (*names, "stranger"):
         keys.write_site_key(tmp_path / f"{name}.key")
     sites = "".join(f'[sites.{name}]\npublic_key = "{name}.key.pub"\n' for name in names)
-    head = f"host = '{LOOPBACK}'\nport = {port}\ninit = '{twin_path}'"
+    head = f"host = '{LOOPBACK}'\nport = {port}\ninit = '{cascade_path}'"
     (tmp_path / "f.toml").write_text(head + PLAN + sites)
     server = commands.start("federation", "serve", "f.toml", "-o", "run/server")
     read_until(server, "sites join at")
@@ -260,7 +260,7 @@ def test_real_sites_come_through_the_proxies(
         options = ["--key", f"{name}.key", "--certificate", certificate, "--name", name]
         where = [f"{LOOPBACK}:{port}", f"scans/{data}", "-o", f"run/{name}", "--device", "cpu"]
         return commands.start(
-            "federation", "join", *where, *options, "--init", twin_path, **variables
+            "federation", "join", *where, *options, "--init", cascade_path, **variables
         )
 
     stranger = join("stranger", "small")

@@ -10,8 +10,8 @@ from builders import coil_kspace, write_h5
 
 from napari_scndb import InputError, Mask, load_model, open_volumes, reconstruct
 from napari_scndb.methods.checkpoints import save_model
-from napari_scndb.methods.scndb.config import UnrolledArchitecture
-from napari_scndb.methods.unrolled import Unrolled
+from napari_scndb.methods.released.architecture import UnrolledArchitecture
+from napari_scndb.methods.released.unrolled import Unrolled
 from napari_scndb.physics.fourier import keep_lines, to_kspace
 from napari_scndb.physics.masks import calibration_lines
 from scndb_training.federated import hiding, local
@@ -83,7 +83,7 @@ def test_each_stage_refines_the_measurement_and_keeps_it(make_sites, plan, weigh
 
 @pytest.mark.parametrize("refine", [True, False])
 def test_only_refinement_sees_lines_that_were_not_measured(
-    make_sites, plan, twin, tmp_path, refine
+    make_sites, plan, cascade, tmp_path, refine
 ):
     site, plan = make_sites(tmp_path)[0], replace(plan, refine=refine)
     own = site.scans.training[0]
@@ -93,7 +93,9 @@ def test_only_refinement_sees_lines_that_were_not_measured(
 
     def loss(images):
         rngs = map(np.random.default_rng, range(4))
-        return sum(site.loss(twin.networks, twin.networks, images, own, plan, r) for r in rngs)
+        return sum(
+            site.loss(cascade.networks, cascade.networks, images, own, plan, r) for r in rngs
+        )
 
     with torch.no_grad():
         assert (abs(loss(other) - loss(measured)) > 0.1) == refine
@@ -101,16 +103,16 @@ def test_only_refinement_sees_lines_that_were_not_measured(
 
 @pytest.mark.parametrize("part", ["bound", "noise"])
 def test_the_bound_and_the_noise_term_are_held_near_the_start(
-    make_sites, twin, tmp_path, monkeypatch, part
+    make_sites, cascade, tmp_path, monkeypatch, part
 ):
     monkeypatch.setattr(local, "_ANCHORED_SHARE", 1)
-    own, drifted = make_sites(tmp_path)[0].scans.training[0], deepcopy(twin.networks)
+    own, drifted = make_sites(tmp_path)[0].scans.training[0], deepcopy(cascade.networks)
     with torch.no_grad():
         (drifted.raw.bound.output.bias if part == "bound" else drifted.raw.offsets[-1, -1]).add_(2)
     task = local.measured_task(own.measured(), own, 0.7, np.random.default_rng(0))
     held, free = (
         local.task_loss(drifted, start, task, np.random.default_rng(0))
-        for start in (twin.networks, drifted)
+        for start in (cascade.networks, drifted)
     )
     assert held > free + 0.02
 
@@ -191,14 +193,14 @@ def test_both_ends_of_lambda(run, make_sites, plan, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("shares", "kept"), [((0.0, 1.0), {"1": {"local_share": 1}}), ((0.0,), {})]
 )
-def test_a_harmful_mean_is_left_aside(make_sites, plan, twin, weights, tmp_path, shares, kept):
+def test_a_harmful_mean_is_left_aside(make_sites, plan, cascade, weights, tmp_path, shares, kept):
     site = make_sites(tmp_path)[0]
     plan = replace(plan, stages=1, exchanges=1, steps=12, local_share=shares, refine=False)
     site.answer(Request("run", plan, 0, weights))
     site.answer(Request("run", plan, 1, weights | {"offsets": weights["offsets"] + 20}))
     model = load_model(site.folder / "model.safetensors")
     assert model.card.training["kept_stages"] == kept
-    assert differ(model.networks.state_dict(), twin.networks.state_dict()) == bool(kept)
+    assert differ(model.networks.state_dict(), cascade.networks.state_dict()) == bool(kept)
     assert model.card.scores["withheld_loss"] <= model.card.scores["start_withheld_loss"]
 
 
@@ -237,10 +239,12 @@ def test_a_small_site_keeps_its_own_weights_only_if_they_clearly_lead(
     assert card.training["kept_stages"] == {"1": {"local_share": share}}
 
 
-def test_weights_are_judged_on_measured_samples_that_they_are_not_given(make_sites, twin, tmp_path):
+def test_weights_are_judged_on_measured_samples_that_they_are_not_given(
+    make_sites, cascade, tmp_path
+):
     (own,) = make_sites(tmp_path)[1].scans.withheld
     measured = to_kspace(own.measured().numpy())[0, 0]
-    tasks = withheld_tasks(twin.networks, [own], 0.75, "cpu")
+    tasks = withheld_tasks(cascade.networks, [own], 0.75, "cpu")
     assert [task.coils.shape[-1] for task in tasks] == [64, 28] * 3
     for task in tasks:
         truth = to_kspace(task.coils.numpy())[0, 0]
@@ -257,13 +261,13 @@ def test_a_site_starts_only_from_its_own_checkpoint(make_sites, plan, weights, t
 
 
 def test_a_run_keeps_its_start_when_the_packaged_weights_change(
-    make_sites, plan, weights, twin_path, tiny_path, tmp_path, monkeypatch
+    make_sites, plan, weights, cascade_path, tiny_path, tmp_path, monkeypatch
 ):
     site = replace(make_sites(tmp_path)[1], init=None)
-    for exchange, packaged in enumerate([twin_path, tiny_path]):
+    for exchange, packaged in enumerate([cascade_path, tiny_path]):
         monkeypatch.setattr("napari_scndb.methods.checkpoints.DEFAULT_WEIGHTS", packaged)
         weights = site.answer(Request("run", replace(plan, exchanges=1), exchange, weights)).weights
-    other = load_model(twin_path)
+    other = load_model(cascade_path)
     other.networks.raw.offsets.data += 1
     save_model(other.networks, other.card, tmp_path / "other.safetensors")
     with pytest.raises(InputError, match="a run from other weights"):
@@ -315,13 +319,13 @@ def test_a_site_that_does_not_fit_is_named(plan, weights, tmp_path, spoil, cause
     assert read_state(tmp_path).request.exchange == 0
 
 
-def test_a_site_ends_with_an_ordinary_checkpoint(run, plan, twin, scans, volume, tmp_path):
+def test_a_site_ends_with_an_ordinary_checkpoint(run, plan, cascade, scans, volume, tmp_path):
     run("run", replace(plan, stages=1, exchanges=1, steps=24, learning_rate=0.009))
     model = load_model(tmp_path / "run/large/model.safetensors")
-    assert differ(model.networks.raw.state_dict(), twin.networks.raw.state_dict())
+    assert differ(model.networks.raw.state_dict(), cascade.networks.raw.state_dict())
     result = reconstruct(open_volumes(scans["large"] / "0.h5")[0], model=model, steps=3)
     assert (result.method, result.error_bound.shape) == ("SC-NDB", (2, 28, 64))
-    ours, theirs = (reconstruct(volume, model=each).image for each in (model, twin))
+    ours, theirs = (reconstruct(volume, model=each).image for each in (model, cascade))
     np.testing.assert_array_equal(ours, theirs)
 
 

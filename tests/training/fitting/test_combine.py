@@ -3,29 +3,29 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from builders import TINY_TWIN
+from builders import TINY_CASCADE
 
 from napari_scndb import load_model, reconstruct
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import save_model
 from napari_scndb.methods.model import ModelCard
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.cli import main
 
 
 @pytest.fixture
 def raw_path(tmp_path):
     torch.manual_seed(1)
-    networks = TwinNetworks(replace(TINY_TWIN, widths=(4, 4), raw_widths=(4, 8)))
+    networks = CascadeNetworks(replace(TINY_CASCADE, widths=(4, 4), raw_widths=(4, 8)))
     card = ModelCard("raw", ["random"], [2, 4], ["raw"], {"credits": ["B"]}, {"x": 1}, {"step": 7})
     save_model(networks, card, tmp_path / "raw.safetensors")
     return tmp_path / "raw.safetensors"
 
 
-def test_each_guide_draws_what_its_own_run_drew(command, twin, raw_path, volume, tmp_path):
+def test_each_guide_draws_what_its_own_run_drew(command, cascade, raw_path, volume, tmp_path):
     options = ["-o", tmp_path / "both.safetensors", "--name", "both", "--default-raw-steps", 3]
-    assert command(main, "combine", twin.path, raw_path, *options)[0] == 0
+    assert command(main, "combine", cascade.path, raw_path, *options)[0] == 0
     both, raw = load_model(tmp_path / "both.safetensors"), load_model(raw_path)
-    for guide, part, steps in [("mask", twin, 4), ("raw", raw, 3)]:
+    for guide, part, steps in [("mask", cascade, 4), ("raw", raw, 3)]:
         ours = reconstruct(volume, model=both, guide=guide, simulation="coils+noise")
         theirs = reconstruct(volume, model=part, guide=guide, simulation="coils+noise", steps=steps)
         np.testing.assert_array_equal(ours.image, theirs.image)
@@ -36,13 +36,13 @@ def test_each_guide_draws_what_its_own_run_drew(command, twin, raw_path, volume,
     assert card.scores["raw"] == {"x": 1}
 
 
-def test_what_cannot_be_combined(command, twin_path, tiny_path, raw_path, tmp_path):
+def test_what_cannot_be_combined(command, cascade_path, tiny_path, raw_path, tmp_path):
     output = ["-o", tmp_path / "both.safetensors"]
     for arguments, cause in [
-        ([raw_path, twin_path, *output], "not trained with the guide mask or none"),
+        ([raw_path, cascade_path, *output], "not trained with the guide mask or none"),
         ([tiny_path, raw_path, *output], "of the bridge kind"),
-        ([twin_path, raw_path, *output, "--default-steps", 21], "at most 20 steps"),
-        ([twin_path, raw_path, "-o", raw_path, "--overwrite"], "is or holds an input"),
+        ([cascade_path, raw_path, *output, "--default-steps", 21], "at most 20 steps"),
+        ([cascade_path, raw_path, "-o", raw_path, "--overwrite"], "is or holds an input"),
     ]:
         code, _, (line,) = command(main, "combine", *arguments)
         assert (code, cause in line) == (1, True), line

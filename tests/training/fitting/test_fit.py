@@ -97,10 +97,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights(fit, tmp_path, monkeypat
 
 
 def test_a_run_keeps_its_recipe_and_start_when_a_release_changes_them(
-    fit, twin, twin_path, tiny_path, tmp_path, monkeypatch
+    fit, cascade, cascade_path, tiny_path, tmp_path, monkeypatch
 ):
     packaged = "napari_scndb.methods.checkpoints.DEFAULT_WEIGHTS"
-    monkeypatch.setattr(packaged, twin_path)
+    monkeypatch.setattr(packaged, cascade_path)
     assert fit("run", "--init", "default", "--steps", 1)[0] == 0
     monkeypatch.setattr(packaged, tiny_path)
     monkeypatch.setitem(recipes._BASES, "default", replace(recipes._BASES["default"], l2_share=0.1))
@@ -108,7 +108,7 @@ def test_a_run_keeps_its_recipe_and_start_when_a_release_changes_them(
     assert (code, "resuming at step 1" in lines[0]) == (0, True)
     training = load_model(tmp_path / "run/model.safetensors").card.training
     assert training["recipe"]["l2_share"] != 0.1
-    assert training["started_from"]["sha256"] == twin.sha256
+    assert training["started_from"]["sha256"] == cascade.sha256
     assert "other initial weights" in fit("run", "--init", tiny_path)[2][-1]
 
 
@@ -202,17 +202,17 @@ def test_fine_tuning_starts_from_the_checkpoint(fit, tiny, tiny_path, tmp_path):
 
 
 @pytest.mark.parametrize("has_val", [True, False])
-def test_fine_tuning_never_keeps_worse_weights(fit, data, twin, twin_path, tmp_path, has_val):
+def test_fine_tuning_never_keeps_worse_weights(fit, data, cascade, cascade_path, tmp_path, has_val):
     if not has_val:
         (data / "manifest.csv").write_text("file\na.nii.gz")
     for steps in (1, 2):
         text = "learning_rate = 1.0" + RECIPE
-        code, _, lines = fit("run", "--init", twin_path, "--steps", steps, text=text)
+        code, _, lines = fit("run", "--init", cascade_path, "--steps", steps, text=text)
         assert (code, "holds those" in lines[-2]) == (0, True)
     torch.testing.assert_close(
-        weights(tmp_path / "run"), twin.networks.state_dict(), rtol=0, atol=0
+        weights(tmp_path / "run"), cascade.networks.state_dict(), rtol=0, atol=0
     )
-    assert load_model(tmp_path / "run/model.safetensors").card.masks == twin.card.masks
+    assert load_model(tmp_path / "run/model.safetensors").card.masks == cascade.card.masks
 
 
 @pytest.mark.parametrize(
@@ -287,8 +287,8 @@ def test_bad_recipes(fit, tmp_path, text, cause):
     assert cause in line
 
 
-def test_a_preset_of_one_kind_does_not_tune_the_other(fit, twin_path):
-    code, _, (line,) = fit("run", "--preset", "paper", "--init", twin_path)
+def test_a_preset_of_one_kind_does_not_tune_the_other(fit, cascade_path):
+    code, _, (line,) = fit("run", "--preset", "paper", "--init", cascade_path)
     assert (code, "trains the bridge kind" in line) == (1, True)
 
 

@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import pytest
 import torch
-from builders import TINY, TINY_TWIN, phantom
+from builders import TINY, TINY_CASCADE, phantom
 
 from napari_scndb import Volume
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from scndb_training.data.batches import Batches
 from scndb_training.data.slices import VolumeSlice
+from scndb_training.fitting.cascade_loss import cascade_loss
 from scndb_training.fitting.loss import nested_loss, nested_weight
 from scndb_training.fitting.optimizer import make_optimizer
-from scndb_training.fitting.walk_loss import walk_loss
 from scndb_training.recipes.recipe import Recipe, load_recipe, preset_names
 
 SLICES = [VolumeSlice(Volume.from_array(phantom(shape)), 0) for shape in [(1, 70, 96), (1, 20, 37)]]
@@ -20,8 +20,8 @@ SLICES = [VolumeSlice(Volume.from_array(phantom(shape)), 0) for shape in [(1, 70
 def small(preset, **changes):
     recipe = load_recipe(preset)
     architecture = replace(recipe.architecture, n_stages=1, widths=(4, 4))
-    if isinstance(architecture, type(TINY_TWIN)):
-        architecture = TINY_TWIN
+    if isinstance(architecture, type(TINY_CASCADE)):
+        architecture = TINY_CASCADE
     return replace(recipe, architecture=architecture, batch_pixels=6000, **changes)
 
 
@@ -40,7 +40,7 @@ def test_batches_depend_on_their_number_alone():
 def test_nested_terms_reach_both_networks_through_the_estimates(preset):
     recipe = small(preset, nested_share=1.0)
     torch.manual_seed(0)
-    networks, calls = BridgeNetworks(recipe.architecture), []
+    networks, calls = GuidedBridge(recipe.architecture), []
     for cascade in (networks.theta1, networks.theta2):
         cascade.register_forward_hook(lambda module, inputs, output: calls.append(output))
     terms = nested_loss(networks, Batches(SLICES, recipe)[1], recipe, progress=1.0)
@@ -61,7 +61,7 @@ def test_training_lowers_the_loss(name):
         architecture=TINY, optimizer=name, batch_pixels=3000, nested_share=0.0, learning_rate=5e-3
     )
     torch.manual_seed(0)
-    networks, batch, losses = BridgeNetworks(TINY), Batches(SLICES, recipe)[1], []
+    networks, batch, losses = GuidedBridge(TINY), Batches(SLICES, recipe)[1], []
     optimizer = make_optimizer(networks, recipe.learning_rate, muon=name == "muon")
     for _ in range(40):
         optimizer.zero_grad()
@@ -75,12 +75,12 @@ def test_training_lowers_the_loss(name):
 def test_every_packaged_recipe_takes_a_step(preset):
     recipe = small(preset)
     batch = Batches(SLICES, recipe)[0]
-    if recipe.architecture is TINY_TWIN:
-        networks = TwinNetworks(TINY_TWIN)
+    if recipe.architecture is TINY_CASCADE:
+        networks = CascadeNetworks(TINY_CASCADE)
         cascade = networks.raw if batch["guide"] == "raw" else networks.image
-        walk_loss(networks, batch, recipe)["loss"].backward()
+        cascade_loss(networks, batch, recipe)["loss"].backward()
     else:
-        networks = BridgeNetworks(recipe.architecture)
+        networks = GuidedBridge(recipe.architecture)
         cascade = networks.theta1
         nested_loss(networks, batch, recipe, 1.0)["loss"].backward()
     assert 0 < cascade.stages[0].output.weight.grad.norm() < torch.inf
@@ -90,11 +90,11 @@ def test_every_packaged_recipe_takes_a_step(preset):
 def test_training_on_its_own_walk_lowers_the_error_and_fits_the_bound(guide):
     recipe = replace(small("default", guides=(guide,), walk_steps=(2,)), batch_pixels=2000)
     torch.manual_seed(0)
-    networks, batch, terms = TwinNetworks(TINY_TWIN), Batches(SLICES[:1], recipe)[1], []
+    networks, batch, terms = CascadeNetworks(TINY_CASCADE), Batches(SLICES[:1], recipe)[1], []
     optimizer = make_optimizer(networks, 1e-2)
     for _ in range(15):
         optimizer.zero_grad()
-        terms.append(walk_loss(networks, batch, recipe))
+        terms.append(cascade_loss(networks, batch, recipe))
         terms[-1]["loss"].backward()
         optimizer.step()
     assert terms[-1]["restore"] < terms[0]["restore"] - 0.05
@@ -105,7 +105,7 @@ def test_the_baselines_have_one_budget():
     names = [name for name in preset_names() if name.startswith("baselines/")]
     recipes = [load_recipe(name) for name in names]
     with torch.device("meta"):
-        networks = [BridgeNetworks(recipe.architecture).theta1 for recipe in recipes]
+        networks = [GuidedBridge(recipe.architecture).theta1 for recipe in recipes]
     sizes = [sum(weight.numel() for weight in network.parameters()) for network in networks]
     assert len(names) == 6
     assert max(sizes) < 1.005 * min(sizes)

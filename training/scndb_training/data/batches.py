@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from napari_scndb.methods.scndb.config import SMALLEST_TRAINED_WIDTH
+from napari_scndb.methods.cautions import SMALLEST_TRAINED_WIDTH
 from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares
 from napari_scndb.physics.masks import MAX_SEED, Lines
 from napari_scndb.physics.scaling import intensity_scale
 from scndb_training.data.random_masks import draw_lines
-from scndb_training.data.strips import Frame, pad, stored_strip, varied_strip
+from scndb_training.data.strips import StripFormat, pad, stored_strip, varied_strip
 from scndb_training.recipes.recipe import Recipe
 
 _COIL_COUNTS = (1, 1, 1, 2, 3, 4, 4, 4, 6, 6, 8, 8, 8, 8, 12, 12)
@@ -42,7 +42,7 @@ class Batch(TypedDict):
     zero_filled: Tensor
     coil_images: Tensor
     mask: Tensor
-    full_mask: Tensor
+    full_lines: Tensor
     guide: str
     seed: int
 
@@ -83,9 +83,9 @@ class Batches(Dataset[Batch]):
 
         examples = []
         for _ in range(max(1, round(recipe.batch_pixels / (height * width)))):
-            frame = Frame(height, width, n_coils, rng.random() < recipe.plain_share)
+            wanted = StripFormat(height, width, n_coils, rng.random() < recipe.plain_share)
             source = self.slices[_draw(weights, rng)].load()
-            strip = (varied_strip if varies else stored_strip)(source, frame, rng)
+            strip = (varied_strip if varies else stored_strip)(source, wanted, rng)
             examples.append(self._scaled(strip, lines, rng))
         most = max(len(images) for images in examples)
         full = np.stack([pad(images, most, axis=0) for images in examples]).astype(np.complex64)
@@ -97,7 +97,7 @@ class Batches(Dataset[Batch]):
             zero_filled=torch.from_numpy(root_sum_of_squares(measured)[:, None]),
             coil_images=torch.from_numpy(measured),
             mask=torch.from_numpy(lines),
-            full_mask=torch.from_numpy(full_lines),
+            full_lines=torch.from_numpy(full_lines),
             guide=guide,
             seed=int(rng.integers(MAX_SEED)),
         )

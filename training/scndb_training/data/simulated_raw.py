@@ -34,6 +34,6 @@ def with_simulated_kspace(
             return volume.image
         return np.stack([root_sum_of_squares(coil_images(index)) for index in range(n_slices)])
 
-    acquired = np.ones(columns if volume.phase_axis == "last" else rows, bool)
-    raw = RawData(lambda index: to_kspace(coil_images(index)), (rows, columns), acquired)
+    full_lines = np.ones(columns if volume.phase_axis == "last" else rows, bool)
+    raw = RawData(lambda index: to_kspace(coil_images(index)), (rows, columns), full_lines)
     return replace(volume, source="kspace", load=load, raw=raw)

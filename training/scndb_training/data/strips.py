@@ -18,7 +18,7 @@ _MARGIN = 3
 
 
 @dataclass(frozen=True)
-class Frame:
+class StripFormat:
     """The size of a strip, and how it is to be recorded."""
 
     height: int
@@ -27,45 +27,45 @@ class Frame:
     is_plain: bool
 
 
-def stored_strip(source: NDArray, frame: Frame, rng: Generator) -> NDArray:
+def stored_strip(source: NDArray, wanted: StripFormat, rng: Generator) -> NDArray:
     """The slice as it is: raw data with its own coils, an image under one of the simulations."""
-    source = pad(source / (intensity_scale(_magnitude(source)) or 1), frame.height, axis=-2)
-    rows = _draw_rows(_magnitude(source), frame.height, rng)
+    source = pad(source / (intensity_scale(_magnitude(source)) or 1), wanted.height, axis=-2)
+    rows = _draw_rows(_magnitude(source), wanted.height, rng)
     if source.ndim == 3:
         return source[:, rows]
-    if frame.is_plain:
+    if wanted.is_plain:
         return source[None, rows]
-    return source[rows] * sensitivities(unit_axis(len(source))[rows], unit_axis(frame.width), rng)
+    return source[rows] * sensitivities(unit_axis(len(source))[rows], unit_axis(wanted.width), rng)
 
 
-def varied_strip(source: NDArray, frame: Frame, rng: Generator) -> NDArray:
+def varied_strip(source: NDArray, wanted: StripFormat, rng: Generator) -> NDArray:
     """The slice as another scanner might have recorded it.
 
     ``source`` is a magnitude ``[row, column]`` or raw ``[coil, row, column]``, at least as wide as
-    the frame. Raw data keeps its own coils, except that a single one may be replaced by several.
+    the strip. Raw data keeps its own coils, except that a single one may be replaced by several.
     """
     is_raw = source.ndim == 3
     source = source / (intensity_scale(_magnitude(source)[::2, ::2]) or 1)
     if not is_raw:
-        source = _varied_image(source, frame.width, rng)
+        source = _varied_image(source, wanted.width, rng)
     source = source[..., :: rng.choice([1, -1]), :: rng.choice([1, -1])]
-    strip, rows, columns, wide = _cut(source, frame, rng)
+    strip, rows, columns, wide = _cut(source, wanted, rng)
     if not is_raw:
-        phase = 0 * strip if frame.is_plain else augment.object_phase(strip, rows, columns, rng)
+        phase = 0 * strip if wanted.is_plain else augment.object_phase(strip, rows, columns, rng)
         strip = (strip * phasor(phase))[None]
-    strip = _resampled(strip, frame.height + 2 * _MARGIN, wide)[:, _MARGIN:-_MARGIN]
-    if frame.is_plain and not is_raw:
-        return np.abs(_folded(strip, frame.width))
+    strip = _resampled(strip, wanted.height + 2 * _MARGIN, wide)[:, _MARGIN:-_MARGIN]
+    if wanted.is_plain and not is_raw:
+        return np.abs(_folded(strip, wanted.width))
     if not is_raw and rng.random() < 0.1:
         strip = augment.softened(strip, rng)
-    if len(strip) > 1 or (is_raw and frame.n_coils == 1):
+    if len(strip) > 1 or (is_raw and wanted.n_coils == 1):
         noise = _draw_noise_level(rng) * (rng.random() < 0.3)
     else:
-        rows = np.linspace(rows[0], rows[-1], frame.height + 2 * _MARGIN, dtype=np.float32)
+        rows = np.linspace(rows[0], rows[-1], wanted.height + 2 * _MARGIN, dtype=np.float32)
         columns = np.linspace(columns[0], columns[-1], wide, dtype=np.float32)
-        strip = _received(strip, rows[_MARGIN:-_MARGIN], columns, frame.n_coils, rng)
-        noise = _draw_noise_level(rng) * (1.5 if frame.n_coils == 1 else 1)
-    strip = _folded(strip, frame.width)
+        strip = _received(strip, rows[_MARGIN:-_MARGIN], columns, wanted.n_coils, rng)
+        noise = _draw_noise_level(rng) * (1.5 if wanted.n_coils == 1 else 1)
+    strip = _folded(strip, wanted.width)
     if rng.random() < 0.12:
         strip = augment.with_unsteady_lines(strip, rng)
     # The target keeps this noise, as the reference of a real scan does.
@@ -95,9 +95,11 @@ def _varied_image(image: NDArray, width: int, rng: Generator) -> NDArray:
     return image
 
 
-def _cut(source: NDArray, frame: Frame, rng: Generator) -> tuple[NDArray, NDArray, NDArray, int]:
+def _cut(
+    source: NDArray, wanted: StripFormat, rng: Generator
+) -> tuple[NDArray, NDArray, NDArray, int]:
     """Rows of ``source`` in a random field of view, the positions of their rows and columns on a
-    body that spans -1 to 1, and their width once resampled. What exceeds the frame will fold."""
+    body that spans -1 to 1, and their width once resampled. What is wider will fold."""
     magnitude = _magnitude(source)
     (top, bottom), (left, right) = _extent(magnitude, axis=1), _extent(magnitude, axis=0)
     body, chance = right - left, rng.random()
@@ -106,10 +108,10 @@ def _cut(source: NDArray, frame: Frame, rng: Generator) -> tuple[NDArray, NDArra
     middle = (left + right) / 2 + rng.normal(0, 0.03) * view
     if source.ndim == 3 and not is_tight:
         view, middle = source.shape[-1], source.shape[-1] / 2
-    zoom = max(view / frame.width, 1)
-    beyond = max(body / zoom - frame.width, 0) / 2
-    wide = frame.width + 2 * (int(beyond) + 4) * int(folds and beyond > 0)
-    n_rows, n_columns = round((frame.height + 2 * _MARGIN) * zoom), round(wide * zoom)
+    zoom = max(view / wanted.width, 1)
+    beyond = max(body / zoom - wanted.width, 0) / 2
+    wide = wanted.width + 2 * (int(beyond) + 4) * int(folds and beyond > 0)
+    n_rows, n_columns = round((wanted.height + 2 * _MARGIN) * zoom), round(wide * zoom)
     rows = _draw_rows(pad(magnitude, n_rows, axis=0), n_rows, rng)
     columns = np.arange(n_columns) + round(middle - n_columns / 2)
     inside = (columns >= 0) & (columns < source.shape[-1])

@@ -151,7 +151,7 @@ def compare(
 
     rates = numbers(acceleration, "--acceleration")
     plan = Plan(stages=stages, steps=steps, learning_rate=learning_rate)
-    rows = comparison.Comparison(
+    rows = comparison.FederationComparison(
         plan, rates, seeds, listed(method), slices, split, mask, init, pick_device(device)
     ).run(data, output)
     write_table(output / "scores.csv", list(rows[0]), rows)

@@ -15,9 +15,9 @@ from torch import Tensor
 from napari_scndb.cli.terminal import markdown_table, progress, warn
 from napari_scndb.data.volume import spread_indices
 from napari_scndb.errors import InputError
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.methods.model import Model
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from napari_scndb.physics.fourier import to_image
 from napari_scndb.physics.masks import MAX_SEED, Lines, Mask
 from napari_scndb.physics.scaling import intensity_scale
@@ -94,7 +94,7 @@ class SupervisedSite(Site):
 
     least_gain: ClassVar[float] = 1
 
-    def withheld_tasks(self, start: TwinNetworks, plan: Plan) -> list[Task]:
+    def withheld_tasks(self, start: CascadeNetworks, plan: Plan) -> list[Task]:
         rng, slices = np.random.default_rng(0), self.scans.withheld
         return [
             Task(self.example(None, own).to(self.device), lines, own.full_lines, ~lines)
@@ -102,7 +102,7 @@ class SupervisedSite(Site):
             for lines in (own.lines, self._fresh_lines(own, rng))
         ]
 
-    def example(self, teacher: TwinNetworks | None, own: SiteSlice) -> Tensor:
+    def example(self, teacher: CascadeNetworks | None, own: SiteSlice) -> Tensor:
         raw = self.references[own.scan.volume.name][0].raw
         assert raw
         scale = intensity_scale(own.scan[0].zero_filled) or 1
@@ -110,8 +110,8 @@ class SupervisedSite(Site):
 
     def loss(
         self,
-        networks: TwinNetworks,
-        start: TwinNetworks,
+        networks: CascadeNetworks,
+        start: CascadeNetworks,
         images: NDArray,
         own: SiteSlice,
         plan: Plan,
@@ -126,7 +126,7 @@ class SupervisedSite(Site):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FederationComparison:
     plan: Plan
     rates: list[float]
     n_seeds: int

@@ -9,16 +9,16 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_scndb.methods.scndb.twin.coil_band import coil_power
-from napari_scndb.methods.scndb.twin.coil_state import CoilState
-from napari_scndb.methods.scndb.twin.measurement import Measurement, Outcome
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from napari_scndb.methods.cascade.batch import MeasuredBatch, Prediction
+from napari_scndb.methods.cascade.coil_state import CoilState
+from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.fourier import keep_lines
 from napari_scndb.physics.masks import MAX_SEED, Lines
 from scndb_training.data.batches import Batch
 from scndb_training.federated.hiding import hide_lines, thin_center
 from scndb_training.federated.scans import SiteSlice
-from scndb_training.fitting.walk_loss import walk_loss
+from scndb_training.fitting.cascade_loss import cascade_loss
 from scndb_training.recipes.recipe import load_recipe
 
 _CENTER_SHARE = 1 / 3
@@ -40,20 +40,20 @@ class Task:
     """Over centred k-space: lines, or single samples as ``[row, column]``."""
 
     def outcomes(
-        self, networks: TwinNetworks, n_steps: int, seed: int
-    ) -> Iterator[Outcome[CoilState]]:
+        self, networks: CascadeNetworks, n_steps: int, seed: int
+    ) -> Iterator[Prediction[CoilState]]:
         seen = keep_lines(self.coils, torch.from_numpy(self.given).to(self.coils.device))
-        measurement = Measurement(coil_power(seen).sqrt(), self.given, self.full_lines, seen)
+        measurement = MeasuredBatch(coil_power(seen).sqrt(), self.given, self.full_lines, seen)
         rng, like = np.random.default_rng(seed), measurement.zero_filled
 
         def draw_noise() -> Tensor:
             return torch.from_numpy(rng.standard_normal(like.shape, np.float32)).to(like.device)
 
-        return (stride.outcome for stride in networks.walk(measurement, n_steps, draw_noise))
+        return (step.prediction for step in networks.sample(measurement, n_steps, draw_noise))
 
-    def log_error(self, outcome: Outcome[CoilState]) -> Tensor:
+    def log_error(self, prediction: Prediction[CoilState]) -> Tensor:
         """Each example counts by the logarithm of its RMS error, so that easy scans matter."""
-        spectrum = torch.fft.fft2(outcome.memory.coils - self.coils, norm="ortho")
+        spectrum = torch.fft.fft2(prediction.memory.coils - self.coils, norm="ortho")
         judged = torch.from_numpy(np.fft.ifftshift(self.judged)).to(spectrum.device)
         power = (coil_power(spectrum) * judged).mean(dim=(1, 2, 3))
         return (power + _SMALLEST_ERROR**2).log().mean() / 2
@@ -66,20 +66,24 @@ def measured_task(coils: Tensor, own: SiteSlice, kept_share: float, rng: Generat
     return Task(coils, given, own.full_lines, own.lines & ~given)
 
 
-def task_loss(networks: TwinNetworks, start: TwinNetworks, task: Task, rng: Generator) -> Tensor:
+def task_loss(
+    networks: CascadeNetworks, start: CascadeNetworks, task: Task, rng: Generator
+) -> Tensor:
     """The error on the task's lines, and a pull towards ``start`` for what no line can teach."""
     n_steps, seed = int(rng.choice(_RECIPE.walk_steps)), int(rng.integers(MAX_SEED))
     outcomes = list(task.outcomes(networks, n_steps, seed))
-    loss = torch.stack([task.log_error(outcome) for outcome in outcomes]).mean()
+    loss = torch.stack([task.log_error(prediction) for prediction in outcomes]).mean()
     if rng.random() >= _ANCHORED_SHARE:
         return loss
     with torch.no_grad():
         anchors = torch.stack([_untaught(o) for o in task.outcomes(start, n_steps, seed)])
-    drift = torch.stack([_untaught(outcome) for outcome in outcomes]) - anchors
+    drift = torch.stack([_untaught(prediction) for prediction in outcomes]) - anchors
     return loss + _ANCHOR_WEIGHT * drift.square().mean()
 
 
-def supervised_loss(networks: TwinNetworks, coils: Tensor, lines: Lines, rng: Generator) -> Tensor:
+def supervised_loss(
+    networks: CascadeNetworks, coils: Tensor, lines: Lines, rng: Generator
+) -> Tensor:
     """That of ``fit``, with ``coils`` as the full scan."""
     mask = torch.from_numpy(lines)
     measured = keep_lines(coils, mask.to(coils.device))
@@ -89,33 +93,35 @@ def supervised_loss(networks: TwinNetworks, coils: Tensor, lines: Lines, rng: Ge
         zero_filled=coil_power(measured).sqrt(),
         coil_images=measured,
         mask=mask,
-        full_mask=torch.ones_like(mask),
+        full_lines=torch.ones_like(mask),
         guide="raw",
         seed=int(rng.integers(MAX_SEED)),
     )
-    return walk_loss(networks, batch, _RECIPE)["loss"]
+    return cascade_loss(networks, batch, _RECIPE)["loss"]
 
 
 @torch.no_grad()
-def refine(networks: TwinNetworks, own: SiteSlice, device: str) -> Tensor:
+def refine(networks: CascadeNetworks, own: SiteSlice, device: str) -> Tensor:
     """f(θ_p; y¹): always from the measurement itself, never from an earlier refinement.
 
     The completed lines get the noise that they would have had, or they would pass for clean data.
     """
     task = Task(own.measured().to(device), own.lines, own.full_lines, own.lines)
-    *_, outcome = task.outcomes(networks, networks.architecture.default_raw_steps, 0)
-    coils, missing = outcome.memory.coils, own.full_lines & ~own.lines
+    *_, prediction = task.outcomes(networks, networks.architecture.default_raw_steps, 0)
+    coils, missing = prediction.memory.coils, own.full_lines & ~own.lines
     generator = torch.Generator().manual_seed(int(own.scan.volume.identity[:8], 16) + own.index)
     white = torch.randn(coils.shape, dtype=coils.dtype, generator=generator).to(device)
-    level = (_noise_power(outcome) / float(coils.shape[1] * missing.mean())).sqrt()
+    level = (_noise_power(prediction) / float(coils.shape[1] * missing.mean())).sqrt()
     return coils + keep_lines(white * level, torch.from_numpy(missing).to(device))
 
 
-def _noise_power(outcome: Outcome[CoilState]) -> Tensor:
+def _noise_power(prediction: Prediction[CoilState]) -> Tensor:
     """What the magnitude adds to the coils' for the missing lines."""
-    return (outcome.image.square() - outcome.memory.power()).clamp(min=0)
+    return (prediction.image.square() - prediction.memory.power()).clamp(min=0)
 
 
-def _untaught(outcome: Outcome[CoilState]) -> Tensor:
+def _untaught(prediction: Prediction[CoilState]) -> Tensor:
     """Logarithms of the error bound and of the noise."""
-    return torch.cat([outcome.log_bound, (_noise_power(outcome) + _SMALLEST_ERROR**2).log() / 2])
+    return torch.cat(
+        [prediction.log_bound, (_noise_power(prediction) + _SMALLEST_ERROR**2).log() / 2]
+    )

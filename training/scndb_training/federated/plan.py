@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.errors import InputError
-from napari_scndb.methods.scndb.config import UnrolledArchitecture
+from napari_scndb.methods.released.architecture import UnrolledArchitecture
 from scndb_training.recipes.settings import changed
 
 Weights = dict[str, NDArray[np.float32]]

@@ -15,9 +15,9 @@ from napari_scndb.errors import InputError
 from napari_scndb.io import format_of, open_volumes
 from napari_scndb.io.folders import walk_files
 from napari_scndb.io.formats import data_file, is_stray
+from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.model import ScaledBatch
-from napari_scndb.methods.scndb.twin.model import TwinModel
-from napari_scndb.physics.compression import compress_coils
+from napari_scndb.physics.coils.compression import compress_coils
 from napari_scndb.physics.masks import Lines, calibration_lines
 from scndb_training.data.subjects import subject_key, subject_of
 
@@ -34,8 +34,8 @@ class SiteSlice:
     def measured(self) -> Tensor:
         """``[1, coil, row, column]``, scaled and compressed as the network is given them."""
         coils = ScaledBatch([self.scan[self.index]], "cpu").coil_images()
-        if coils.shape[1] > TwinModel.most_coils:
-            coils, _ = compress_coils(coils, self.lines, self.full_lines, TwinModel.most_coils)
+        if coils.shape[1] > CascadeModel.most_coils:
+            coils, _ = compress_coils(coils, self.lines, self.full_lines, CascadeModel.most_coils)
         return coils.to(torch.complex64)
 
 
@@ -101,7 +101,7 @@ def _scan_of(volume: Volume) -> Scan:
 def _usable_slices(scan: Scan) -> list[SiteSlice]:
     assert scan.sampling
     return [
-        SiteSlice(scan, index, lines, scan.sampling.full[index])
+        SiteSlice(scan, index, lines, scan.sampling.full_lines[index])
         for index, lines in enumerate(scan.sampling.measured)
         if 0 < calibration_lines(lines).sum() < lines.sum()
     ]

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_scndb.errors import InputError
+from napari_scndb.methods.cascade.model import CascadeModel
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import as_model, load_model, save_model
 from napari_scndb.methods.model import Model
-from napari_scndb.methods.scndb.twin.model import TwinModel
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 from scndb_training.federated import earlier, examples, local, state
 from scndb_training.federated.hiding import like_lines
 from scndb_training.federated.local import Task
@@ -44,10 +44,10 @@ _OWN_HANDICAP = 10 ** (0.25 / 20)
 _LOSSES = "start_withheld_loss", "withheld_loss"
 
 
-def load_start(file: Path | None) -> TwinModel:
+def load_start(file: Path | None) -> CascadeModel:
     """The checkpoint to start from; the packaged one by default."""
     model = load_model(file)
-    if not (isinstance(model, TwinModel) and "raw" in model.guides):
+    if not (isinstance(model, CascadeModel) and "raw" in model.guides):
         raise InputError(f"{model.path} is no checkpoint of the twin kind for raw data")
     return model
 
@@ -110,17 +110,17 @@ class Site:
         self._personalise(networks, last["weights"], request, tasks)
         return as_model(networks, start.card)
 
-    def withheld_tasks(self, start: TwinNetworks, plan: Plan) -> list[Task]:
+    def withheld_tasks(self, start: CascadeNetworks, plan: Plan) -> list[Task]:
         return withheld_tasks(start, self.scans.withheld, plan.kept_share, self.device)
 
-    def example(self, teacher: TwinNetworks | None, own: SiteSlice) -> Tensor:
+    def example(self, teacher: CascadeNetworks | None, own: SiteSlice) -> Tensor:
         """What a stage trains on: the measurement, or what ``teacher`` makes of it."""
         return local.refine(teacher, own, self.device) if teacher else own.measured()
 
     def loss(
         self,
-        networks: TwinNetworks,
-        start: TwinNetworks,
+        networks: CascadeNetworks,
+        start: CascadeNetworks,
         images: NDArray,
         own: SiteSlice,
         plan: Plan,
@@ -134,7 +134,7 @@ class Site:
         task = local.measured_task(self.strips(images, plan, rng), own, plan.kept_share, rng)
         return local.task_loss(networks, start, task, rng)
 
-    def _start(self, request: Request) -> TwinModel:
+    def _start(self, request: Request) -> CascadeModel:
         """A copy stays as stage 0, since an upgrade may change the packaged weights."""
         start = load_start(stage_file(self.folder, 0) if request.exchange else self.init)
         ours = weights_of(start.networks.raw)
@@ -148,7 +148,7 @@ class Site:
         return start
 
     def _personalise(
-        self, networks: TwinNetworks, own: Weights, request: Request, tasks: list[Task]
+        self, networks: CascadeNetworks, own: Weights, request: Request, tasks: list[Task]
     ) -> tuple[float, float]:
         """Load the mix with the lowest withheld loss, and give that loss and its local share."""
         shared, losses = request.weights, {}
@@ -162,8 +162,8 @@ class Site:
 
     def _finish_stage(
         self,
-        networks: TwinNetworks,
-        start: TwinModel,
+        networks: CascadeNetworks,
+        start: CascadeModel,
         plan: Plan,
         stage: int,
         loss: float,
@@ -203,8 +203,8 @@ class Site:
 
     def _train(
         self,
-        networks: TwinNetworks,
-        start: TwinNetworks,
+        networks: CascadeNetworks,
+        start: CascadeNetworks,
         optimizer: torch.optim.Optimizer,
         request: Request,
     ) -> float:
@@ -236,7 +236,7 @@ class Site:
         strips *= rng.uniform(0.8, 1.2, (count, 1, 1, 1))
         return torch.from_numpy(strips).to(self.device)
 
-    def _stage_networks(self, stage: int) -> TwinNetworks:
+    def _stage_networks(self, stage: int) -> CascadeNetworks:
         return load_start(stage_file(self.folder, stage)).networks.to(self.device)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from scndb_training.federated.hiding import hide_lines, like_lines
 from scndb_training.federated.local import Task, refine
 from scndb_training.federated.scans import SiteSlice
@@ -18,7 +18,7 @@ def n_draws(slices: list[SiteSlice]) -> int:
 
 
 def withheld_tasks(
-    start: TwinNetworks, slices: list[SiteSlice], kept_share: float, device: str
+    start: CascadeNetworks, slices: list[SiteSlice], kept_share: float, device: str
 ) -> list[Task]:
     """The same at every call. Half hide measured lines, and half hide points along the readout.
 
@@ -36,7 +36,7 @@ def withheld_tasks(
 
 
 @torch.no_grad()
-def withheld_loss(networks: TwinNetworks, tasks: list[Task]) -> float:
+def withheld_loss(networks: CascadeNetworks, tasks: list[Task]) -> float:
     """The geometric mean of the tasks' errors."""
     errors = [task.log_error([*task.outcomes(networks, _JUDGED_STEPS, 0)][-1]) for task in tasks]
     return float(torch.stack(errors).mean().exp().nan_to_num(np.inf))

@@ -4,17 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_scndb.errors import InputError
+from napari_scndb.methods.cascade.model import CascadeModel
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.methods.model import ModelCard
-from napari_scndb.methods.scndb.twin.model import TwinModel
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
 
 _SHARED_SETTINGS = ("cdem", "noise_scale", "n_times")
 
 
 def combined(
     image_file: Path, raw_file: Path, name: str, steps: int | None, raw_steps: int | None
-) -> tuple[TwinNetworks, ModelCard]:
+) -> tuple[CascadeNetworks, ModelCard]:
     image, raw = _trained_for(image_file, {"none", "mask"}), _trained_for(raw_file, {"raw"})
     ours, theirs = image.networks.architecture, raw.networks.architecture
     for setting in _SHARED_SETTINGS:
@@ -29,21 +29,21 @@ def combined(
     )
     if max(architecture.default_steps, architecture.default_raw_steps) > architecture.n_times:
         raise InputError(f"these networks take at most {architecture.n_times} steps")
-    networks = TwinNetworks(architecture)
+    networks = CascadeNetworks(architecture)
     networks.image, networks.raw = image.networks.image, raw.networks.raw
     return networks, _card(name, image, raw)
 
 
-def _trained_for(file: Path, guides: set[str]) -> TwinModel:
+def _trained_for(file: Path, guides: set[str]) -> CascadeModel:
     model = load_model(file)
-    if not isinstance(model, TwinModel):
+    if not isinstance(model, CascadeModel):
         raise InputError(f"{file} is of the {model.kind} kind; only two of the twin kind combine")
     if not guides & set(model.guides):
         raise InputError(f"{file} was not trained with the guide {' or '.join(sorted(guides))}")
     return model
 
 
-def _card(name: str, image: TwinModel, raw: TwinModel) -> ModelCard:
+def _card(name: str, image: CascadeModel, raw: CascadeModel) -> ModelCard:
     """It claims only the masks and rates that both runs know, as its cautions serve both."""
     parts = {"image": image, "raw": raw}
     masks = [mask for mask in image.card.masks if mask in raw.card.masks]

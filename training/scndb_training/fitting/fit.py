@@ -12,27 +12,27 @@ import torch
 from napari_scndb.cli.terminal import progress, tell, warn
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import remove_all_drafts
+from napari_scndb.methods.cascade.architecture import CascadeArchitecture
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.model import Model
-from napari_scndb.methods.scndb.config import TwinArchitecture
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from scndb_training.data.corpus import Entry, read_corpus
 from scndb_training.data.slices import batches_of
 from scndb_training.fitting.card import describe_data, make_card
-from scndb_training.fitting.keeper import Keeper
+from scndb_training.fitting.checkpointer import Checkpointer
 from scndb_training.fitting.module import BridgeTraining
-from scndb_training.fitting.order import Order
+from scndb_training.fitting.request import FitRequest
 from scndb_training.fitting.stored_run import MODEL_FILE, RESUME_FILE, StoredRun, read_run
 from scndb_training.fitting.trainer import Hardware, train
 from scndb_training.fitting.transfer import take_weights
 from scndb_training.recipes.recipe import Recipe
 
 
-def fit(data: Path, folder: Path, order: Order, name: str, hardware: Hardware) -> Path:
+def fit(data: Path, folder: Path, request: FitRequest, name: str, hardware: Hardware) -> Path:
     """Train on ``data``, or go on with the run in ``folder``, and return the checkpoint's path."""
     stored = read_run(folder)
     remove_all_drafts(folder)
-    run = order.continued(stored, folder) if stored else order.new_run()
+    run = request.continued(stored, folder) if stored else request.new_run()
     recipe = run.recipe
     hardware.check(recipe)
     entries = read_corpus(data, ("train", "val"), warn, as_before=run.splits_as_before)
@@ -40,7 +40,7 @@ def fit(data: Path, folder: Path, order: Order, name: str, hardware: Hardware) -
     if not training:
         raise InputError(f"{data}: no fully sampled volume is in the train split")
     batches = batches_of(training, recipe)
-    run = _bound_to_scans(replace(run, preset=order.preset), training, val, folder)
+    run = _bound_to_scans(replace(run, preset=request.preset), training, val, folder)
     if 0 < 60 * recipe.cpu_minutes <= run.cpu_seconds:
         tell(f"the run in {folder} has already had its {recipe.cpu_minutes:g} CPU minutes")
         return folder / MODEL_FILE
@@ -55,14 +55,16 @@ def fit(data: Path, folder: Path, order: Order, name: str, hardware: Hardware) -
         warn("no subject is held out, so the scores come from the training scans and flatter")
         val = training
 
-    start = order.start_of(run) if run.start_gains is None else None
+    start = request.start_of(run) if run.start_gains is None else None
     networks = _networks(recipe, start)
     module = BridgeTraining(networks, batches, hardware.n_workers)
     module.cpu_seconds = run.cpu_seconds
     card = make_card(name, recipe, run.data, run.started_from)
     with _reporting(recipe, module.progress(run.step)) as report:
-        keeper = Keeper(folder, run, card, val, deepcopy(networks) if start else None, report)
-        train(module, keeper, hardware, folder, folder / RESUME_FILE if run.step else None)
+        checkpointer = Checkpointer(
+            folder, run, card, val, deepcopy(networks) if start else None, report
+        )
+        train(module, checkpointer, hardware, folder, folder / RESUME_FILE if run.step else None)
     return folder / MODEL_FILE
 
 
@@ -76,13 +78,13 @@ def _bound_to_scans(
     return replace(run, scans=scans, data=data)
 
 
-def _networks(recipe: Recipe, start: Model | None) -> TwinNetworks | BridgeNetworks:
+def _networks(recipe: Recipe, start: Model | None) -> CascadeNetworks | GuidedBridge:
     torch.manual_seed(recipe.seed)
     architecture = recipe.architecture
-    if isinstance(architecture, TwinArchitecture):
-        networks: TwinNetworks | BridgeNetworks = TwinNetworks(architecture)
+    if isinstance(architecture, CascadeArchitecture):
+        networks: CascadeNetworks | GuidedBridge = CascadeNetworks(architecture)
     else:
-        networks = BridgeNetworks(architecture)
+        networks = GuidedBridge(architecture)
     if start:
         take_weights(networks, start.networks)
     return networks

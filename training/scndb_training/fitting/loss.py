@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
+from napari_scndb.methods.released.guides import Evidence
+from napari_scndb.methods.scndb.baselines import PROCESSES
 from napari_scndb.methods.scndb.bridge import bridge_state
-from napari_scndb.methods.scndb.guides import Evidence
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.processes import PROCESSES
 from scndb_training.data.batches import Batch
 from scndb_training.recipes.recipe import Recipe
 
 
 def nested_loss(
-    networks: BridgeNetworks, batch: Batch, recipe: Recipe, progress: float
+    networks: GuidedBridge, batch: Batch, recipe: Recipe, progress: float
 ) -> dict[str, Tensor]:
     r"""Eq. 11 under ``"loss"``, beside each term that this step computed.
 

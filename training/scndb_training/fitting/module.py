@@ -11,17 +11,17 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
 
 from napari_scndb.errors import InputError
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from scndb_training.data.batches import Batch, Batches
+from scndb_training.fitting.cascade_loss import cascade_loss
 from scndb_training.fitting.loss import nested_loss
 from scndb_training.fitting.optimizer import learning_rate_factor, make_optimizer
-from scndb_training.fitting.walk_loss import walk_loss
 
 
 class BridgeTraining(LightningModule):
     def __init__(
-        self, networks: TwinNetworks | BridgeNetworks, batches: Batches, n_workers: int
+        self, networks: CascadeNetworks | GuidedBridge, batches: Batches, n_workers: int
     ) -> None:
         super().__init__()
         self.networks = networks.train()
@@ -36,8 +36,8 @@ class BridgeTraining(LightningModule):
         return min(1.0, max(step / self.recipe.steps, self.cpu_seconds / budget if budget else 0))
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        if isinstance(self.networks, TwinNetworks):
-            terms = walk_loss(self.networks, batch, self.recipe)
+        if isinstance(self.networks, CascadeNetworks):
+            terms = cascade_loss(self.networks, batch, self.recipe)
         else:
             terms = nested_loss(self.networks, batch, self.recipe, self.progress(self.global_step))
         if not terms["loss"].isfinite():

@@ -19,7 +19,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from napari_scndb.cli.terminal import tell
 from napari_scndb.errors import InputError
 from napari_scndb.methods.devices import pick_device
-from napari_scndb.methods.scndb.config import Architecture
+from napari_scndb.methods.released.architecture import GuidedBridgeArchitecture
 from scndb_training.fitting.module import BridgeTraining
 from scndb_training.recipes.recipe import Recipe
 
@@ -51,7 +51,11 @@ class Hardware:
 
 
 def train(
-    module: BridgeTraining, keeper: Callback, hardware: Hardware, folder: Path, resume: Path | None
+    module: BridgeTraining,
+    checkpointer: Callback,
+    hardware: Hardware,
+    folder: Path,
+    resume: Path | None,
 ) -> None:
     recipe = module.recipe
     # Batches have so many shapes that oneDNN's default caches would forget each before it recurs.
@@ -59,7 +63,7 @@ def train(
         os.environ.setdefault(variable, "16384")
     accelerator, _, number = pick_device(hardware.device).partition(":")
     # The twin casts its own convolutions, and its physics must stay in float32.
-    is_mixed = recipe.mixed_precision and isinstance(recipe.architecture, Architecture)
+    is_mixed = recipe.mixed_precision and isinstance(recipe.architecture, GuidedBridgeArchitecture)
     with _quietly():
         trainer = Trainer(
             accelerator=accelerator,
@@ -74,7 +78,7 @@ def train(
             gradient_clip_val=recipe.gradient_clip or None,
             logger=TensorBoardLogger(folder, name="curves", version="", default_hp_metric=False),
             log_every_n_steps=10,
-            callbacks=[keeper],
+            callbacks=[checkpointer],
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from napari_scndb.errors import InputError
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.twin.networks import TwinNetworks
+from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
 
 # In a bridge network's conditions this is the guide ``raw``; in a twin's, a later step.
 _REUSED_CONDITION = 10
@@ -17,7 +17,7 @@ def take_weights(networks: nn.Module, source: nn.Module) -> None:
 
     A bridge network's θ1 becomes a twin's cascade for magnitude images.
     """
-    converts = isinstance(source, BridgeNetworks) and isinstance(networks, TwinNetworks)
+    converts = isinstance(source, GuidedBridge) and isinstance(networks, CascadeNetworks)
     offered = {
         name.replace("theta1.", "image.") if converts else name: weight
         for name, weight in source.state_dict().items()

@@ -5,19 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from napari_scndb.errors import InputError
-from napari_scndb.methods.scndb.config import PRESETS, Architecture, TwinArchitecture
-from napari_scndb.methods.scndb.processes import PROCESSES
+from napari_scndb.methods.cascade.architecture import CascadeArchitecture
+from napari_scndb.methods.released.architecture import PRESETS, GuidedBridgeArchitecture
+from napari_scndb.methods.scndb.baselines import PROCESSES
 from napari_scndb.physics.masks import BENCHMARK_KINDS, Mask
 from scndb_training.recipes.settings import changed, read_toml
 
 RECIPE_FOLDER = Path(__file__).parent
-AnyArchitecture = TwinArchitecture | Architecture
+AnyArchitecture = CascadeArchitecture | GuidedBridgeArchitecture
 Changes = dict[str, Any]
 
-_KINDS = {TwinArchitecture: "twin", Architecture: "bridge"}
+_KINDS = {CascadeArchitecture: "twin", GuidedBridgeArchitecture: "bridge"}
 _OWN_SETTINGS = {
-    TwinArchitecture: {"walk_steps"},
-    Architecture: {
+    CascadeArchitecture: {"walk_steps"},
+    GuidedBridgeArchitecture: {
         "end_time_share",
         "nested_share",
         "nested_weight",
@@ -31,7 +32,7 @@ _OWN_SETTINGS = {
 class Recipe:
     """How to train. The defaults are the ``bridge`` preset."""
 
-    architecture: AnyArchitecture = field(default_factory=Architecture)
+    architecture: AnyArchitecture = field(default_factory=GuidedBridgeArchitecture)
     keeps_architecture: bool = False
     """With initial weights of another architecture, keep this one and take the weights that fit."""
     steps: int = 9_000
@@ -108,13 +109,13 @@ class Recipe:
         if self.optimizer not in ("muon", "adamw"):
             raise InputError(f"unknown optimizer '{self.optimizer}'; choose muon or adamw")
         architecture = self.architecture
-        if isinstance(architecture, Architecture) and architecture.process != "bridge":
+        if isinstance(architecture, GuidedBridgeArchitecture) and architecture.process != "bridge":
             if architecture.process not in PROCESSES:
                 raise InputError(f"unknown process; choose {', '.join(PROCESSES)}")
             if self.nested_share or architecture.conditioned or architecture.guides:
                 raise InputError("nested_share, conditioned and guides need the process 'bridge'")
         can_walk = all(1 <= count <= architecture.n_times for count in self.walk_steps or [0])
-        if isinstance(architecture, TwinArchitecture) and not can_walk:
+        if isinstance(architecture, CascadeArchitecture) and not can_walk:
             raise InputError(f"walk_steps must be from 1 to {architecture.n_times}")
         for rate in self.regular_rates or [0]:
             Mask("regular", rate)
@@ -127,7 +128,7 @@ class Recipe:
 
 _BASES = {
     "default": Recipe(
-        architecture=TwinArchitecture(),
+        architecture=CascadeArchitecture(),
         gradient_clip=1.0,
         ema_decay=0.998,
         batch_pixels=14 * 1024,
@@ -194,7 +195,9 @@ def load_recipe(
         base = layers[0].pop("preset", "default")
     if any(layer.get("keeps_architecture") for layer in layers):
         start = None
-    recipe = _BASES["bridge" if base == "default" and isinstance(start, Architecture) else base]
+    recipe = _BASES[
+        "bridge" if base == "default" and isinstance(start, GuidedBridgeArchitecture) else base
+    ]
     if start and type(start) is not type(recipe.architecture):
         raise InputError(
             f"the preset '{preset}' trains the {_KINDS[type(recipe.architecture)]} kind of "
@@ -216,7 +219,7 @@ def with_changes(recipe: Recipe, changes: Changes, *, keep_architecture: bool = 
         theirs = {item.name for item in fields(other)} - {item.name for item in fields(own)}
         foreign += [f"architecture.{name}" for name in table if name in theirs]
     if foreign:
-        preset = "bridge" if other is Architecture else "default"
+        preset = "bridge" if other is GuidedBridgeArchitecture else "default"
         remedy = "leave it out" if keep_architecture else f"use the preset '{preset}'"
         raise InputError(
             f"{foreign[0]} is a setting of the {_KINDS[other]} kind of checkpoint, and this run "
@@ -228,4 +231,6 @@ def with_changes(recipe: Recipe, changes: Changes, *, keep_architecture: bool = 
 def stored_recipe(settings: Changes) -> Recipe:
     """The recipe of ``asdict``. A setting that is newer than the run has its neutral default."""
     is_twin = "raw_widths" in settings["architecture"]
-    return changed(Recipe(TwinArchitecture() if is_twin else Architecture()), settings)
+    return changed(
+        Recipe(CascadeArchitecture() if is_twin else GuidedBridgeArchitecture()), settings
+    )

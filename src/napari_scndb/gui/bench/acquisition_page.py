@@ -6,9 +6,9 @@ from qtpy.QtWidgets import QCheckBox, QSpinBox, QWidget
 
 from napari_scndb.display.acquisition import AMPLIFICATION_LIMITS, KSPACE_LIMITS, AcquisitionViews
 from napari_scndb.display.slices import Slices
-from napari_scndb.gui.pane import Pane
-from napari_scndb.gui.run_panes import pane_name, stamp_of
-from napari_scndb.gui.widgets import column, form, text_label
+from napari_scndb.gui.canvas.pane import Pane
+from napari_scndb.gui.common.run_panes import pane_name, stamp_of
+from napari_scndb.gui.common.widgets import column, form, text_label
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.methods.grappa import Grappa
 

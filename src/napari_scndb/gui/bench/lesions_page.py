@@ -12,10 +12,10 @@ from qtpy.QtWidgets import QDoubleSpinBox, QMessageBox, QSpinBox, QWidget
 from napari_scndb.data.lesion_scores import LesionScore, false_spots, score_lesions
 from napari_scndb.data.lesions import insert_lesions, lesion_unit, scatter_lesions
 from napari_scndb.errors import InputError
-from napari_scndb.gui.job import Job
-from napari_scndb.gui.pane import Pane
-from napari_scndb.gui.tools import Tools
-from napari_scndb.gui.widgets import button, column, form, row, text_label
+from napari_scndb.gui.canvas.pane import Pane
+from napari_scndb.gui.common.job import Job
+from napari_scndb.gui.common.widgets import button, column, form, row, text_label
+from napari_scndb.gui.compare.tools import Tools
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.physics.lesion import MAX_CONTRAST, Lesion
 from napari_scndb.pipeline.run import Run

@@ -15,9 +15,9 @@ from qtpy.QtWidgets import (
 )
 
 from napari_scndb.errors import InputError
-from napari_scndb.gui.job import Job
-from napari_scndb.gui.run_tab import RunTab
-from napari_scndb.gui.widgets import column, form
+from napari_scndb.gui.common.job import Job
+from napari_scndb.gui.common.widgets import column, form
+from napari_scndb.gui.run.tab import RunTab
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.pipeline.outside import open_outside
 from napari_scndb.pipeline.run import Run

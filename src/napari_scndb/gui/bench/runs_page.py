@@ -9,17 +9,18 @@ from typing import Any
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QComboBox, QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
 
+from napari_scndb.data.captions import caption_of
 from napari_scndb.data.result import Metrics, Result
 from napari_scndb.display.answer import CURVES, Curve
 from napari_scndb.display.comparison import Comparison, cells_of
 from napari_scndb.display.error_maps import map_for
 from napari_scndb.display.row_names import RowNames
-from napari_scndb.gui import run_panes
 from napari_scndb.gui.bench.outside_button import OutsideButton
-from napari_scndb.gui.exporting import Exporter
-from napari_scndb.gui.pane import Pane
-from napari_scndb.gui.run_tab import RunTab
-from napari_scndb.gui.widgets import button, column, narrow, row, text_label
+from napari_scndb.gui.canvas.pane import Pane
+from napari_scndb.gui.common import run_panes
+from napari_scndb.gui.common.exporting import Exporter
+from napari_scndb.gui.common.widgets import button, column, narrow, row, text_label
+from napari_scndb.gui.run.tab import RunTab
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.io.tables import write_table
 from napari_scndb.pipeline.rows import COLUMNS, Row, scored_row
@@ -147,7 +148,7 @@ class RunsPage(QWidget):
             texts = [f"{number}: {names.method(own)}\n{names.mask(own)}"]
             for place, text in enumerate(texts + [f.text(own) for f in _FIGURES.values()]):
                 item.setText(place, text)
-            item.setToolTip(0, f"<p>{html.escape(run.result.caption())}</p>")
+            item.setToolTip(0, f"<p>{html.escape(caption_of(run.result))}</p>")
         self.table.blockSignals(False)
         is_ready = self.shown and all(run.result.finished[self.panes.index] for run in self.shown)
         self.figure_button.setEnabled(bool(is_ready and self.workspace.reference))

@@ -18,10 +18,10 @@ from napari_scndb.data.options import MASK_SETTINGS, Options, read_assignments
 from napari_scndb.data.volume import Volume
 from napari_scndb.display.answer import Threshold
 from napari_scndb.errors import InputError
-from napari_scndb.gui.mask_form import MASK_WORDS
-from napari_scndb.gui.method_form import METHOD_WORDS
-from napari_scndb.gui.run_tab import RunTab
-from napari_scndb.gui.widgets import column, form, row
+from napari_scndb.gui.common.widgets import column, form, row
+from napari_scndb.gui.run.mask_form import MASK_WORDS
+from napari_scndb.gui.run.method_form import METHOD_WORDS
+from napari_scndb.gui.run.tab import RunTab
 from napari_scndb.methods import METHODS
 from napari_scndb.physics.masks import MASK_KINDS
 from napari_scndb.pipeline.grid import NETWORK_FIELDS, crossed, method_grid, sampling_grid

@@ -17,10 +17,10 @@ from napari_scndb.display.sweep_report import SweepReport, failures
 from napari_scndb.errors import InputError
 from napari_scndb.gui.bench.sweep_form import SweepForm
 from napari_scndb.gui.bench.sweep_plot import SweepPlot
-from napari_scndb.gui.exporting import Exporter
-from napari_scndb.gui.job import Job
-from napari_scndb.gui.run_tab import RunTab
-from napari_scndb.gui.widgets import button, column, narrow, row, text_label
+from napari_scndb.gui.common.exporting import Exporter
+from napari_scndb.gui.common.job import Job
+from napari_scndb.gui.common.widgets import button, column, narrow, row, text_label
+from napari_scndb.gui.run.tab import RunTab
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.io.tables import write_table
 from napari_scndb.pipeline.rows import Row

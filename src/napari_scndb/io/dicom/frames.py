@@ -13,7 +13,7 @@ from napari_scndb.io.dicom.files import ImageFile
 from napari_scndb.io.dicom.mosaics import siemens_tiles, uih_tiles
 from napari_scndb.io.dicom.sampling import stated_sampling
 from napari_scndb.io.dicom.tags import functional_group, number, numbers, tag_of, text, unsigned
-from napari_scndb.physics.stated_sampling import StatedSampling
+from napari_scndb.physics.detection.stated_sampling import StatedSampling
 
 _KINDS = {
     **dict.fromkeys(("P", "PHASE", "PHASE MAP", "VELOCITY MAP"), "phase"),

@@ -15,7 +15,7 @@ _NAMING = ("PatientName", "StudyDate", "SeriesTime", "SeriesDescription", "Proto
 _CONTRAST = ("RepetitionTime", "FlipAngle", "SliceThickness", "ContrastBolusAgent")
 
 
-class Label(NamedTuple):
+class SeriesLabel(NamedTuple):
     """What a file says of its series."""
 
     number: float
@@ -25,7 +25,7 @@ class Label(NamedTuple):
     exam_uids: tuple[str, str]
 
     @classmethod
-    def of(cls, header: Dataset) -> "Label":
+    def of(cls, header: Dataset) -> "SeriesLabel":
         series_number = number(header, "SeriesNumber") or 0
         traits = _NAMING if series_number else _NAMING + _CONTRAST
         return cls(
@@ -40,7 +40,7 @@ class Label(NamedTuple):
 class Listed(NamedTuple):
     """One file."""
 
-    label: Label
+    label: SeriesLabel
     frames: list[Frame]
 
 
@@ -52,7 +52,7 @@ class Series:
     problem: str | None = None
 
     @property
-    def label(self) -> Label:
+    def label(self) -> SeriesLabel:
         return min(file.label for file in self.files)
 
     @property
@@ -68,7 +68,7 @@ def series_of(files: list[Listed]) -> list[Series]:
     """A UID that spans several slices names a series. Other files go by their other tags."""
     uses = Counter(uid for file in files for uid in file.label.exam_uids)
 
-    def likeness(file: Listed) -> Hashable:
+    def series_key(file: Listed) -> Hashable:
         label = file.label
         exam = tuple(uid if uses[uid] > 1 else "" for uid in label.exam_uids)
         return label.number, label.patient, label.traits, exam
@@ -78,12 +78,12 @@ def series_of(files: list[Listed]) -> list[Series]:
     for group in _grouped(files, lambda file: file.label[:3]):
         places = {frame.position or id(frame) for file in group for frame in file.frames}
         if group[0].label.uid and len(places) > 1:
-            named[likeness(group[0])].append(Series(group))
+            named[series_key(group[0])].append(Series(group))
         else:
             loose += group
     found = [series for alike in named.values() for series in alike]
-    for group in _grouped(loose, likeness):
-        hosts = named[likeness(group[0])] if group[0].label.number else []
+    for group in _grouped(loose, series_key):
+        hosts = named[series_key(group[0])] if group[0].label.number else []
         if len(hosts) == 1 and not _numbers_clash(hosts[0].files + group):
             hosts[0].files += group
         elif _numbers_clash(group):

@@ -6,8 +6,8 @@ from functools import lru_cache
 from pydicom import Dataset
 
 from napari_scndb.io.dicom.tags import number, text, unsigned, unsigneds
+from napari_scndb.physics.detection.stated_sampling import StatedSampling
 from napari_scndb.physics.masks import PhaseAxis
-from napari_scndb.physics.stated_sampling import StatedSampling
 
 _AXES: dict[str, PhaseAxis] = {"ROW": "last", "COL": "first"}
 # The frames of a series then share one object.

@@ -22,7 +22,7 @@ from napari_scndb.io import format_of
 from napari_scndb.io.archives import StoredFile, Unpacker
 from napari_scndb.io.dicom.files import ImageFile, NotAnImage, read_image_file
 from napari_scndb.io.dicom.frames import Frame, frames_of
-from napari_scndb.io.dicom.grouping import Label, Listed, Series, series_of
+from napari_scndb.io.dicom.grouping import Listed, Series, SeriesLabel, series_of
 from napari_scndb.io.dicom.patient import read_copied_tags
 from napari_scndb.io.dicom.pixels import read_pixels
 from napari_scndb.io.dicom.recognise import files_at, starts_like_dicom, unpacked
@@ -43,7 +43,7 @@ class _Heading(NamedTuple):
     record: dict[str, Any] | None
 
     @classmethod
-    def of(cls, label: Label, header: Dataset, path: Path) -> "_Heading":
+    def of(cls, label: SeriesLabel, header: Dataset, path: Path) -> "_Heading":
         words = str(header.get("SeriesDescription") or "").split()
         record = decode_record(text(header, "ImageComments"), path)
         return cls(" ".join([f"Series {label.number:.0f}", *words]), record)
@@ -84,10 +84,10 @@ def read_dicom(paths: list[Path], opening: Opening) -> list[Volume]:
 
 def _scan(
     files: Iterable[StoredFile], skipped: dict[str, list[Path]]
-) -> tuple[list[Listed], dict[Label, _Heading], dict[str, str]]:
+) -> tuple[list[Listed], dict[SeriesLabel, _Heading], dict[str, str]]:
     """The images, their headings, and a damaged file's message by series UID."""
     listed: list[Listed] = []
-    headings: dict[Label, _Heading] = {}
+    headings: dict[SeriesLabel, _Heading] = {}
     damage: dict[str, str] = {}
     seen = set()
     for stored in files:
@@ -98,7 +98,7 @@ def _scan(
             if file.damage:
                 raise InputError(file.damage)
             with reading(path, "a readable DICOM image"):
-                frames, label = frames_of(file, header), Label.of(header)
+                frames, label = frames_of(file, header), SeriesLabel.of(header)
                 if label not in headings:
                     headings[label] = _Heading.of(label, header, path)
             first = frames[0]

@@ -15,6 +15,7 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from pydicom.valuerep import DSfloat
 
 from napari_scndb import __version__
+from napari_scndb.data.captions import caption_of
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.record import RESEARCH_NOTICE, decode_record
 from napari_scndb.data.volume import Volume
@@ -135,7 +136,7 @@ def _series_tags(result: "Result", source: Tags, gain: float) -> Dataset:
     ending = "".join(f" {caution}" for caution in cautions if caution)
     title = f"RESEARCH {result.method}{simulated}{rate}"
     dataset.SeriesDescription = title[: max(64 - len(ending), 0)] + ending  # the tag's limit
-    dataset.DerivationDescription = f"{RESEARCH_NOTICE} {result.caption()}." + (
+    dataset.DerivationDescription = f"{RESEARCH_NOTICE} {caption_of(result)}." + (
         "" if placed else " Orientation and position are nominal, not measured."
     )
     dataset.ImageComments = result.record_text(

@@ -11,7 +11,7 @@ from napari_scndb.errors import InputError
 from napari_scndb.io.raw.center import TOLERANCE, Placing, peak, split_axes
 from napari_scndb.io.raw.frame import Size, crop_of, geometry_of
 from napari_scndb.io.raw.kspace import Kspace, check_kspace_size
-from napari_scndb.io.raw.lines import ByAxis, Found, find_sampling, span, stored_masks
+from napari_scndb.io.raw.lines import ByAxis, Found, find_measured_lines, span, stored_masks
 from napari_scndb.io.raw.survey import Survey, require_finite, survey
 from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_image
 from napari_scndb.physics.masks import PhaseAxis
@@ -94,7 +94,7 @@ def assemble(kspace: Kspace) -> Volume:
         signed=False,
         files=(kspace.path,),
         notes=tuple(notes),
-        raw=RawData(read, read.matrix, found.acquired, found.mask, header.is_fastmri),
+        raw=RawData(read, read.matrix, found.full_lines, found.mask, header.is_fastmri),
     )
 
 
@@ -139,7 +139,7 @@ def _sampling(read: _Centered, seen: Survey) -> Found:
     limits = None
     if ends := kspace.header.limits:
         limits = np.roll(np.isin(range(read.columns.size), range(*ends)), read.columns.shift)
-    return find_sampling(kspace.path, measured, inside, read.place_lines(stored), limits)
+    return find_measured_lines(kspace.path, measured, inside, read.place_lines(stored), limits)
 
 
 def _target_crop(shape: tuple[int, ...], read: _Centered) -> Size:

@@ -8,8 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import linalg
 
-from napari_scndb.io.raw.grid import Planes
 from napari_scndb.io.raw.kspace import Kspace
+from napari_scndb.io.raw.scanner.grid import Planes
 from napari_scndb.io.reading import reading
 from napari_scndb.physics.masks import Lines
 

@@ -40,22 +40,22 @@ def _pixels(file: h5py.File, kspace: h5py.Dataset) -> NDArray:
     else:
         lines, axis = columns | ((span(columns) & ~columns).mean() <= 0.1), None
     recorded = span(rows if axis == "first" else columns)
-    acquired = recorded | (not lines.all() or recorded.mean() < 0.5)
+    full_lines = recorded | (not lines.all() or recorded.mean() < 0.5)
     if "ismrmrd_header" in file:
         encoding = parse_header(file["ismrmrd_header"][()])[0][0]
         header = encoding.header(Path(file.filename))
         center, last = encoding.limit("center"), encoding.limit("maximum")
         if header.encoded.matrix[1] and last and center is not None and axis != "first":
             place = np.arange(shape[1]) - header.encoded.matrix[1] // 2 + center
-            acquired = (place >= 0) & (place <= last)
+            full_lines = (place >= 0) & (place <= last)
         if all(recon := header.recon.matrix[:2]):
             crop = recon if recon[1] <= shape[1] else (shape[1], shape[1])
             crop = (min(crop[0], shape[0]), crop[1])
     own = "reconstruction_esc" if kspace.ndim == 3 else "reconstruction_rss"
-    if own in file and (lines | ~acquired).all():
+    if own in file and (lines | ~full_lines).all():
         return file[own][()]
     for name in ("reconstruction_rss", "reconstruction_esc", own):
         crop = file[name].shape[1:] if name in file else crop
-    keep = (lines & acquired)[:, None] if axis == "first" else lines & acquired
+    keep = (lines & full_lines)[:, None] if axis == "first" else lines & full_lines
     planes = (plane.astype(np.complex64).reshape(-1, *shape) * keep for plane in kspace)
     return np.stack([root_sum_of_squares(center_crop(to_image(plane), crop)) for plane in planes])

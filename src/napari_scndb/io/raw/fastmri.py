@@ -12,15 +12,21 @@ from napari_scndb.data.record import decode_record
 from napari_scndb.data.volume import Volume, check_size
 from napari_scndb.errors import InputError
 from napari_scndb.io.formats import Opening
-from napari_scndb.io.raw import mrd
-from napari_scndb.io.raw.arrays import SMALLEST_SIDE, Array, scans_among
+from napari_scndb.io.raw.arrays.bare import kspaces_in, open_array
+from napari_scndb.io.raw.arrays.hdf5 import arrays_in
+from napari_scndb.io.raw.arrays.layout import (
+    Layout,
+    kspace_planes,
+    layout_of,
+    pair_axis,
+    parse_axes,
+)
+from napari_scndb.io.raw.arrays.stored_array import SMALLEST_SIDE, Array, scans_among
 from napari_scndb.io.raw.assembler import assemble
-from napari_scndb.io.raw.bare import kspaces_in, open_array
 from napari_scndb.io.raw.earlier import pixels_as_before
-from napari_scndb.io.raw.hdf5 import arrays_in
 from napari_scndb.io.raw.ismrmrd_header import parse_header
 from napari_scndb.io.raw.kspace import Header, Kspace, Target, not_cartesian
-from napari_scndb.io.raw.layout import Layout, kspace_planes, layout_of, pair_axis, parse_axes
+from napari_scndb.io.raw.scanner import mrd
 from napari_scndb.io.reading import reading
 
 if TYPE_CHECKING:

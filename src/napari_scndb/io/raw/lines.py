@@ -79,12 +79,12 @@ class Found:
     """The phase axis, the lines of a full scan and, if it is undersampled, each slice's own."""
 
     phase_axis: PhaseAxis
-    acquired: Lines
+    full_lines: Lines
     mask: NDArray[np.bool_] | None = None
     notes: tuple[str, ...] = ()
 
 
-def find_sampling(
+def find_measured_lines(
     path: Path, measured: ByAxis, inside: ByAxis, stored: ByAxis, limits: Lines | None
 ) -> Found:
     """``inside`` is all but the padding. The data outrank the ``stored`` mask and the limits."""
@@ -106,9 +106,11 @@ def find_sampling(
     else:
         if gaps[axis]:
             notes.append("a few lines of k-space are empty; it is taken as fully sampled")
-        acquired = np.asarray(inside["last"].any(axis=0))
-        is_padded = acquired.mean() >= 0.5 or (limits is not None and acquired.any())
-        return Found("last", acquired if is_padded else np.ones_like(acquired), None, tuple(notes))
+        full_lines = np.asarray(inside["last"].any(axis=0))
+        is_padded = full_lines.mean() >= 0.5 or (limits is not None and full_lines.any())
+        return Found(
+            "last", full_lines if is_padded else np.ones_like(full_lines), None, tuple(notes)
+        )
 
     if limits is None or axis == "first" or (lines & ~limits).any():
         limits = np.ones(lines.shape[1], bool)

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from napari_scndb.methods.scndb.config import Architecture
 from napari_scndb.physics.subbands import N_DIRECTIONS, contourlet
 
 
@@ -15,10 +14,8 @@ class ContourletEmbedding(nn.Module):
     instead would erase a band-pass image.
     """
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, widths: tuple[int, ...], patch: int, bias: bool = False) -> None:
         super().__init__()
-        patch, bias = architecture.patch, architecture.bias
-        self.patch = patch
         self.levels = nn.ModuleList(
             nn.Sequential(
                 nn.Conv2d(N_DIRECTIONS, width, patch, stride=patch, bias=bias),
@@ -27,7 +24,7 @@ class ContourletEmbedding(nn.Module):
                 nn.ReLU(),
                 nn.Conv2d(width, width, 1, bias=bias),
             )
-            for width in architecture.widths
+            for width in widths
         )
 
     def forward(self, state: Tensor, padded_shape: tuple[int, int]) -> list[Tensor]:

@@ -1,12 +1,11 @@
-"""One stage of the cascade: a small U-Net with a time embedding."""
+"""The U-Net with a time embedding. The default cascade is built of small ones too."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-from napari_scndb.methods.scndb.config import Architecture
 
 EMBEDDING_WIDTH = 32
 
@@ -35,12 +34,21 @@ class ResidualBlock(nn.Module):
 class UNet(nn.Module):
     """Turns first-level features into a correction of the image."""
 
-    def __init__(self, architecture: Architecture, n_outputs: int = 1) -> None:
+    def __init__(
+        self,
+        widths: tuple[int, ...],
+        patch: int,
+        *,
+        bias: bool = False,
+        n_outputs: int = 1,
+        make_block: Callable[[int], nn.Module] | None = None,
+    ) -> None:
+        """A feature covers ``patch`` pixels a side. ``make_block`` is given a level's number."""
         super().__init__()
-        widths, bias, patch = architecture.widths, architecture.bias, architecture.patch
+        make_block = make_block or (lambda level: ResidualBlock(widths[level], bias))
         pairs = list(pairwise(widths))
-        self.encoder = nn.ModuleList(ResidualBlock(width, bias) for width in widths)
-        self.decoder = nn.ModuleList(ResidualBlock(width, bias) for width in widths[:-1])
+        self.encoder = nn.ModuleList(map(make_block, range(len(widths))))
+        self.decoder = nn.ModuleList(map(make_block, range(len(pairs))))
         self.down = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=bias) for a, b in pairs)
         self.up = nn.ModuleList(nn.Conv2d(b, 4 * a, 1, bias=bias) for a, b in pairs)
         self.output = nn.Conv2d(widths[0], n_outputs * patch**2, 3, padding=1, bias=bias)
@@ -48,11 +56,12 @@ class UNet(nn.Module):
         nn.init.zeros_(self.output.weight)
 
     def forward(
-        self, features: Tensor, context: list[Tensor] | None, embedding: Tensor
+        self, features: Tensor, context: list[Tensor] | None, *conditions: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
         """Return the correction and each level's last features.
 
         ``context`` is merged into each level: CDEM's features, the previous stage's, or both.
+        Each block receives ``conditions``, of which the first is the time's embedding.
         """
         levels = []
         for level, block in enumerate(self.encoder):
@@ -60,10 +69,10 @@ class UNet(nn.Module):
                 features = self.down[level - 1](features)
             if context is not None:
                 features = features + context[level]
-            features = block(features, embedding)
+            features = block(features, *conditions)
             levels.append(features)
         for level in reversed(range(len(self.decoder))):
             coarse = functional.pixel_shuffle(self.up[level](features), 2)
             features = levels[level] + coarse.contiguous(memory_format=torch.channels_last)
-            features = levels[level] = self.decoder[level](features, embedding)
+            features = levels[level] = self.decoder[level](features, *conditions)
         return functional.pixel_shuffle(self.output(features), self.patch), levels

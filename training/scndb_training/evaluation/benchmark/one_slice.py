@@ -15,9 +15,9 @@ from napari_scndb.cli.terminal import markdown_table, warn
 from napari_scndb.data.metrics import score
 from napari_scndb.data.options import Options
 from napari_scndb.data.volume import Volume
+from napari_scndb.methods.cascade import view
+from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.checkpoints import earlier_weights, load_model
-from napari_scndb.methods.scndb.twin import view
-from napari_scndb.methods.scndb.twin.model import TwinModel
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image, to_kspace
 from napari_scndb.physics.masks import calibration_lines
 from napari_scndb.pipeline.run import Run
@@ -114,8 +114,8 @@ def one_slice_table(setup: Setup) -> str:
 def _untuned() -> Iterator[None]:
     """Without the approximations, which users cannot turn off."""
     with (
-        patch.object(TwinModel, "most_coils", np.inf),
-        patch.object(TwinModel, "skips_air", False),
+        patch.object(CascadeModel, "most_coils", np.inf),
+        patch.object(CascadeModel, "skips_air", False),
         patch.object(view, "_has_bfloat16", lambda _: False),
     ):
         yield

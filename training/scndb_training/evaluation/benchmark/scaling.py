@@ -14,12 +14,12 @@ import torch
 
 from napari_scndb.cli.terminal import markdown_table, progress, warn
 from napari_scndb.errors import describe
+from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.methods.model import Model
-from napari_scndb.methods.scndb.config import PRESETS
-from napari_scndb.methods.scndb.network import BridgeNetworks
-from napari_scndb.methods.scndb.restorer import BridgeModel
-from napari_scndb.methods.scndb.twin.model import TwinModel
+from napari_scndb.methods.released.architecture import PRESETS
+from napari_scndb.methods.released.guided_bridge import GuidedBridge
+from napari_scndb.methods.released.guided_bridge_model import GuidedBridgeModel
 from napari_scndb.methods.scndb.unet import UNet
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.evaluation.benchmark.setup import Setup
@@ -106,9 +106,9 @@ def measure(timed: TimedRun, setup: Setup) -> tuple[float, float, float | None]:
 
 def _varied(model: Model, variant: str, device: str) -> Model:
     if variant == _PAPER:
-        cascade = model.networks.image if isinstance(model, TwinModel) else model.networks.theta1
+        cascade = model.networks.image if isinstance(model, CascadeModel) else model.networks.theta1
         card = replace(model.card, guides=["none"])
-        return BridgeModel(_paper_networks(_count(cascade)), card, spares_intact=False)
+        return GuidedBridgeModel(_paper_networks(_count(cascade)), card, spares_intact=False)
     for layer in model.networks.to(device).modules():
         if variant == "channels first" and isinstance(layer, torch.nn.Conv2d):
             layer.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
@@ -118,13 +118,13 @@ def _varied(model: Model, variant: str, device: str) -> Model:
     return model
 
 
-def _paper_networks(n_parameters: int) -> BridgeNetworks:
+def _paper_networks(n_parameters: int) -> GuidedBridge:
     """The paper's preset, with the last level's width that comes closest to this many."""
     paper = PRESETS["paper"]
     candidates = [replace(paper, widths=(*paper.widths[:-1], w)) for w in range(16, 513, 4)]
     with torch.device("meta"):
-        best = min(candidates, key=lambda c: abs(_count(BridgeNetworks(c).theta1) - n_parameters))
-    return BridgeNetworks(best).eval()
+        best = min(candidates, key=lambda c: abs(_count(GuidedBridge(c).theta1) - n_parameters))
+    return GuidedBridge(best).eval()
 
 
 def _count(network: torch.nn.Module) -> int:

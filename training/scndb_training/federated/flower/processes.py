@@ -16,16 +16,16 @@ from scndb_training.federated.examples import leaving_no_examples
 from scndb_training.federated.flower import handover
 
 LOOPBACK = "127.0.0.1"
-_WARDEN = Path(__file__).with_name("warden.py")
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 
 class Process:
-    def __init__(self, title: str, warden: subprocess.Popen[bytes], log: Path) -> None:
-        self.title, self.warden, self.log = title, warden, log
+    def __init__(self, title: str, supervisor: subprocess.Popen[bytes], log: Path) -> None:
+        self.title, self.supervisor, self.log = title, supervisor, log
 
     @property
     def has_ended(self) -> bool:
-        return self.warden.poll() is not None
+        return self.supervisor.poll() is not None
 
     def output(self) -> str:
         return self.log.read_text("utf-8", "replace")
@@ -35,9 +35,9 @@ class Process:
             raise InputError(f"{self.title} stopped; see {self.log}")
 
     def stop(self) -> None:
-        assert self.warden.stdin
-        self.warden.stdin.close()
-        self.warden.wait()
+        assert self.supervisor.stdin
+        self.supervisor.stdin.close()
+        self.supervisor.wait()
 
 
 class Launcher:
@@ -70,8 +70,8 @@ class Launcher:
         log = self.folder / "logs" / f"{name}.log"
         log.parent.mkdir(exist_ok=True)
         with log.open("wb") as output:
-            warden = subprocess.Popen(
-                [sys.executable, "-P", _WARDEN, *map(str, command)],
+            supervisor = subprocess.Popen(
+                [sys.executable, "-P", _SUPERVISOR, *map(str, command)],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -79,7 +79,7 @@ class Launcher:
                 env=self.environment(**variables),
                 start_new_session=True,
             )
-        process = Process(title, warden, log)
+        process = Process(title, supervisor, log)
         self._stack.callback(process.stop)
         return process
 

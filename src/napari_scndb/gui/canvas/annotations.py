@@ -1,0 +1,241 @@
+"""A clear sheet over the canvas with each pane's letters, scale bar, stamp, ROI, ruler and marks.
+
+Qt paints these at no cost. As napari overlays and Shapes layers, each needs shaders of its own in
+every pane, which takes seconds under software OpenGL whenever the layout changes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from qtpy.compat import isalive
+from qtpy.QtCore import QEvent, QLineF, QObject, QPointF, QRectF, QSizeF, Qt
+from qtpy.QtGui import QColor, QFontMetricsF, QPainter, QPen, QPolygonF
+from qtpy.QtWidgets import QWidget
+
+from napari_scndb.data.result import Region
+from napari_scndb.display.measures import length_text, number_text, region_text
+from napari_scndb.display.view import scale_bar_length
+from napari_scndb.gui.canvas.host import covers
+
+if TYPE_CHECKING:
+    from napari_scndb.gui.canvas.panes import Panes
+
+COLOUR_BAR_SIZE = (8, 70)
+# The room that napari's own overlays take: the layer's name, and the colour bar with its numbers.
+_TITLE_HEIGHT, _COLOUR_BAR_ROOM = 26, QSizeF(58, COLOUR_BAR_SIZE[1] + 24)
+_MARGIN = 9
+_RULER, _CAPTION = "#7dff7d", "#e6e6e6"
+_EDGES = {"middle_left": (0, 0.5), "middle_right": (1, 0.5), "top_center": (0.5, 0)}
+
+
+@dataclass
+class Annotations:
+    """What is drawn in every pane of anatomy.
+
+    Attributes
+    ----------
+    region, ruler
+        In the volume's pixels; the ruler as its two ends.
+    points
+        Pixels as they are turned for the screen.
+    banner
+        A warning that holds for every pane, the reference too.
+    """
+
+    region: Region | None = None
+    ruler: NDArray | None = None
+    points: NDArray = field(default_factory=lambda: np.empty((0, 2)))
+    banner: str = ""
+
+
+@dataclass(frozen=True)
+class PaneLabel:
+    box: QRectF
+    text: str
+    colour: str
+
+
+class Sheet(QWidget):
+    def __init__(self, canvas: QWidget, panes: "Panes") -> None:
+        super().__init__(canvas)
+        self.panes, self.viewer = panes, panes.viewer
+        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.setStyleSheet("background: transparent")
+        self.setGeometry(canvas.rect())
+        canvas.installEventFilter(self)
+        for events in self._sources():
+            events.connect(self._stale)
+        self.show()
+
+    def remove(self) -> None:
+        for events in self._sources():
+            events.disconnect(self._stale)
+        self.hide()
+        self.deleteLater()
+
+    def _sources(self) -> list[Any]:
+        viewer = self.viewer
+        models = (viewer.dims, viewer.scene.camera, viewer.canvas.grid, viewer.layers)
+        return [model.events for model in models]
+
+    def _stale(self, event: Any = None) -> None:
+        if isalive(self):  # the window may close before napari's last events
+            self.update()
+
+    def eventFilter(self, canvas: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self.setGeometry(canvas.rect())
+        return False
+
+    def paintEvent(self, event: Any) -> None:
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            for role, cell in self.cells().items():
+                painter.setClipRect(cell)
+                self._paint_pane(painter, role, cell)
+
+    def cells(self) -> dict[str, QRectF]:
+        """Each visible pane's rectangle."""
+        canvas, layers = self.viewer.canvas, self.viewer.layers
+        size = np.array(canvas.viewbox_size(layers), float)
+        gaps = np.maximum(np.array(canvas.grid.actual_shape(layers)) - 1, 1)
+        pitch = (np.array(canvas.size) - size) / gaps
+        return {
+            role: QRectF(*(pitch * place)[::-1], *size[::-1])
+            for place, role in self.panes.places().items()
+        }
+
+    def to_canvas(self, role: str, cell: QRectF, pixel: Any) -> QPointF:
+        """Where a pixel of a pane, as turned for the screen, is drawn."""
+        camera = self.viewer.scene.camera
+        position = self.panes.layers[role].data_to_world((self.panes.index, *pixel))
+        down, right = np.subtract(position[1:], camera.center[-2:]) * camera.zoom
+        return cell.center() + QPointF(right, down)
+
+    def labels(self, role: str, cell: QRectF) -> list[PaneLabel]:
+        """A pane's texts. One whose place is taken moves toward the middle, or is left out."""
+        metrics = QFontMetricsF(self.font())
+        inner = cell.adjusted(_MARGIN, _TITLE_HEIGHT, -_MARGIN, -_MARGIN + 3)
+        taken = [QRectF(QPointF(), _COLOUR_BAR_ROOM)] * self.panes.layers[role].colorbar.visible
+        for bar in taken:
+            bar.moveBottomRight(cell.bottomRight())
+        labels = []
+        for text, colour, (across, down), anchor in self._texts(role, cell):
+            text = metrics.elidedText(text, Qt.TextElideMode.ElideRight, inner.width())
+            box = QRectF(0, 0, metrics.horizontalAdvance(text) + 2, metrics.height())
+            if anchor is None:
+                box.moveTo(
+                    inner.left() + across * (inner.width() - box.width()),
+                    inner.top() + down * (inner.height() - box.height()),
+                )
+            else:
+                box.moveTo(anchor - QPointF(across * box.width(), down * box.height()))
+                if not cell.contains(anchor):
+                    continue
+                box.moveLeft(min(max(box.left(), cell.left()), cell.right() - box.width()))
+                box.moveBottom(min(box.bottom(), cell.bottom()))
+            inward = 1.01 * box.height() * (1 if box.center().y() < cell.center().y() else -1)
+            for _ in range(1 if colour == _CAPTION else 8):
+                if inner.top() <= box.top() + 0.5 and not any(map(box.intersects, taken)):
+                    taken.append(box)
+                    labels.append(PaneLabel(box, text, colour))
+                    break
+                box.translate(0, inward)
+        return labels
+
+    def _texts(self, role: str, cell: QRectF) -> Iterator[tuple[str, str, Any, QPointF | None]]:
+        """In order of importance: text, colour, alignment, and the point to align it to."""
+        panes, notes = self.panes, self.panes.annotations
+        pane, index, lines = panes.shown[role], panes.index, []
+        if pane.is_anatomy and (cover := next(filter(covers, panes.others), None)):
+            yield f"Covered by the layer {cover.name}", "orange", (0, 0), None
+            return
+        lines += [
+            (text, "orange") for text in dict.fromkeys([pane.stamp, notes.banner, *pane.notices()])
+        ]
+        lines.append((pane.note(index) if pane.note else "", "white"))
+        if role == next(iter(panes.places().values())):
+            low, high = panes.window
+            window = f"W {number_text(high - low)}  L {number_text((low + high) / 2)}"
+            lines.append((f"Slice {index + 1} of {panes.shape[0]}", "white"))
+            lines.append((window * (not pane.colours), "white"))
+        yield from ((text, colour, (0, 1), None) for text, colour in lines if text)
+        if not self._is_upright():
+            return
+        for row, column, text in pane.captions:
+            yield text, _CAPTION, (0.5, 1), self.to_canvas(role, cell, (row, column))
+        if not pane.is_anatomy:
+            return
+        if bar := self._scale_bar(role, cell):
+            yield f"{bar[0]:g} mm", "white", (1, 1), bar[1].p2() - QPointF(0, 2)
+        if np.allclose(panes.layers[role].affine.affine_matrix, np.eye(4)):
+            for edge, letters in panes.view.letters().items():
+                yield letters, "white", _EDGES[edge], None
+        if notes.region:
+            box = self._outline(role, cell).boundingRect()
+            text = region_text(np.asarray(pane.pixels[index])[notes.region])
+            yield text, "yellow", (0.5, 1), QPointF(box.center().x(), box.top())
+        if notes.ruler is not None:
+            text = length_text(notes.ruler, panes.view.geometry.spacing)
+            yield text, _RULER, (0, 0), self._ruler(role, cell).center() + QPointF(4, 4)
+
+    def _is_upright(self) -> bool:
+        """False once napari has flipped or swapped the axes."""
+        dims = self.viewer.dims
+        is_flipped = tuple(self.viewer.scene.camera.orientation2d) != ("down", "right")
+        return not is_flipped and tuple(dims.displayed) == (dims.ndim - 2, dims.ndim - 1)
+
+    def _scale_bar(self, role: str, cell: QRectF) -> tuple[float, QLineF] | None:
+        panes = self.panes
+        if panes.view.geometry.spacing is None or panes.shown[role].colours:
+            return None
+        pixel = QLineF(*(self.to_canvas(role, cell, at) for at in ((0, 0), (0, 1)))).length()
+        per_millimetre = pixel / panes.view.spacing[2]
+        length = scale_bar_length(cell.width() / per_millimetre)
+        end = cell.bottomRight() - QPointF(_MARGIN, _MARGIN)
+        return length, QLineF(end - QPointF(length * per_millimetre, 0), end)
+
+    def _outline(self, role: str, cell: QRectF) -> QPolygonF:
+        panes = self.panes
+        assert panes.annotations.region
+        (top, left), (bottom, right) = panes.view.outline(panes.annotations.region, panes.shape[1:])
+        corners = ((top, left), (top, right), (bottom, right), (bottom, left))
+        return QPolygonF([self.to_canvas(role, cell, corner) for corner in corners])
+
+    def _ruler(self, role: str, cell: QRectF) -> QLineF:
+        panes = self.panes
+        assert panes.annotations.ruler is not None
+        ends = panes.view.to_screen(panes.annotations.ruler, panes.shape[1:])
+        return QLineF(*(self.to_canvas(role, cell, end) for end in ends))
+
+    def _paint_pane(self, painter: QPainter, role: str, cell: QRectF) -> None:
+        notes = self.panes.annotations
+        if self._is_upright() and self.panes.shown[role].is_anatomy:
+            if bar := self._scale_bar(role, cell):
+                painter.setPen(_pen("white", 2))
+                painter.drawLine(bar[1])
+            if notes.region:
+                painter.setPen(_pen("yellow"))
+                painter.drawPolygon(self._outline(role, cell))
+            if notes.ruler is not None:
+                painter.setPen(_pen(_RULER))
+                painter.drawLine(line := self._ruler(role, cell))
+                for end in (line.p1(), line.p2()):
+                    painter.drawEllipse(end, 2.0, 2.0)
+            painter.setPen(_pen("cyan"))
+            for point in notes.points:
+                painter.drawEllipse(self.to_canvas(role, cell, point), 9.0, 9.0)
+        for label in self.labels(role, cell):
+            # A dark ground, so that it reads on bright tissue too.
+            painter.fillRect(label.box, QColor(0, 0, 0, 130))
+            painter.setPen(QColor(label.colour))
+            painter.drawText(label.box, Qt.AlignmentFlag.AlignCenter, label.text)
+
+
+def _pen(colour: str, width: float = 1.2) -> QPen:
+    pen = QPen(QColor(colour), width)
+    pen.setCapStyle(Qt.PenCapStyle.FlatCap)
+    return pen

@@ -1,0 +1,1 @@
+"""The Compare tab: error maps, measurements and scores."""

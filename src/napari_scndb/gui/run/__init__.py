@@ -1,0 +1,1 @@
+"""Opening a scan, choosing the settings and saving the result."""

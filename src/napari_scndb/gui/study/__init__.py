@@ -1,0 +1,1 @@
+"""A reader's window onto a blinded study."""

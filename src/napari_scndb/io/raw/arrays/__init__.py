@@ -1,0 +1,1 @@
+"""Bare arrays: BART, MATLAB, NumPy and plain HDF5."""

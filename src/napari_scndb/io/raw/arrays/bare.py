@@ -1,0 +1,127 @@
+"""Volumes from arrays that come with no header."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.data.volume import MAX_VOLUMES, Volume
+from napari_scndb.errors import InputError
+from napari_scndb.io.formats import Opening, UnclearArray
+from napari_scndb.io.raw.arrays.layout import Layout, layout_of, parse_axes, spelled
+from napari_scndb.io.raw.arrays.stored_array import Array
+from napari_scndb.io.raw.assembler import assemble
+from napari_scndb.io.raw.kspace import Kspace, check_kspace_size
+from napari_scndb.io.raw.lines import measured_lines
+from napari_scndb.io.raw.partitions import Slab, require_full_partitions
+from napari_scndb.physics.fourier import root_sum_of_squares, to_kspace
+
+_KSPACE_NAMES = ("kspace", "kspacedata", "ksp", "kdata", "kdat", "k", "raw", "rawdata")
+
+
+def pick(path: Path, arrays: dict[str, Array], variable: str | None) -> Array:
+    """The named array, the only one that is named like k-space, or the only one but masks."""
+    if not arrays:
+        raise InputError(f"{path}: it holds no array that could be k-space or an image")
+    listing = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:8])
+    if variable:
+        if variable not in arrays:
+            raise InputError(f"{path}: it has no array '{variable}', but {listing}")
+        return arrays[variable]
+    named = [name for name in arrays if name.lower().replace("_", "") in _KSPACE_NAMES]
+    named = named or [name for name in arrays if "mask" not in name.lower()]
+    if len(named or arrays) > 1:
+        raise UnclearArray(path, f"give the variable to read (--variable NAME); it has {listing}")
+    return arrays[next(iter(named or arrays))]
+
+
+def open_array(path: Path, arrays: dict[str, Array], opening: Opening) -> list[Volume]:
+    """The volumes of one of a file's arrays, with a note of what had to be inferred."""
+    array = pick(path, arrays, opening.variable)
+    names = parse_axes(opening.axes, array) if opening.axes else None
+    layout = layout_of(array, names, opening.domain)
+    is_plain = layout.domain == "kspace" and sum(size > 1 for size in array.shape) == 2
+    if names or is_plain:
+        return volumes_in(layout)
+    what = "k-space" if layout.domain == "kspace" else "an image"
+    return volumes_in(layout, f"read as {what} with the axes {spelled(array.shape, layout.names)}")
+
+
+def volumes_in(layout: Layout, *notes: str) -> list[Volume]:
+    if layout.array.is_complex():
+        return [assemble(kspace) for kspace in kspaces_in(layout, *notes)]
+    n_slices, _, rows, columns = _shape(layout)
+    return [
+        Volume(
+            name,
+            (n_slices, rows, columns),
+            partial(_real_images, layout, at),
+            files=(layout.array.path,),
+            notes=notes,
+        )
+        for name, at in _places(layout)
+    ]
+
+
+def kspaces_in(layout: Layout, *notes: str) -> Iterator[Kspace]:
+    path, shape, is_image = layout.array.path, _shape(layout), layout.domain == "image"
+    for name, at in _places(layout):
+        read = partial(_slice_kspace, layout, at)
+        if is_image or layout.size("partition") == 1:
+            yield Kspace(path, name, shape, read, is_from_image=is_image, notes=notes)
+            continue
+        power = np.square(np.abs(_coil_partitions(layout, at, shape[1] // 2)), dtype=np.float64)
+        for lines in (power.sum(axis=1), power.sum(axis=2)):
+            require_full_partitions(measured_lines(lines.ravel()).reshape(lines.shape), path)
+        slab = Slab(partial(_coil_partitions, layout, at), shape[1:], shape[0])
+        strongest = int(power.sum(axis=(1, 2)).argmax())
+        glimpse = partial(_same_plane, read, strongest)
+        listed = np.tile(measured_lines(power[strongest].sum(axis=0)), (shape[0], 1))
+        yield Kspace(path, name, shape, slab, glimpse=glimpse, listed=listed, notes=notes)
+
+
+def _shape(layout: Layout) -> tuple[int, ...]:
+    n_slices = layout.size("slice") * layout.size("partition")
+    shape = (n_slices, *map(layout.size, ("coil", "row", "column")))
+    check_kspace_size(layout.array.path, shape)
+    return shape
+
+
+def _places(layout: Layout) -> Iterator[tuple[str, dict[int, int]]]:
+    """Each volume's name, and its index on the axes that count volumes."""
+    path, axes = layout.array.path, layout.axes("volume")
+    sizes = [layout.array.shape[axis] for axis in axes]
+    if (count := math.prod(sizes)) > MAX_VOLUMES:
+        raise InputError(f"{path}: {count} volumes; the limit is {MAX_VOLUMES:,}")
+    for number, place in enumerate(np.ndindex(*sizes)):
+        name = f"{path.name}, volume {number}" if count > 1 else path.name
+        yield name, dict(zip(axes, place, strict=True))
+
+
+def _slice(layout: Layout, at: dict[int, int], index: int) -> NDArray:
+    at = at | dict.fromkeys(layout.axes("slice", "partition"), index)
+    values = layout.array.part(layout.axes("coil", "row", "column"), at)
+    return values.reshape(-1, *values.shape[-2:])
+
+
+def _slice_kspace(layout: Layout, at: dict[int, int], index: int) -> NDArray:
+    values = _slice(layout, at, index)
+    return to_kspace(values) if layout.domain == "image" else values
+
+
+def _same_plane(read: partial[NDArray], partition: int, _: int) -> NDArray:
+    return read(partition)
+
+
+def _coil_partitions(layout: Layout, at: dict[int, int], coil: int) -> NDArray:
+    at = at | dict.fromkeys(layout.axes("coil"), coil)
+    return layout.array.part(layout.axes("partition", "row", "column"), at)
+
+
+def _real_images(layout: Layout, at: dict[int, int]) -> NDArray:
+    n_slices, n_coils = _shape(layout)[:2]
+    slices = (_slice(layout, at, index) for index in range(n_slices))
+    return np.stack([root_sum_of_squares(coils) if n_coils > 1 else coils[0] for coils in slices])

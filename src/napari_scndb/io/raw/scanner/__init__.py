@@ -1,0 +1,1 @@
+"""A scanner's single readouts: Siemens twix and ISMRMRD."""

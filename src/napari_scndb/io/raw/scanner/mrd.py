@@ -1,0 +1,129 @@
+"""ISMRMRD, also called MRD: an XML header and a list of readouts in HDF5."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.data.volume import Volume
+from napari_scndb.errors import InputError
+from napari_scndb.io.formats import Opening
+from napari_scndb.io.raw.ismrmrd_header import Encoding, parse_header
+from napari_scndb.io.raw.kspace import Header
+from napari_scndb.io.raw.scanner.readouts import READOUT, Measurement, check_count, volumes_of
+from napari_scndb.io.reading import reading
+
+_WHAT = "an ISMRMRD file"
+_BYTES_AT_ONCE = 2**24
+_COUNTERS = {"repetition": "repetition", "set": "set", "phase": "phase", "echo": "contrast"}
+_NOT_IMAGING = (
+    *("NOISE_MEASUREMENT", "NAVIGATION_DATA", "PHASECORR_DATA", "HPFEEDBACK_DATA"),
+    *("DUMMYSCAN_DATA", "RTFEEDBACK_DATA", "SURFACECOILCORRECTIONSCAN_DATA"),
+    *("PHASE_STABILIZATION_REFERENCE", "PHASE_STABILIZATION"),
+)
+
+
+def recognises(path: Path) -> bool:
+    with h5py.File(path) as file:
+        return any("data" in group for group in scan_groups(file))
+
+
+def scan_groups(file: h5py.File) -> list[h5py.Group]:
+    """Usually there is one, named ``dataset``."""
+    return [group for group in file.values() if isinstance(group, h5py.Group) and "xml" in group]
+
+
+def read(path: Path, opening: Opening) -> list[Volume]:
+    with reading(path, _WHAT), h5py.File(path) as file:
+        groups = [group for group in scan_groups(file) if "data" in group]
+        if not groups:
+            raise no_readouts(path)
+        return [
+            volume
+            for group in groups
+            for volume in volumes_of(
+                _measurement(path, group, f", {group.name[1:]}" * (len(groups) > 1))
+            )
+        ]
+
+
+def no_readouts(path: Path) -> InputError:
+    return InputError(f"{path}: an ISMRMRD file needs a header and readouts, and this has not both")
+
+
+def _measurement(path: Path, group: h5py.Group, label: str) -> Measurement:
+    from ismrmrd import constants
+
+    def flagged(*names: str) -> NDArray[np.bool_]:
+        bits = sum(1 << getattr(constants, f"ACQ_IS_{name}") - 1 for name in names)
+        return heads["flags"] & np.uint64(bits) != 0
+
+    encodings, vendor = parse_header(np.ravel(group["xml"][()])[0])
+    heads = _heads(path, group["data"])
+    sources = np.flatnonzero(~flagged(*_NOT_IMAGING) & (heads["number_of_samples"] > 0))
+    heads = heads[sources]
+    counters, spaces = heads["idx"], heads["encoding_space_ref"]
+
+    readouts = np.zeros(len(heads), READOUT)
+    readouts["source"] = sources
+    readouts["line"] = counters["kspace_encode_step_1"]
+    readouts["partition"] = counters["kspace_encode_step_2"]
+    for name in ("slice", "average", "segment"):
+        readouts[name] = counters[name]
+    readouts["coils"], readouts["samples"] = heads["active_channels"], heads["number_of_samples"]
+    readouts["cut_first"], readouts["cut_last"] = heads["discard_pre"], heads["discard_post"]
+    readouts["center_sample"], readouts["position"] = heads["center_sample"], heads["position"]
+    readouts["center_line"] = np.array([item.limit("center") or 0 for item in encodings])[spaces]
+    both = flagged("PARALLEL_CALIBRATION_AND_IMAGING")
+    readouts["is_reference"] = both | flagged("PARALLEL_CALIBRATION")
+    readouts["is_image"] = both | ~readouts["is_reference"]
+    readouts["is_reversed"] = flagged("REVERSE")
+    readouts["directions"] = np.stack(
+        [heads[f"{name}_dir"] for name in ("read", "phase", "slice")], axis=1
+    )
+
+    def describe(image: NDArray) -> Header:
+        return _header(path, encodings[spaces[np.searchsorted(sources, image["source"][0])]])
+
+    return Measurement(
+        path,
+        path.name + label,
+        readouts,
+        {"encoding": spaces, **{name: counters[field] for name, field in _COUNTERS.items()}},
+        partial(_fetch, path, group["data"].name),
+        describe,
+        is_siemens="siemens" in vendor.lower(),
+    )
+
+
+def _header(path: Path, encoding: Encoding) -> Header:
+    last = encoding.limit("maximum")
+    limits = (encoding.limit("minimum") or 0, last + 1) if last else None
+    return replace(encoding.header(path), limits=limits)
+
+
+def _heads(path: Path, dataset: h5py.Dataset) -> NDArray:
+    """HDF5 reads a readout's samples along with its header, so this goes a few at a time."""
+    check_count(path, len(dataset))
+    if len(dataset) * dataset.dtype["head"].itemsize > 1000 * dataset.id.get_storage_size():
+        raise InputError(f"{path}: the file is cut short; its readouts were never written")
+    names = [name for name in dataset.dtype["head"].names if name != "channel_mask"]
+    heads = np.zeros(len(dataset), [(name, dataset.dtype["head"][name]) for name in names])
+    step = max(1, _BYTES_AT_ONCE * len(dataset) // path.stat().st_size)
+    for start in range(0, len(dataset), step):
+        heads[start : start + step] = dataset[start : start + step]["head"][names]
+    return heads
+
+
+def _fetch(path: Path, name: str, readouts: NDArray) -> Iterator[NDArray]:
+    if not readouts.size:
+        return
+    sources, order = np.unique(readouts["source"], return_inverse=True)
+    with reading(path, _WHAT), h5py.File(path) as file:
+        samples = file[name][sources]["data"][order]
+        for values, shape in zip(samples, readouts[["coils", "samples"]].tolist(), strict=True):
+            yield values.view(np.complex64).reshape(shape)

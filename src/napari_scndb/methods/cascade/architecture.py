@@ -1,0 +1,31 @@
+"""The cascades' settings."""
+
+from dataclasses import dataclass
+
+from napari_scndb.data.options import GUIDES
+
+
+@dataclass(frozen=True)
+class CascadeArchitecture:
+    """The packaged kind: one cascade for magnitude images and one for raw data."""
+
+    n_stages: int = 5
+    """U-Nets in the cascade for magnitude images."""
+    widths: tuple[int, ...] = (32, 48, 64)
+    """Channels at each level of those U-Nets."""
+    n_raw_stages: int = 4
+    raw_widths: tuple[int, ...] = (48, 64, 96)
+    cdem: bool = True
+    """Merge contourlet subbands into each level."""
+    noise_scale: float = 0.01
+    """Multiplies the standard deviation of the bridge's noise."""
+    n_times: int = 20
+    """T, the bridge's length."""
+    default_steps: int = 4
+    """Sampling steps on a magnitude image when the user names none."""
+    default_raw_steps: int = 4
+    """The same on raw data."""
+
+    @property
+    def usable_guides(self) -> tuple[str, ...]:
+        return GUIDES

@@ -1,0 +1,83 @@
+"""What a step receives and what it gives back."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from napari_scndb.physics.masks import Lines, calibration_lines
+
+N_CONDITIONS = 22
+
+
+@dataclass(frozen=True)
+class MeasuredBatch:
+    """A batch of slices under one mask, scaled to about one.
+
+    Attributes
+    ----------
+    zero_filled
+        ``[batch, 1, row, column]``.
+    lines, full_lines
+        The lines that were measured and those that a full scan has; None if they are unknown.
+    coil_images
+        ``[batch, coil, row, column]``, for the guide ``raw``.
+    """
+
+    zero_filled: Tensor
+    lines: Lines | None = None
+    full_lines: Lines | None = None
+    coil_images: Tensor | None = None
+
+    def conditions(self, m: float, is_later: bool, filled_share: float = 0.0) -> Tensor:
+        """``[1, N_CONDITIONS]``: the time, the kind of step and a description of the mask."""
+        angles = m * np.pi * np.array([0.5, 1, 2, 4])
+        is_known = self.lines is not None
+        values = [*np.sin(angles), *np.cos(angles), not is_known, is_known, is_later]
+        if self.lines is not None and self.full_lines is not None:
+            n_coils = 1 if self.coil_images is None else self.coil_images.shape[1]
+            values += [*_describe(self.lines, self.full_lines), np.log(n_coils) / 2, filled_share]
+        padded = np.pad(np.array(values, np.float32), (0, N_CONDITIONS - len(values)))
+        return torch.from_numpy(padded[None]).to(self.zero_filled.device)
+
+
+Kept = TypeVar("Kept")
+"""What one step hands to the next."""
+
+
+@dataclass(frozen=True)
+class Prediction(Generic[Kept]):
+    """One pass of θ1. Both images are ``[batch, 1, row, column]``."""
+
+    image: Tensor
+    log_bound: Tensor
+    memory: Kept
+
+
+def _describe(lines: Lines, full_lines: Lines) -> list[float]:
+    width = len(lines)
+    measured, full = np.flatnonzero(lines), np.flatnonzero(full_lines)
+    center = calibration_lines(lines)
+    gaps = np.diff(measured)
+    gap = float(gaps[gaps > 1].mean()) if (gaps > 1).any() else 1.0
+    cut = np.maximum(np.array([measured[0] - full[0], full[-1] - measured[-1]]) - gap + 1, 0)
+    return [
+        np.log(4 * lines.mean()),
+        2 * lines[7 * width // 16 : 9 * width // 16 + 1].mean() - 1,
+        np.log(gap) - 1,
+        np.log(8 * max(center.sum(), 1) / width) / 1.5,
+        4 * cut.min() / len(full),
+        4 * np.ptp(cut) / len(full),
+        2 * (1 - len(full) / width),
+        _strongest_ghost(lines & ~center),
+        np.log(width / 160),
+    ]
+
+
+def _strongest_ghost(outer: NDArray) -> float:
+    """One for an even comb, and near zero for random lines."""
+    spread = np.abs(np.fft.rfft(outer))
+    return float(spread[len(outer) // 24 + 1 :].max(initial=0) / max(spread[0], 1))

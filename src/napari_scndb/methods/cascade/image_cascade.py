@@ -1,0 +1,103 @@
+"""θ1 for magnitude images: U-Nets with a guide's hints before each."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from napari_scndb.methods.cascade.batch import MeasuredBatch, Prediction
+from napari_scndb.methods.cascade.image_guide import N_HINTS, ImageGuide
+from napari_scndb.methods.cascade.layers import (
+    ErrorBound,
+    GhostLevel,
+    condition_embedding,
+    detail,
+    next_context,
+    stages_of_step,
+)
+from napari_scndb.methods.cascade.mask_guide import MaskGuide
+from napari_scndb.methods.cascade.view import PATCH, Axes, NetworkView
+from napari_scndb.methods.scndb.cdem import ContourletEmbedding
+from napari_scndb.methods.scndb.unet import UNet
+
+# Corrections and hints are about this much smaller than the image.
+_DETAIL_GAIN = 8.0
+# The coherences are smooth, and a fit on every third row scores the same.
+_FIT_STRIDE = 3
+_N_INPUTS = 5 + N_HINTS
+
+
+@dataclass(frozen=True)
+class ImageMemory:
+    """A step's estimate, and the mask guide's fit of each ghost's coherence."""
+
+    estimate: Tensor
+    knots: Tensor | None
+
+
+class ImageCascade(nn.Module):
+    """Each stage has one head for an unknown mask and one for a known mask."""
+
+    def __init__(self, n_stages: int, widths: tuple[int, ...], cdem: bool) -> None:
+        super().__init__()
+        self.heads = nn.ModuleList(
+            nn.Conv2d(_N_INPUTS, widths[0], 2 * PATCH, PATCH, padding=1, bias=False)
+            for _ in range(2 * n_stages)
+        )
+        self.stages = nn.ModuleList(UNet(widths, PATCH) for _ in range(n_stages))
+        self.cdem = ContourletEmbedding(widths, PATCH) if cdem else None
+        self.embed = condition_embedding()
+        self.bound = ErrorBound(widths, 4)
+        self.hint_steps = nn.Parameter(torch.zeros(n_stages, 2, N_HINTS))
+        self.hint_steps.data[:, :, 0] = 0.5
+        self.n_levels = len(widths)
+
+    def forward(
+        self,
+        state: Tensor,
+        m: float,
+        measurement: MeasuredBatch,
+        memory: ImageMemory | None,
+        axes: Axes,
+    ) -> Prediction[ImageMemory]:
+        """A later step starts from ``memory``'s estimate, and its guide goes on with its fit."""
+        end, lines = measurement.zero_filled, measurement.lines
+        view = NetworkView(end, self.n_levels, axes)
+        guide: ImageGuide | MaskGuide
+        if lines is None:
+            guide, ghosts = ImageGuide(end), None
+        else:
+            guide = MaskGuide(end, torch.from_numpy(lines[None]).to(end.device), _FIT_STRIDE)
+            ghosts = GhostLevel(lines, end.device)
+            if memory and memory.knots is not None:
+                guide.take_knots(memory.knots)
+        embedding = self.embed(measurement.conditions(m, bool(memory)))
+        context = subbands = view.subbands(self.cdem, state)
+
+        is_known = int(lines is not None)
+        estimate = memory.estimate if memory else end
+        earlier = _DETAIL_GAIN * (estimate - end)
+        for index in stages_of_step(len(self.stages), bool(memory)):
+            hints = guide(estimate)
+            inputs = [
+                estimate,
+                _DETAIL_GAIN * (estimate - end),
+                earlier,
+                _DETAIL_GAIN * hints,
+                _DETAIL_GAIN * detail(estimate),
+                ghosts(estimate.square()) if ghosts else torch.zeros_like(end),
+            ]
+            with view.fast_convolutions():
+                head = self.heads[is_known * len(self.stages) + index]
+                features = head(view.features(inputs))
+                correction, levels = self.stages[index](features, context, embedding)
+                context = next_context(levels, subbands)
+            steps = self.hint_steps[index, is_known, :, None, None]
+            change = view.images(correction) / _DETAIL_GAIN
+            change = change + (steps * hints).sum(dim=1, keepdim=True)
+            estimate = estimate + change
+        signs = torch.cat([estimate, estimate - end, change, hints[:, 1:2]], dim=1)
+        with view.fast_convolutions():
+            bound = self.bound(levels, signs, embedding, view)
+        kept = ImageMemory(estimate.detach(), guide.knots if isinstance(guide, MaskGuide) else None)
+        return Prediction(estimate, bound, kept)

@@ -1,0 +1,62 @@
+"""The two cascades, and their walk along the bridge."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from napari_scndb.methods.cascade.architecture import CascadeArchitecture
+from napari_scndb.methods.cascade.batch import MeasuredBatch, Prediction
+from napari_scndb.methods.cascade.coil_cascade import CoilCascade
+from napari_scndb.methods.cascade.image_cascade import ImageCascade
+from napari_scndb.methods.scndb.bridge import reverse_step, step_times
+from napari_scndb.physics.masks import MIRRORS
+
+# Longer chains than training walks drift away, so later steps all start from this one.
+_LAST_REMEMBERED_STEP = 4
+
+
+@dataclass(frozen=True)
+class CascadeStep:
+    """One step: its time, the state that CDEM saw, θ1's own prediction and the estimate so far."""
+
+    t: int
+    state: Tensor
+    prediction: Prediction[Any]
+    estimate: Tensor
+
+
+class CascadeNetworks(nn.Module):
+    def __init__(self, architecture: CascadeArchitecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        cdem = architecture.cdem
+        self.image = ImageCascade(architecture.n_stages, architecture.widths, cdem)
+        self.raw = CoilCascade(architecture.n_raw_stages, architecture.raw_widths, cdem)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def sample(
+        self, measurement: MeasuredBatch, n_steps: int, draw_noise: Callable[[], Tensor]
+    ) -> Iterator[CascadeStep]:
+        """From the zero-filled image to the estimate. No gradient passes between the steps."""
+        cascade = self.image if measurement.coil_images is None else self.raw
+        n_times = self.architecture.n_times
+        state = estimate = measurement.zero_filled
+        memory = None
+        for index, (m_now, m_next) in enumerate(step_times(n_steps, n_times)):
+            # Steps see the slice mirrored in turn, so that their errors differ and partly cancel.
+            prediction = cascade(state, m_now, measurement, memory, MIRRORS[index % len(MIRRORS)])
+            estimate = estimate.lerp(prediction.image.detach(), _share_of_step(index))
+            yield CascadeStep(round(m_now * n_times), state, prediction, estimate)
+            if m_next > 0:
+                if index < _LAST_REMEMBERED_STEP:
+                    memory = prediction.memory
+                noise = self.architecture.noise_scale * draw_noise()
+                state = reverse_step(state, estimate, m_now, m_next, noise)
+
+
+def _share_of_step(index: int) -> float:
+    """The estimate is a running mean of the steps, in which the early ones count less."""
+    return 2 / (index + 2)

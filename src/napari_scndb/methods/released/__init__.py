@@ -1,0 +1,1 @@
+"""What only checkpoints of earlier releases need. Frozen: their images must never change."""

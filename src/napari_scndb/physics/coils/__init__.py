@@ -1,0 +1,1 @@
+"""Receive coils: the GRAPPA kernel, sensitivity maps and compression."""

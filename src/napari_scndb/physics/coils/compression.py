@@ -1,0 +1,46 @@
+"""Fewer, virtual coils, chosen row by row (Zhang et al., 2013). Each row sees only nearby coils."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fft import fft
+
+from napari_scndb.physics.coils.kernel import NearbyRows, take_lines
+from napari_scndb.physics.coils.power import coil_power
+from napari_scndb.physics.masks import Lines
+
+
+def compress_coils(
+    coil_images: Tensor, lines: Lines, full_lines: Lines, n_kept: int
+) -> tuple[Tensor, Tensor]:
+    """The strongest ``n_kept`` virtual coils, and the sum of squares of the others.
+
+    The change of coils is unitary, so the two hold all that was measured. The others are nearly
+    all noise, and their sum includes the noise that the missing lines would have added.
+    """
+    _, _, height, width = coil_images.shape
+    by_row = coil_images.transpose(1, 2)
+    rows = NearbyRows(height, max(height / 24, 2), coil_images.device)
+    covariance = rows.pooled(by_row @ by_row.mH)
+    whole = covariance.mean(dim=1, keepdim=True)
+    # Rows of air borrow the whole slice's coils.
+    local = torch.linalg.eigh(covariance + 1e-3 * whole).eigenvectors[..., -n_kept:]
+    # Neighbouring rows must agree on the virtual coils, so each knot's turn towards the last's.
+    aligned = [local[:, 0]]
+    for basis in local.unbind(dim=1)[1:]:
+        aligned.append(basis @ _orthonormal(basis.mH @ aligned[-1]))
+    basis = _orthonormal(rows.interpolated(torch.stack(aligned, dim=1)))
+    kept = basis.mH @ by_row
+    rest = (by_row - basis @ kept).transpose(1, 2)
+
+    measured = np.flatnonzero(lines)
+    outer = measured[np.argsort(np.abs(measured - width // 2))[len(measured) // 2 :]]
+    some_rows = take_lines(fft(rest[:, :, :: max(height // 32, 1)], norm="forward"), outer)
+    noise = coil_power(some_rows).mean(dim=-1).median(dim=-1).values
+    noise = noise * int((full_lines & ~lines).sum())
+    return kept.transpose(1, 2).contiguous(), coil_power(rest) + noise[..., None, None]
+
+
+def _orthonormal(matrices: Tensor) -> Tensor:
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    return left @ right

@@ -1,0 +1,22 @@
+"""Sums of squares of complex tensors, which are several times faster than ``abs() ** 2``."""
+
+import torch
+from torch import Tensor
+
+
+def power_of(values: Tensor) -> Tensor:
+    """Each value's squared magnitude."""
+    return torch.addcmul(values.real.square(), values.imag, values.imag)
+
+
+def coil_power(coils: Tensor, dim: int = 1) -> Tensor:
+    """The sum of squares over the coils' axis ``dim``, which stays with a length of one."""
+    parts = torch.view_as_real(coils)
+    squares = (parts * parts).sum(dim=dim % coils.ndim, keepdim=True)
+    return squares[..., 0] + squares[..., 1]
+
+
+def row_power(coils: Tensor) -> Tensor:
+    """The sum of squares over coils and columns, ``[batch, 1, row, 1]``, without a gradient."""
+    norms = torch.linalg.vector_norm(torch.view_as_real(coils.detach()), dim=(3, 4))
+    return norms.square_().sum(dim=1, keepdim=True)[..., None]

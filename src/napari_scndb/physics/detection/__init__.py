@@ -1,0 +1,1 @@
+"""What sampling an image shows."""

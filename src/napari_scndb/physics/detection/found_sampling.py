@@ -1,0 +1,134 @@
+"""Works out from magnitude images, and from their header, which lines were sampled."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.physics.detection.cuts import Cut, Spectrum, seen_cut, stated_cut
+from napari_scndb.physics.detection.equispaced import Comb, match_comb
+from napari_scndb.physics.detection.ghosts import SMALLEST_SIDE, Ghosts, copied_share
+from napari_scndb.physics.detection.stated_sampling import StatedSampling
+from napari_scndb.physics.masks import Lines, PhaseAxis
+
+JUDGED_SLICES = 5
+# Chosen on the train and val splits: strengths of ghosts, and their correlation with a comb's.
+_COMB_STRENGTH, _COMB_FIT, _GHOST_STRENGTH = 9.5, 0.7, 12.0
+_COPIED_SHARE = 0.03
+_DIRECTIONS = {"last": "on the last axis", "first": "on the first axis"}
+
+
+@dataclass(frozen=True, eq=False)
+class FoundSampling:
+    """What :func:`find_sampling` concludes.
+
+    Attributes
+    ----------
+    verdict
+        ``full``, ``known`` (undersampled, with ``lines``) or ``unknown`` (undersampled or too
+        small to tell, without them).
+    description
+        One line for the user.
+    phase_axis
+        None if nothing shows it.
+    lines
+        One entry per line of centred k-space. A magnitude image shows them only up to a mirror
+        and a shift of about one line, which stand for another phase of the object.
+    is_aliased
+        Whether the image has ghosts, and is not merely blurred.
+    """
+
+    verdict: Literal["full", "known", "unknown"]
+    description: str
+    phase_axis: PhaseAxis | None = None
+    lines: Lines | None = None
+    is_aliased: bool = False
+
+
+def find_sampling(
+    slices: NDArray, stated: StatedSampling | None = None, phase_axis: PhaseAxis | None = None
+) -> FoundSampling:
+    """Judge up to five of these ``[slice, row, column]``, along ``phase_axis`` or along both."""
+    if min(slices.shape[1:]) < SMALLEST_SIDE:
+        return FoundSampling("unknown", "the image is too small to show how it was sampled")
+    slices = _judged(slices)
+    if not len(slices):
+        return FoundSampling("full", "the image is blank")
+    views: dict[PhaseAxis, NDArray] = {"first": slices.swapaxes(1, 2), "last": slices}
+    first, last = Spectrum.along_both_axes(slices)
+    spectra = {"first": (first, last), "last": (last, first)}
+    axes: list[PhaseAxis] = [phase_axis] if phase_axis else ["last", "first"]
+    stated_axis = stated and (stated.phase_axis or phase_axis or "last")
+
+    def cut_along(axis: PhaseAxis, comb: Comb | None = None) -> Cut:
+        shape = views[axis].shape[1:]
+        if stated and axis == stated_axis and (cut := stated_cut(stated, shape, *spectra[axis])):
+            return cut
+        if comb is None:
+            return seen_cut(*spectra[axis])
+        start = comb.n_center / comb.width + 0.2  # the centre's own edge is a step too
+        return seen_cut(*spectra[axis], start) if comb.spacing < 4.1 and start < 0.5 else Cut()
+
+    all_ghosts = {axis: Ghosts.of(views[axis]) for axis in axes}
+    axis = max(axes, key=lambda axis: all_ghosts[axis].strength())
+    doubt = 2 if stated and stated.phase_axis not in (None, axis) else 1
+    comb, is_aliased = _comb_of(views[axis], all_ghosts[axis], spectra[axis][0], doubt)
+    if comb:
+        return _known(axis, comb.width, comb, cut_along(axis, comb))
+    if is_aliased:
+        text = f"undersampled {_DIRECTIONS[axis]}, but the lines are unknown: they form no comb"
+        return FoundSampling("unknown", text, axis, is_aliased=True)
+    if stated and stated.phase_axis and not phase_axis:
+        axes = [stated.phase_axis]
+    for axis in axes:
+        if cut := cut_along(axis):
+            return _known(axis, views[axis].shape[2], None, cut)
+    return FoundSampling("full", "fully sampled: the image shows no skipped lines")
+
+
+def _comb_of(
+    slices: NDArray, ghosts: Ghosts, spectrum: Spectrum, doubt: float
+) -> tuple[Comb | None, bool]:
+    """The comb, and whether there are ghosts at all. ``doubt`` raises the thresholds."""
+    width, strength = slices.shape[2], ghosts.strength() / doubt
+    if strength <= _COMB_STRENGTH:
+        return None, False
+    comb, fit = match_comb(ghosts, spectrum.levels)
+    if fit <= _COMB_FIT:
+        # A cut rings, which passes for ghosts at small shifts.
+        return None, ghosts.strength(width // 8) / doubt > _GHOST_STRENGTH
+    if comb.spacing in (2, 3, 4):
+        # Parallel imaging leaves its noise alike at these shifts, and EPI a faint ghost.
+        is_aliased = copied_share(slices, round(width / comb.spacing)) > _COPIED_SHARE
+    else:
+        is_aliased = strength > _GHOST_STRENGTH
+    return (comb, True) if is_aliased else (None, False)
+
+
+def _judged(slices: NDArray) -> NDArray[np.float32]:
+    """Evenly spread slices that show something, scaled to a peak of 1."""
+    slices = slices[:: max(1, len(slices) // (4 * JUDGED_SLICES))]
+    shown = np.flatnonzero(slices.max(axis=(1, 2)) > slices.min(axis=(1, 2)))
+    count = min(len(shown), JUDGED_SLICES)
+    chosen = slices[shown[(2 * np.arange(count) + 1) * len(shown) // max(2 * count, 1)]]
+    chosen = (chosen / np.abs(chosen).max(initial=0)).astype(np.float32)
+    # A phantom's slices may be copies of one, which are no further evidence.
+    rows = chosen.reshape(count, slices[0].size).astype(float)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300
+    return chosen[~np.tril(rows @ rows.T > 1 - 1e-6, -1).any(axis=1)]
+
+
+def _known(axis: PhaseAxis, width: int, comb: Comb | None, cut: Cut) -> FoundSampling:
+    lines, parts = cut.lines(width), []
+    if comb:
+        lines &= comb.lines
+        lines[width // 2] = True
+        parts.append(f"{comb.kind} {comb.rate:g}× with {comb.n_center} centre lines")
+    if cut.phase_resolution < 1:
+        parts.append(f"phase resolution {cut.phase_resolution:.0%}")
+    if cut.partial_fourier < 1:
+        parts.append(f"partial Fourier {8 * cut.partial_fourier:g}/8")
+    source = "the header and the image" if cut.stated else "the image"
+    text = f"{', '.join(parts)} {_DIRECTIONS[axis]} ({lines.sum()} of {width} lines), from {source}"
+    return FoundSampling("known", text, axis, lines, is_aliased=comb is not None)

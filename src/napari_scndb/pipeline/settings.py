@@ -1,0 +1,139 @@
+"""Fits a user's options to one scan and one method, or says why they do not fit."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from napari_scndb.data.options import Options
+from napari_scndb.data.record import Settings
+from napari_scndb.data.scan import Scan, scan_of
+from napari_scndb.data.volume import Volume, spread_indices
+from napari_scndb.errors import InputError
+from napari_scndb.methods.devices import pick_device
+from napari_scndb.methods.method import CannotCalibrate, Method
+from napari_scndb.physics.detection.found_sampling import (
+    JUDGED_SLICES,
+    FoundSampling,
+    find_sampling,
+)
+from napari_scndb.physics.masks import MIRRORS
+from napari_scndb.physics.simulate import NOISY_COILS
+
+
+def scan_for(volume: Volume, method: Method, options: Options) -> Scan:
+    """A classical method for raw data gets simulated coils from a magnitude volume.
+
+    They come with noise, without which it would unfold nearly any rate.
+    """
+    if method.guides == ("raw",) and not method.is_learned and volume.source == "magnitude":
+        if options.simulation == "plain":
+            raise InputError(f"{method.label} needs coils, and the plain simulation has none")
+        options = replace(options, simulation=NOISY_COILS)
+    is_unexplained = volume.is_undersampled_image and options.mask is None
+    if method.finds_sampling and is_unexplained and not options.phase_axis:
+        volume.require_magnitude()
+        options = replace(options, phase_axis=volume.found_sampling.phase_axis)
+    return scan_of(volume, options)
+
+
+def found_in(scan: Scan) -> FoundSampling:
+    """What the zero-filled image and its header show of the sampling along the phase axis."""
+    volume, axis = scan.volume, scan.phase_axis
+    if not volume.is_undersampled_image:
+        judged = spread_indices(len(scan), JUDGED_SLICES)
+        slices = np.stack([scan[index].zero_filled for index in judged])
+        return find_sampling(scan.turned(slices), None, axis)
+    if volume.found_sampling.phase_axis in (None, axis):
+        return volume.found_sampling
+    found = find_sampling(volume.image, volume.stated_sampling, axis)
+    if found.verdict == "full":
+        return replace(found, description="any skipped lines lie along the other phase axis")
+    return found
+
+
+def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
+    guide, checkpoint = _guide(scan, method, options.guide), method.checkpoint
+    found = scan.sampling.n_calibration_lines if scan.sampling else 0
+    if found < method.fewest_calibration_lines:
+        raise CannotCalibrate(
+            f"{method.label} cannot calibrate: it needs {method.fewest_calibration_lines} "
+            f"adjacent lines at the centre of k-space, and {scan.volume.label} has {found}"
+        )
+    return Settings(
+        source=scan.volume.source,
+        **_mask_settings(scan),
+        phase_axis=scan.phase_axis,
+        simulation=scan.simulation,
+        seed=int(scan.seed),
+        method=options.method,
+        parameters={k: np.asarray(value).tolist() for k, value in method.parameters.items()},
+        guide=guide,
+        steps=_steps(method, guide, options),
+        samples=int(options.samples),
+        model=checkpoint.name if checkpoint else None,
+        model_sha256=checkpoint.sha256 if checkpoint else None,
+        device=device_for(method, options),
+        lesions=scan.volume.recorded_lesions,
+    )
+
+
+def device_for(method: Method, options: Options) -> str:
+    return pick_device(options.device) if method.is_learned else "cpu"
+
+
+def input_cautions(volume: Volume) -> Iterator[str]:
+    if volume.provenance:
+        yield "this file is itself a reconstruction, not a scan"
+    if count := volume.n_negative:
+        yield f"{count} negative values, down to {volume.image.min():.4g}, are taken as zero"
+
+
+def _mask_settings(scan: Scan) -> dict[str, Any]:
+    rule, lines = scan.sampling.rule if scan.sampling else None, scan.lines
+    own_mask = "file" if scan.volume.raw and scan.volume.source == "undersampled" else "custom"
+    share, count = (rule.center, rule.center_count) if rule else (None, None)
+    return {
+        "mask": rule.kind if rule else None if lines is None else own_mask,
+        "acceleration": float(rule.acceleration) if rule else None,
+        "center_fraction": None if share is None else float(share),
+        "center_lines": None if count is None else int(count),
+        "partial_fourier": float(rule.partial_fourier) if rule else 1.0,
+        "phase_resolution": float(rule.phase_resolution) if rule else 1.0,
+        "sampled_lines": None if lines is None else _indices(lines),
+    }
+
+
+def _indices(lines: np.ndarray) -> tuple:
+    return tuple(np.flatnonzero(lines).tolist() if lines.ndim == 1 else map(_indices, lines))
+
+
+def _steps(method: Method, guide: str, options: Options) -> int:
+    steps = method.default_steps(guide) if options.steps is None else options.steps
+    if method.max_steps == 1 and (steps, options.samples) != (1, 1):
+        raise InputError(f"{method.label} has one step and one sample only")
+    if not 1 <= steps <= method.max_steps:
+        raise InputError(f"steps must be from 1 to {method.max_steps}, not {steps}")
+    if options.samples > len(MIRRORS) and steps == 1:
+        raise InputError(f"one step gives {len(MIRRORS)} different samples at most; take 2 steps")
+    return int(steps)
+
+
+def _guide(scan: Scan, method: Method, guide: str) -> str:
+    if method.guides == ("raw",) and "raw" not in scan.guides:
+        raise InputError(
+            f"{method.label} works on raw k-space, and {scan.volume.label} holds only magnitude "
+            "images; open a file with k-space, or use SC-NDB with the packaged model"
+        )
+    usable = [name for name in scan.guides if name in method.guides]
+    if guide == "auto":
+        guide = usable[-1] if usable else method.guides[0]
+    if guide not in scan.guides:
+        needs = "raw k-space" if guide == "raw" else "a known mask"
+        hint = f", or the simulation {NOISY_COILS}" * (scan.volume.source == "magnitude")
+        raise InputError(f"{scan.volume.label}: the guide '{guide}' needs {needs}{hint}")
+    if guide not in method.guides:
+        lacks = "was not trained with" if method.is_learned else "does not take"
+        raise InputError(f"{method.label} {lacks} the guide '{guide}'")
+    return guide

@@ -1,0 +1,123 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from builders import TINY_CASCADE, coil_kspace, write_h5
+
+from napari_scndb import InputError, Mask, Volume, acquire, open_sample, open_volumes, reconstruct
+from napari_scndb.methods.cascade.batch import MeasuredBatch
+from napari_scndb.methods.cascade.model import CascadeModel
+from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares, to_image
+
+MASKS = [
+    Mask("regular", 3, center_lines=12),
+    Mask("regular", 2, center_lines=0),
+    Mask("regular", 1, partial_fourier=0.5),
+    Mask("random", 8),
+    Mask("equispaced_fraction", 4, phase_resolution=0.5),
+]
+
+
+@pytest.fixture
+def raw_volume(tmp_path):
+    return open_volumes(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))[0]
+
+
+def measurement(shape, mask, full=None, device="cpu"):
+    lines = mask.lines(shape[-1])
+    full = np.ones_like(lines) if full is None else full
+    coils = keep_lines(to_image(coil_kspace(shape)) / 100, lines & full).astype(np.complex64)
+    zero_filled = torch.tensor(root_sum_of_squares(coils)[:, None], device=device)
+    return MeasuredBatch(zero_filled, lines & full, full, torch.tensor(coils, device=device))
+
+
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize("shape", [(1, 1, 9, 40), (2, 5, 21, 67)])
+def test_measured_lines_come_back_unchanged_and_padding_stays_empty(cascade, mask, shape):
+    full = np.arange(shape[-1]) >= 3
+    given = measurement(shape, mask, full)
+    with torch.no_grad():
+        strides = list(cascade.networks.sample(given, 4, lambda: torch.zeros(())))
+    for stride in strides:
+        coils = stride.prediction.memory.coils
+        kept = keep_lines(coils, torch.tensor(given.lines | ~full))
+        torch.testing.assert_close(kept, given.coil_images, rtol=0, atol=1e-4)
+        assert (coils - kept).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("guide", ["none", "mask", "raw"])
+def test_no_step_waits_for_the_device(guide):
+    given = measurement((2, 4, 16, 64), MASKS[0], device="meta")
+    given = replace(
+        given,
+        lines=None if guide == "none" else given.lines,
+        coil_images=given.coil_images if guide == "raw" else None,
+    )
+    with torch.no_grad():
+        walk = CascadeNetworks(TINY_CASCADE).to("meta").sample(given, 2, lambda: given.zero_filled)
+        assert [stride.estimate.shape for stride in walk] == [(2, 1, 16, 64)] * 2
+
+
+@pytest.mark.parametrize("guide", ["mask", "raw"])
+def test_a_full_mask_changes_nothing(cascade, raw_volume, guide):
+    result = reconstruct(raw_volume, Mask("regular", 1), model=cascade, guide=guide)
+    np.testing.assert_array_equal(result.image, result.zero_filled)
+
+
+@pytest.mark.parametrize("guide", ["mask", "raw"])
+def test_the_image_and_its_bound_are_in_the_scans_units(cascade, tmp_path, raw_volume, guide):
+    faint = open_volumes(write_h5(tmp_path / "faint.h5", kspace=coil_kspace() * 2.0**-40))[0]
+    one, other = (reconstruct(v, MASKS[0], model=cascade, guide=guide) for v in (raw_volume, faint))
+    np.testing.assert_allclose(other.image * 2.0**40, one.image, atol=0.05)
+    np.testing.assert_allclose(other.error_bound * 2.0**40, one.error_bound, rtol=0.02)
+    assert one.error_bound.min() > 0
+
+
+def test_slices_under_different_masks_share_a_batch(cascade, raw_volume):
+    slices = [acquire(raw_volume, mask)[index] for index, mask in enumerate(MASKS[:2])]
+
+    def restore(items):
+        rngs = [np.random.default_rng(0) for _ in items]
+        return list(cascade.restore(items, guide="raw", steps=2, rngs=rngs, device="cpu"))[
+            -1
+        ].estimate
+
+    np.testing.assert_array_equal(restore(slices), np.vstack([restore([s]) for s in slices]))
+
+
+def test_samples_work_at_one_step(cascade, volume):
+    assert reconstruct(volume, model=cascade, steps=1, samples=4).spread.max() > 0
+    with pytest.raises(InputError, match="4 different samples"):
+        reconstruct(volume, model=cascade, steps=1, samples=5)
+
+
+def test_raw_data_takes_its_own_number_of_steps(cascade, raw_volume):
+    steps = [
+        reconstruct(raw_volume, model=cascade, guide=g).settings.steps for g in ("mask", "raw")
+    ]
+    assert steps == [TINY_CASCADE.default_steps, TINY_CASCADE.default_raw_steps]
+
+
+def test_bands_of_rows_give_the_whole_slices_image(cascade, raw_volume, monkeypatch):
+    whole = reconstruct(raw_volume, MASKS[0], model=cascade).image
+    monkeypatch.setattr("napari_scndb.methods.cascade.coil_state._BAND_SAMPLES", 2500)
+    np.testing.assert_allclose(
+        reconstruct(raw_volume, MASKS[0], model=cascade).image, whole, atol=0.3
+    )
+
+
+@pytest.mark.parametrize("guide", ["mask", "raw"])
+def test_skipping_the_air_keeps_the_body_and_the_airs_level(packaged, monkeypatch, guide):
+    head = np.pad(open_sample().image[12, 30:226:4, ::3], [(40, 39), (0, 0)])
+    volume, settings = Volume.from_array(head), {"simulation": "coils+noise", "steps": 1}
+    quick = reconstruct(volume, MASKS[0], model=packaged, guide=guide, **settings)
+    monkeypatch.setattr(CascadeModel, "skips_air", False)
+    whole = reconstruct(volume, MASKS[0], model=packaged, guide=guide, **settings)
+    scores = [result.metrics.reconstruction.tissue_psnr for result in (quick, whole)]
+    assert scores[0] == pytest.approx(scores[1], abs=0.3) and scores[0] != scores[1]
+    assert quick.image[0, :12].mean() == pytest.approx(whole.image[0, :12].mean(), rel=0.25)
+    # The first rows are skipped, and those from 20 on are restored air.
+    for image in (quick.image[0], quick.error_bound[0]):
+        assert image[:12].mean() == pytest.approx(image[20:26].mean(), rel=0.25)
