@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from napari_scndb.io.archives import StoredFile
-from napari_scndb.io.dicom.recognise import has_preamble
+from napari_scndb.io.dicom.signature import has_preamble
 
 _HALF = re.compile(r"(.+)\.(hdr|img)(\.gz)?", re.IGNORECASE)
 _HEADER_SIZES = [size.to_bytes(4, order) for size in (348, 540) for order in ("little", "big")]

@@ -17,7 +17,7 @@ from napari_scndb.data.volume import MAX_VOXELS
 from napari_scndb.errors import InputError
 from napari_scndb.io.archives import StoredFile
 from napari_scndb.io.dicom.decoder import DECODED_AS
-from napari_scndb.io.dicom.recognise import has_preamble, starts_like_dicom
+from napari_scndb.io.dicom.signature import has_preamble, starts_like_dicom
 from napari_scndb.io.dicom.tags import number, tag_of, text, unsigned
 from napari_scndb.io.reading import reading
 

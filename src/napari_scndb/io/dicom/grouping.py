@@ -96,7 +96,7 @@ def series_of(files: list[Listed]) -> list[Series]:
 
 def _told_apart(files: list[Listed]) -> list[Series]:
     """The series among files of one folder whose tags are all alike."""
-    instances = {file.frames[0].order[0] for file in files}
+    instances = {file.frames[0].rank[0] for file in files}
     if not _numbers_clash(files) or (instances == {0} and files[0].label.number):
         return [Series(files)]
     by_uid = _grouped(files, lambda file: file.label.uid)
@@ -115,7 +115,7 @@ def _numbers_clash(files: list[Listed]) -> bool:
     def key(file: Listed) -> Hashable:
         frame = file.frames[0]
         plane = tuple(round(cosine, 1) for cosine in frame.orientation)
-        return frame.order[0], frame.echo_time, frame.kind, frame.derivation, frame.shape, plane
+        return frame.rank[0], frame.echo_time, frame.kind, frame.derivation, frame.shape, plane
 
     for group in _grouped(files, key):
         frames = [file.frames[0] for file in group]

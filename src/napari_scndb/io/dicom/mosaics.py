@@ -2,22 +2,20 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pydicom import Dataset
 
 from napari_scndb.errors import InputError
+from napari_scndb.io.dicom.frames import Frame
 from napari_scndb.io.dicom.pixels import read_pixels
 from napari_scndb.io.dicom.tags import numbers, unsigneds
-
-if TYPE_CHECKING:
-    from napari_scndb.io.dicom.frames import Frame
 
 _TILE_COUNT, _UIH_TILES = 0x0019100A, 0x00651051
 
 
-def siemens_tiles(mosaic: "Frame", header: Dataset) -> list["Frame"]:
+def siemens_tiles(mosaic: Frame, header: Dataset) -> list[Frame]:
     count, normal = _csa_count_and_normal(header)
     count = count or _stored_count(header) or _count_tiles(mosaic, header)
     n_across = math.ceil(math.sqrt(count))
@@ -53,7 +51,7 @@ def _stored_count(header: Dataset) -> int | None:
     return int.from_bytes(stored, "little") if isinstance(stored, bytes) else stored
 
 
-def _count_tiles(mosaic: "Frame", header: Dataset) -> int:
+def _count_tiles(mosaic: Frame, header: Dataset) -> int:
     """Without private tags: the acquisition matrix gives the tiles' size, and spare ones are 0."""
     across, down = (*unsigneds(header, "AcquisitionMatrix"), 0, 0)[:2]
     side, n_readout = (mosaic.shape[1], across) if across else (mosaic.shape[0], down)
@@ -73,7 +71,7 @@ def _count_tiles(mosaic: "Frame", header: Dataset) -> int:
     return min(counts, key=counts.__getitem__)
 
 
-def uih_tiles(grid: "Frame", header: Dataset) -> list["Frame"]:
+def uih_tiles(grid: Frame, header: Dataset) -> list[Frame]:
     if _UIH_TILES not in header or header[_UIH_TILES].VR != "SQ":
         raise InputError(f"{grid.path}: a UIH grid whose tile positions were removed")
     items = header[_UIH_TILES].value
@@ -83,7 +81,7 @@ def uih_tiles(grid: "Frame", header: Dataset) -> list["Frame"]:
     return _tiles(grid, shape, n_across, [numbers(item, "ImagePositionPatient") for item in items])
 
 
-def _tile_shape(grid: "Frame", n_down: int, n_across: int) -> tuple[int, int]:
+def _tile_shape(grid: Frame, n_down: int, n_across: int) -> tuple[int, int]:
     rows, columns = grid.shape
     if rows % n_down or columns % n_across:
         raise InputError(f"{grid.path}: {n_down} × {n_across} tiles do not fit {rows} × {columns}")
@@ -91,8 +89,8 @@ def _tile_shape(grid: "Frame", n_down: int, n_across: int) -> tuple[int, int]:
 
 
 def _tiles(
-    grid: "Frame", shape: tuple[int, int], n_across: int, positions: list[tuple[float, ...]]
-) -> list["Frame"]:
+    grid: Frame, shape: tuple[int, int], n_across: int, positions: list[tuple[float, ...]]
+) -> list[Frame]:
     corners = ((i // n_across * shape[0], i % n_across * shape[1]) for i in range(len(positions)))
     return [
         replace(grid, shape=shape, position=position, corner=corner)

@@ -6,19 +6,11 @@ from pathlib import Path
 
 from napari_scndb.errors import InputError
 from napari_scndb.io.archives import Packing, StoredFile, Unpacker, packing_of
+from napari_scndb.io.dicom.signature import has_preamble, starts_like_dicom
 from napari_scndb.io.folders import walk_files
 
 _MAX_NESTING = 3
 _TRIED_PER_FOLDER, _TRIED_IN_ALL = 20, 1000
-
-
-def has_preamble(start: bytes) -> bool:
-    return start[128:132] == b"DICM"
-
-
-def starts_like_dicom(start: bytes) -> bool:
-    # Old systems write no preamble: the file opens with an early tag of group 2 or 8.
-    return has_preamble(start) or (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0")
 
 
 def holds_dicom(path: Path) -> bool:

@@ -21,11 +21,13 @@ from napari_scndb.errors import InputError
 from napari_scndb.io import format_of
 from napari_scndb.io.archives import StoredFile, Unpacker
 from napari_scndb.io.dicom.files import ImageFile, NotAnImage, read_image_file
-from napari_scndb.io.dicom.frames import Frame, frames_of
+from napari_scndb.io.dicom.frame_tags import frames_of
+from napari_scndb.io.dicom.frames import Frame
 from napari_scndb.io.dicom.grouping import Listed, Series, SeriesLabel, series_of
 from napari_scndb.io.dicom.patient import read_copied_tags
 from napari_scndb.io.dicom.pixels import read_pixels
-from napari_scndb.io.dicom.recognise import files_at, starts_like_dicom, unpacked
+from napari_scndb.io.dicom.recognise import files_at, unpacked
+from napari_scndb.io.dicom.signature import starts_like_dicom
 from napari_scndb.io.dicom.stacks import Stack, geometry_of, stacks_of
 from napari_scndb.io.dicom.tags import text
 from napari_scndb.io.formats import Opening
@@ -107,7 +109,7 @@ def _scan(
                 raise InputError(f"{path}: its position, orientation or spacing is impossible")
             # Some anonymisers give every file one UID, so that alone does not mark a copy.
             instance = file.sop_instance or path
-            place = (first.position, first.order, first.echo_time, first.kind, first.derivation)
+            place = (first.position, first.rank, first.echo_time, first.kind, first.derivation)
             if (identity := (label[:3], instance, place)) in seen:
                 raise NotAnImage("a copy of another file")
             seen.add(identity)

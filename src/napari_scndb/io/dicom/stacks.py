@@ -63,7 +63,7 @@ def _depths(frames: list[Frame]) -> np.ndarray:
 
 def _repeats(frames: list[Frame]) -> list[Stack]:
     """Frames that share a position belong to further volumes: time points, b-values and so on."""
-    frames = sorted(frames, key=lambda frame: (frame.time, frame.order))
+    frames = sorted(frames, key=lambda frame: (frame.time, frame.rank))
     if not _is_placed(frames[0]):
         return [Stack(frames, notes=("the slices have no positions; instance numbers order them",))]
     depths = _depths(frames)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.volume import RawData, Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.raw.center import TOLERANCE, Placing, peak, split_axes
-from napari_scndb.io.raw.frame import Size, crop_of, geometry_of
+from napari_scndb.io.raw.field_of_view import Size, crop_of, geometry_of
 from napari_scndb.io.raw.kspace import Kspace, check_kspace_size
 from napari_scndb.io.raw.lines import ByAxis, Found, find_measured_lines, span, stored_masks
 from napari_scndb.io.raw.survey import Survey, require_finite, survey

@@ -8,7 +8,7 @@ from napari_scndb.io.raw.kspace import Header, Space, echo_planar, not_cartesian
 
 
 @dataclass(frozen=True)
-class Encoding:
+class EncodingSpace:
     """One of a header's encoding spaces. Headers vary, so every part of it is optional."""
 
     element: ElementTree.Element
@@ -44,11 +44,11 @@ class Encoding:
         )
 
 
-def parse_header(xml: bytes | str) -> tuple[list[Encoding], str]:
+def parse_header(xml: bytes | str) -> tuple[list[EncodingSpace], str]:
     """The encoding spaces, at least one, and the scanner's vendor."""
     root = ElementTree.fromstring(xml)
     elements = root.findall("{*}encoding") or [ElementTree.Element("encoding")]
-    return [*map(Encoding, elements)], _text(root, "acquisitionSystemInformation/systemVendor")
+    return [*map(EncodingSpace, elements)], _text(root, "acquisitionSystemInformation/systemVendor")
 
 
 def _text(element: ElementTree.Element, path: str) -> str:

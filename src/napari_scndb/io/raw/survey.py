@@ -13,7 +13,7 @@ from napari_scndb.io.raw.lines import ByAxis, measured_lines, require_whole_line
 from napari_scndb.physics.fourier import root_sum_of_squares
 
 _PROBES = 3
-# Padding holds under this share of the weakest measured line's power.
+# Padding holds under this fraction of the weakest measured line's power.
 _FAINT = 0.01
 
 

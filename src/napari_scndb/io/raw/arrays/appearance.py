@@ -13,7 +13,7 @@ from napari_scndb.physics.masks import calibration_lines
 _REACH, _BLUR = 24, 8
 _FEWEST_LINES = 7
 # The corpus's coil arrays share 0.89 to 0.99 of their detail, and its distant slices under 0.6.
-_COILS_SHARE, _SLICES_SHARE = 0.85, 0.6
+_COILS_COMMON, _SLICES_COMMON = 0.85, 0.6
 
 
 def domain_of(planes: NDArray) -> str | None:
@@ -64,13 +64,13 @@ def coils_or_slices(kspace: NDArray) -> str | None:
 
     along = np.abs((blurred.conj() * detail).sum(axis=0)) / brightness[body]
     chance, detail_power = 1 / len(kspace), np.square(np.abs(detail))
-    shared = (np.square(along).sum() / detail_power.sum() - chance) / (1 - chance)
+    common = (np.square(along).sum() / detail_power.sum() - chance) / (1 - chance)
     patterns = np.linalg.svd(np.abs(blurred), compute_uv=False) ** 2
-    if shared > _COILS_SHARE and patterns[0] < 0.98 * patterns.sum():
+    if common > _COILS_COMMON and patterns[0] < 0.98 * patterns.sum():
         return "coil"
     # Noise is not shared either.
     noise = np.quantile(power[power > EMPTY_SAMPLE * power.max()], 0.1) * np.square(high).mean()
-    return "slice" if shared < _SLICES_SHARE and detail_power.mean() > 10 * noise else None
+    return "slice" if common < _SLICES_COMMON and detail_power.mean() > 10 * noise else None
 
 
 def _central_lines(kspace: NDArray, power: NDArray, axis: int) -> tuple[NDArray, NDArray, NDArray]:

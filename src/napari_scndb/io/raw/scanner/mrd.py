@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.formats import Opening
-from napari_scndb.io.raw.ismrmrd_header import Encoding, parse_header
+from napari_scndb.io.raw.ismrmrd_header import EncodingSpace, parse_header
 from napari_scndb.io.raw.kspace import Header
 from napari_scndb.io.raw.scanner.readouts import READOUT, Measurement, check_count, volumes_of
 from napari_scndb.io.reading import reading
@@ -46,7 +46,7 @@ def read(path: Path, opening: Opening) -> list[Volume]:
             volume
             for group in groups
             for volume in volumes_of(
-                _measurement(path, group, f", {group.name[1:]}" * (len(groups) > 1))
+                _measurement(path, group, f", {group.name[1:]}" if len(groups) > 1 else "")
             )
         ]
 
@@ -100,7 +100,7 @@ def _measurement(path: Path, group: h5py.Group, label: str) -> Measurement:
     )
 
 
-def _header(path: Path, encoding: Encoding) -> Header:
+def _header(path: Path, encoding: EncodingSpace) -> Header:
     last = encoding.limit("maximum")
     limits = (encoding.limit("minimum") or 0, last + 1) if last else None
     return replace(encoding.header(path), limits=limits)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from napari_scndb.data.volume import MAX_VOLUMES, Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.raw.assembler import assemble
-from napari_scndb.io.raw.calibration import calibrated, reference_readouts
 from napari_scndb.io.raw.kspace import Header, Kspace, check_kspace_size, echo_planar
 from napari_scndb.io.raw.partitions import Slab, require_full_partitions
 from napari_scndb.io.raw.scanner.grid import Grid, Planes, lengths
+from napari_scndb.io.raw.scanner.reference_scan import calibrated, reference_readouts
 from napari_scndb.io.raw.scanner.slices import slab_slices, sorted_slices
 
 MAX_READOUTS = 4_000_000

@@ -9,7 +9,7 @@ from napari_scndb.io.formats import Opening
 from napari_scndb.io.raw.scanner.readouts import volumes_of
 from napari_scndb.io.reading import reading
 
-WHAT = "a Siemens twix file"
+_WHAT = "a Siemens twix file"
 _MOST_MEASUREMENTS = 64
 
 
@@ -31,9 +31,9 @@ def _is_multi_raid(start: bytes) -> bool:
 
 def read(path: Path, opening: Opening) -> list[Volume]:
     """Every measurement with images, but the scanner's own adjustments."""
-    with reading(path, WHAT):
+    with reading(path, _WHAT):
         if not recognises(path):
-            raise InputError(f"{path}: damaged, cut short or not {WHAT}")
+            raise InputError(f"{path}: damaged, cut short or not {_WHAT}")
         from napari_scndb.io.raw.scanner.twix_measurement import extents, measurement_at
 
         with path.open("rb") as file:

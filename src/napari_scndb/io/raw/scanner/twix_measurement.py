@@ -18,7 +18,6 @@ from napari_scndb.errors import InputError
 from napari_scndb.io.raw.kspace import Header, Space, not_cartesian
 from napari_scndb.io.raw.scanner.grid import lengths
 from napari_scndb.io.raw.scanner.readouts import READOUT, Measurement, check_count
-from napari_scndb.io.raw.scanner.twix import WHAT
 from napari_scndb.io.reading import reading
 
 MAX_PROTOCOL_BYTES = 2**26
@@ -29,6 +28,7 @@ _NOT_IMAGING = (
     *("RTFEEDBACK", "HPFEEDBACK", "PHASCOR", "NOISEADJSCAN", "PHASESTABSCAN"),
     *("REFPHASESTABSCAN", "RETRO_DUMMYSCAN", "noname60"),
 )
+_PULSEQ_NOTE = "a Pulseq scan: the file has neither its spacing nor its place"
 _TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
 
 
@@ -74,7 +74,7 @@ def measurement_at(path: Path, extent: Extent, name: str) -> Measurement:
             raise _cut_short(path)
         if length > MAX_PROTOCOL_BYTES:
             raise InputError(f"{path}: a header's limit is {MAX_PROTOCOL_BYTES:,} bytes")
-        sources, heads = _walk(path, file, extent.start + length, extent)
+        sources, heads = _readout_headers(path, file, extent.start + length, extent)
         file.seek(extent.start)
         protocol = _protocol(path, file)
 
@@ -114,7 +114,7 @@ def measurement_at(path: Path, extent: Extent, name: str) -> Measurement:
         partial(_fetch, path, extent.overhead),
         (lambda _: Header()) if is_pulseq else partial(_header, protocol),
         is_siemens=True,
-        notes=("a Pulseq scan: the file has neither its spacing nor its place",) * is_pulseq,
+        notes=(_PULSEQ_NOTE,) if is_pulseq else (),
     )
 
 
@@ -126,7 +126,9 @@ def _cut_short(path: Path) -> InputError:
     return InputError(f"{path}: the file is cut short or damaged; the scan does not reach its end")
 
 
-def _walk(path: Path, file: BinaryIO, place: int, extent: Extent) -> tuple[NDArray, NDArray]:
+def _readout_headers(
+    path: Path, file: BinaryIO, place: int, extent: Extent
+) -> tuple[NDArray, NDArray]:
     """Each readout's place and header. ``read_twix`` would also read all their samples."""
     head, (before, per_coil) = extent.head, extent.overhead
     assert head.fields
@@ -210,7 +212,7 @@ def _full_size(count: int, center: int, planned: float) -> int:
 
 def _fetch(path: Path, overhead: tuple[int, int], readouts: NDArray) -> Iterator[NDArray]:
     before, per_coil = overhead
-    with reading(path, WHAT), path.open("rb", buffering=0) as file:
+    with reading(path, "the twix file that was opened"), path.open("rb", buffering=0) as file:
         for source, coils, samples in readouts[["source", "coils", "samples"]].tolist():
             file.seek(source + before)
             block = np.frombuffer(file.read(coils * (per_coil + 8 * samples)), "<c8")
