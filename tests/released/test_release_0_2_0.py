@@ -3,7 +3,6 @@
 They are never made again: a test here that fails needs a migration, not new files.
 """
 
-import csv
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from csv_files import assert_table_holds, table
 
 from napari_scndb import Mask, load_model, open_volumes, reconstruct
 from napari_scndb.methods.checkpoints import earlier_weights
@@ -30,13 +30,6 @@ STORED = Path(__file__).parent / "0.2.0"
 IMAGES = dict(np.load(STORED / "images.npz"))
 
 
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
-    """A copy to work in, as the current folder."""
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
-    monkeypatch.setenv("SCNDB_REVIEWS", str(Path.cwd() / "reviews"))
-
-
 @pytest.fixture(scope="module")
 def weights():
     return load_model(earlier_weights("ff80580d"))
@@ -44,17 +37,6 @@ def weights():
 
 def scan(name):
     return open_volumes(STORED / "scans" / name)[0]
-
-
-def table(path):
-    with Path(path).open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
-def assert_table_holds(path, earlier):
-    """Every earlier cell is still there; columns may have been added."""
-    rows = table(path)
-    assert [{name: row[name] for name in earlier[0]} for row in rows] == earlier
 
 
 @pytest.mark.parametrize("name", IMAGES)
