@@ -47,6 +47,8 @@ class RawData:
         The lines that an undersampled scan recorded, or None if it is fully sampled.
     square_metrics
         Score the central square only, as fastMRI does for its files.
+    noise_covariance
+        ``[coil, coil]``, up to a factor, if there is a noise scan. ``read`` is not whitened.
     """
 
     read: Callable[[int], NDArray[np.complex64]]
@@ -54,6 +56,7 @@ class RawData:
     full_lines: Lines
     mask: Lines | None = None
     square_metrics: bool = False
+    noise_covariance: NDArray[np.complex128] | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from napari_scndb.io.raw.field_of_view import Size, crop_of, geometry_of
 from napari_scndb.io.raw.kspace import Kspace, check_kspace_size
 from napari_scndb.io.raw.lines import ByAxis, Found, find_measured_lines, span, stored_masks
 from napari_scndb.io.raw.survey import Survey, require_finite, survey
+from napari_scndb.physics.coils.whitening import noise_covariance
 from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_image
 from napari_scndb.physics.masks import PhaseAxis
 
@@ -84,6 +85,7 @@ def assemble(kspace: Kspace) -> Volume:
     geometry = geometry_of(header, read.matrix, crop)
     if header.encoded.step(0) and header.thickness and not geometry.spacing:
         notes.append("the header's matrix does not fit k-space, so the spacing is unknown")
+    covariance = _noise_covariance(kspace, notes)
     return Volume(
         name=kspace.name,
         shape=(kspace.shape[0], *crop),
@@ -94,8 +96,21 @@ def assemble(kspace: Kspace) -> Volume:
         signed=False,
         files=(kspace.path,),
         notes=tuple(notes),
-        raw=RawData(read, read.matrix, found.full_lines, found.mask, header.is_fastmri),
+        raw=RawData(read, read.matrix, found.full_lines, found.mask, header.is_fastmri, covariance),
     )
+
+
+def _noise_covariance(kspace: Kspace, notes: list[str]) -> NDArray[np.complex128] | None:
+    if kspace.noise is None:
+        return None
+    if kspace.noise.ndim != 2 or len(kspace.noise) != kspace.shape[1]:
+        raise InputError(
+            f"{kspace.path}: the noise must be [{kspace.shape[1]} coils, samples], "
+            f"not {kspace.noise.shape}"
+        )
+    if (covariance := noise_covariance(kspace.noise)) is None:
+        notes.append("the noise scan is empty or damaged, so the coils are not whitened")
+    return covariance
 
 
 def _centering_notes(read: _Centered) -> list[str]:

@@ -80,6 +80,8 @@ class Kspace:
         ``[slice, column]``: the lines that a file of single readouts has.
     mask
         A stored mask, in any shape.
+    noise
+        ``[coil, sample]`` of a noise scan.
     is_from_image
         It is the transform of a stored image, which must come back as it was.
     """
@@ -93,6 +95,7 @@ class Kspace:
     listed: NDArray[np.bool_] | None = None
     mask: NDArray | None = None
     target: Target | None = None
+    noise: NDArray | None = None
     is_from_image: bool = False
     notes: tuple[str, ...] = ()
 
