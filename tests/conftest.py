@@ -4,16 +4,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from builders import TINY, TINY_CASCADE, phantom, write_nifti
+from builders import TINY, TINY_CASCADE, TINY_PAPER, phantom, write_nifti
 
 from napari_scndb import Volume, load_model
 from napari_scndb.cli import main
+from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import save_model
-from napari_scndb.methods.model import ModelCard
 from napari_scndb.methods.released.architecture import UnrolledArchitecture
 from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from napari_scndb.methods.released.unrolled import Unrolled
+from napari_scndb.methods.scndb.network import NestedBridge
 
 
 def pytest_configure():
@@ -59,9 +60,10 @@ def untrained(kind, architecture, folder):
     torch.manual_seed(0)
     networks = kind(architecture)
     for name, weight in networks.named_parameters():
-        if ".output." in name:
+        if ".output." in name or ".merge." in name:
             torch.nn.init.normal_(weight, std=0.02)
-    card = ModelCard("tiny", ["equispaced_fraction", "random"], [4, 8], ["none", "mask", "raw"])
+    guides = list(architecture.usable_guides)
+    card = ModelCard("tiny", ["equispaced_fraction", "random"], [4, 8], guides)
     save_model(networks, card, folder / "tiny.safetensors")
     return folder / "tiny.safetensors"
 
@@ -75,6 +77,12 @@ def tiny_path(tmp_path_factory):
 def cascade_path(tmp_path_factory):
     """Tiny too, but of the packaged kind, which has an error bound."""
     return untrained(CascadeNetworks, TINY_CASCADE, tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def paper_path(tmp_path_factory):
+    """Tiny too, and of the paper's kind."""
+    return untrained(NestedBridge, TINY_PAPER, tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,16 @@
 """The packages' order, as the map of the code gives it."""
 
 import ast
+import graphlib
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import napari_scndb
+import scndb_training
 
 CORE = Path(napari_scndb.__file__).parent
 ORDER = [
@@ -56,6 +61,44 @@ def late():
 """
     wanted = ["qtpy.QtCore", "scndb_training", "napari_scndb.reconstruct", "napari_scndb.io.save"]
     assert list(forbidden("data", source)) == wanted
+
+
+def sources():
+    """Each module of both packages, by its dotted name."""
+    for root in (CORE, Path(scndb_training.__file__).parent):
+        for path in root.rglob("*.py"):
+            parts = path.relative_to(root.parent).with_suffix("").parts
+            yield ".".join(parts).removesuffix(".__init__"), path.read_bytes()
+
+
+def refuse_circles(modules):
+    def module_of(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    # The package's own ``__init__`` only names the public API, which it loads on first use.
+    graph = {
+        name: {module_of(target) for target in imported(source)} - {name}
+        for name, source in modules.items()
+        if name != "napari_scndb"
+    }
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    refuse_circles(dict(sources()))
+    with pytest.raises(graphlib.CycleError):
+        refuse_circles({"p.a": "from p.b import B", "p.b": "def late():\n from p import a"})
+
+
+def test_no_folder_holds_over_20_modules():
+    counts = Counter(name.rpartition(".")[0] for name, _ in sources())
+    assert {folder: count for folder, count in counts.items() if count > 20} == {}
+
+
+def test_no_two_classes_have_one_name():
+    nodes = (node for _, source in sources() for node in ast.parse(source).body)
+    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_slow_libraries_load_only_where_they_are_needed(scan_file, cascade_path, tmp_path):

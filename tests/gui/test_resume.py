@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_scndb import Mask
-from napari_scndb.methods.checkpoints import earlier_weights
+from napari_scndb.methods.packaged import earlier_weights
 
 
 def test_a_review_opens_without_its_checkpoint_and_mask_file(

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from qtpy.QtWidgets import QFileDialog
 
-from napari_scndb.methods.checkpoints import DEFAULT_WEIGHTS, earlier_weights
+from napari_scndb.methods.packaged import checkpoint_file, earlier_weights
 
 
 def rows_of(path):
@@ -78,9 +78,9 @@ def test_a_review_of_earlier_packaged_weights_opens_on_its_own_image(
     image = panel.result.image.copy()
     (run_file,) = Path(os.environ["SCNDB_REVIEWS"]).rglob("run.json")
     # Release 0.1.0 knew these weights under the packaged file's name.
-    run_file.write_text(run_file.read_text().replace(earlier.name, DEFAULT_WEIGHTS.name))
+    run_file.write_text(run_file.read_text().replace(earlier.name, checkpoint_file().name))
 
-    methods.checkpoint.value = DEFAULT_WEIGHTS
+    methods.checkpoint.value = checkpoint_file()
     panel.open(*panel.result.volume.files)
     settle()
     assert panel.review.tally.text() == "0 of 3 slices scored"

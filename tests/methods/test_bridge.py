@@ -1,13 +1,20 @@
+from itertools import pairwise
+
+import numpy as np
 import pytest
 import torch
 from builders import TINY
 
+from napari_scndb import Mask, load_model
 from napari_scndb.data.options import GUIDES
-from napari_scndb.methods.released.architecture import PRESETS
+from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from napari_scndb.methods.released.guides import Evidence
+from napari_scndb.methods.scndb.attention import describe_lags
 from napari_scndb.methods.scndb.baselines import PROCESSES
 from napari_scndb.methods.scndb.bridge import bridge_state, reverse_step
+from napari_scndb.methods.scndb.nested import outer_estimate, return_estimate
+from napari_scndb.physics.fourier import keep_lines
 
 
 def test_the_bridge_is_pinned_at_both_ends():
@@ -40,19 +47,64 @@ def test_sampling_starts_at_the_end_image_and_walks_down():
     assert seen == [(1, 1), (0.75, 0.75), (0.5, 0.5), (0.25, 0.25)]
 
 
-@pytest.mark.parametrize(("preset", "sees_end"), [("paper", False), ("bridge", True)])
-def test_only_the_bridge_preset_is_conditioned(preset, sees_end):
-    networks = GuidedBridge(PRESETS[preset])
-    # Untrained output layers are zero, and would hide whatever reaches them.
-    for name, weight in networks.named_parameters():
-        if ".output." in name:
-            torch.nn.init.normal_(weight, std=0.02)
-    state, end, other_end = torch.rand(3, 1, 1, 13, 18)
+def test_the_paper_models_steps_have_the_mean_and_variance_of_eq_3(paper_path):
+    """With δ = 2(m − m²), BBDM's posterior, which Eq. 3 prints, has these coefficients."""
+    image = np.random.default_rng(0).uniform(0.5, 1, (96, 96)).astype(np.float32)
+    given = Acquisition(image / Acquisition(image).scale)
+    rngs = [np.random.default_rng(1)]
+    steps = list(
+        load_model(paper_path).restore([given], steps=20, sample=0, rngs=rngs, device="cpu")
+    )
+    assert [step.t for step in steps] == list(range(20, 0, -1))
+    np.testing.assert_allclose(steps[0].state[0], given.zero_filled, rtol=1e-6)
+    for now, then in pairwise(steps[1:]):
+        m, before = now.t / 20, then.t / 20
+        delta, earlier = 2 * (m - m * m), 2 * (before - before**2)
+        gained = delta - earlier * (1 - m) ** 2 / (1 - before) ** 2
+        of_state = earlier / delta * (1 - m) / (1 - before) + gained / delta * (1 - before)
+        of_end = before - m * (1 - m) / (1 - before) * earlier / delta
+        of_eps = (1 - before) * gained / delta
+        mean = (
+            of_state * now.state + of_end * given.zero_filled - of_eps * (now.state - now.estimate)
+        )
+        noise = then.state - mean
+        assert noise.mean() == pytest.approx(0, abs=0.015)
+        assert noise.var() == pytest.approx(gained * earlier / delta, rel=0.06)
+
+
+def test_eq_7_to_9_on_states_worked_out_by_hand():
+    x0, y0, eps = (torch.full((1, 1, 1, 1), value) for value in (1.0, 3.0, 0.5))
+    m1, m2, seen = torch.tensor([0.5]), torch.tensor([0.2]), []
+
+    def network(state, m, end):
+        seen.append([state.item(), m.item(), end.item()])
+        return state - 0.25
+
+    # σ is 0.5 at m = 0.5 and 0.32 at m = 0.2; their roots are 0.70711 and 0.56569.
+    x_bar = outer_estimate(network, x0, y0, m1, eps)
+    y_back = return_estimate(network, y0, x_bar, m2, eps, k=1.2)
+    outer = 0.5 * 1 + 0.5 * 3 + 0.70711 * 0.5
+    nested = 0.8 * 3 + 0.2 * 2.10355 + 1.2 * 0.56569 * 0.5
+    np.testing.assert_allclose(seen, [[outer, 0.5, 3], [nested, 0.2, 2.10355]], rtol=1e-5)
+    assert (x_bar.item(), y_back.item()) == pytest.approx((2.10355, 2.91012), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["theta1", "theta2"])
+def test_each_network_sees_its_state_and_its_end(paper_path, name):
+    network = getattr(load_model(paper_path).networks, name)
+    state, end, other = torch.rand(3, 1, 1, 13, 18)
     m = torch.tensor([0.5])
-    one, two = (networks.restore(state, m, y, Evidence()) for y in (end, other_end))
-    assert one.shape == state.shape
-    assert not torch.allclose(one, state, atol=1e-4)
-    assert torch.equal(one, two) != sees_end
+    change = network(state, m, end) - end
+    assert change.shape == state.shape
+    assert not torch.allclose(network(other, m, end) - end, change, atol=1e-7)
+    assert not torch.allclose(network(state, m, other) - other, change, atol=1e-7)
+
+
+def test_an_images_echoes_lie_at_its_ghosts():
+    image = np.pad(np.random.default_rng(0).uniform(size=(64, 24)), [(0, 0), (52, 52)])
+    aliased = np.abs(keep_lines(image, Mask("regular", 4, center_lines=8).lines(128)))
+    echoes = describe_lags(torch.tensor(aliased[None, None]))[0, :, 0]
+    assert 8 + int(echoes[8:-8].argmax()) in (32, 64, 96)
 
 
 @pytest.mark.parametrize("guide", GUIDES)

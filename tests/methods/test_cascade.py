@@ -6,6 +6,7 @@ import torch
 from builders import TINY_CASCADE, coil_kspace, write_h5
 
 from napari_scndb import InputError, Mask, Volume, acquire, open_sample, open_volumes, reconstruct
+from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.cascade.networks import CascadeNetworks
@@ -39,9 +40,9 @@ def test_measured_lines_come_back_unchanged_and_padding_stays_empty(cascade, mas
     full = np.arange(shape[-1]) >= 3
     given = measurement(shape, mask, full)
     with torch.no_grad():
-        strides = list(cascade.networks.sample(given, 4, lambda: torch.zeros(())))
-    for stride in strides:
-        coils = stride.prediction.memory.coils
+        steps = list(cascade.networks.sample(given, 4, lambda: torch.zeros(())))
+    for step in steps:
+        coils = step.prediction.memory.coils
         kept = keep_lines(coils, torch.tensor(given.lines | ~full))
         torch.testing.assert_close(kept, given.coil_images, rtol=0, atol=1e-4)
         assert (coils - kept).abs().max() > 1e-3
@@ -56,8 +57,8 @@ def test_no_step_waits_for_the_device(guide):
         coil_images=given.coil_images if guide == "raw" else None,
     )
     with torch.no_grad():
-        walk = CascadeNetworks(TINY_CASCADE).to("meta").sample(given, 2, lambda: given.zero_filled)
-        assert [stride.estimate.shape for stride in walk] == [(2, 1, 16, 64)] * 2
+        steps = CascadeNetworks(TINY_CASCADE).to("meta").sample(given, 2, lambda: given.zero_filled)
+        assert [step.estimate.shape for step in steps] == [(2, 1, 16, 64)] * 2
 
 
 @pytest.mark.parametrize("guide", ["mask", "raw"])
@@ -80,9 +81,7 @@ def test_slices_under_different_masks_share_a_batch(cascade, raw_volume):
 
     def restore(items):
         rngs = [np.random.default_rng(0) for _ in items]
-        return list(cascade.restore(items, guide="raw", steps=2, rngs=rngs, device="cpu"))[
-            -1
-        ].estimate
+        return list(cascade.restore(items, steps=2, sample=0, rngs=rngs, device="cpu"))[-1].estimate
 
     np.testing.assert_array_equal(restore(slices), np.vstack([restore([s]) for s in slices]))
 
@@ -121,3 +120,26 @@ def test_skipping_the_air_keeps_the_body_and_the_airs_level(packaged, monkeypatc
     # The first rows are skipped, and those from 20 on are restored air.
     for image in (quick.image[0], quick.error_bound[0]):
         assert image[:12].mean() == pytest.approx(image[20:26].mean(), rel=0.25)
+
+
+def test_each_later_step_sees_the_state_of_eq_3(cascade):
+    given, noise = measurement((1, 2, 16, 64), MASKS[0]), torch.randn(1, 1, 16, 64)
+    with torch.no_grad():
+        first, second = cascade.networks.sample(given, 2, lambda: noise)
+    # From m = 1 to m = 1/2, where the bridge's variance is 1/2.
+    wanted = (first.estimate + given.zero_filled) / 2 + 0.01 * 0.5**0.5 * noise
+    torch.testing.assert_close(second.state, wanted)
+
+
+def test_the_coils_that_compression_leaves_out_stay_in_the_image(cascade):
+    """Independent coils cannot be compressed: half of their power lies in the eight that go."""
+    noise = np.random.default_rng(0).standard_normal((1, 16, 32, 64, 2), np.float32)
+    kspace = noise.view(np.complex64)[..., 0] * (np.abs(np.arange(64) - 32) < 6)
+    lines = np.arange(64) != 2
+    full = np.ones(64, bool)
+    coils = to_image(kspace[0])
+    given = Acquisition(root_sum_of_squares(coils), lines, coils, full)
+    (step,) = cascade.restore([given], steps=1, sample=0, rngs=[None], device="cpu")
+    assert np.square(step.estimate).sum() == pytest.approx(
+        np.square(given.zero_filled).sum(), rel=0.1
+    )

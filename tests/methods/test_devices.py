@@ -4,16 +4,14 @@ fails, and like a GPU it refuses to mix with the CPU."""
 import numpy as np
 import pytest
 import torch
-from builders import TINY
+from builders import TINY_PAPER
 
 from napari_scndb import Mask, Volume, acquire
 from napari_scndb.methods import devices
 from napari_scndb.methods.cascade.view import _has_bfloat16
 from napari_scndb.methods.devices import batch_size_for, pick_device
-from napari_scndb.methods.released.architecture import PRESETS
-from napari_scndb.methods.released.guided_bridge import GuidedBridge
-from napari_scndb.methods.released.guides import Evidence
 from napari_scndb.methods.scndb.baselines import PROCESSES
+from napari_scndb.methods.scndb.network import NestedBridge
 from napari_scndb.physics.coils.compression import compress_coils
 from scndb_training.data.simulated_raw import with_simulated_kspace
 
@@ -68,16 +66,13 @@ def test_bfloat16_is_for_processors_that_it_speeds_up(monkeypatch, name, feature
     assert _has_bfloat16.__wrapped__(torch.device("cpu")) == is_used
 
 
-@pytest.mark.parametrize(
-    ("architecture", "process"),
-    [*((TINY, name) for name in PROCESSES), (PRESETS["paper"], "bridge")],
-)
-def test_no_sampler_waits_for_the_device(architecture, process):
+@pytest.mark.parametrize("process", PROCESSES)
+def test_no_sampler_waits_for_the_device(process):
     with torch.device("meta"):
-        networks, end = GuidedBridge(architecture), torch.ones(2, 1, 9, 20)
+        networks, end = NestedBridge(TINY_PAPER), torch.ones(2, 1, 9, 20)
 
     def predict(state, m):
-        return networks.restore(state, m, end, Evidence("none", None, None))
+        return networks.theta1(state, m, end)
 
     with torch.no_grad():
         steps = PROCESSES[process].sample(predict, end, 2, 20, lambda: end)

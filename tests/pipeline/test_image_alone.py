@@ -21,9 +21,9 @@ def given(monkeypatch):
     """The guide and the mask that reach the network."""
     calls, restore = [], CascadeModel.restore
 
-    def spy(model, acquisitions, *, guide, **settings):
-        calls.append((guide, acquisitions[0].mask))
-        return restore(model, acquisitions, guide=guide, **settings)
+    def spy(model, acquisitions, **settings):
+        calls.append((acquisitions[0].guide, acquisitions[0].mask))
+        return restore(model, acquisitions, **settings)
 
     monkeypatch.setattr(CascadeModel, "restore", spy)
     return calls
@@ -35,12 +35,13 @@ def as_acquired(volume, mask, axis="last"):
 
 
 @pytest.mark.parametrize("axis", ["last", "first"])
-def test_a_comb_and_its_axis_are_found_told_and_used(cascade, brain, given, axis):
+def test_the_lines_and_their_axis_are_found_told_used_and_recorded(cascade, brain, given, axis):
     mask = Mask("regular", 2)
     result = reconstruct(as_acquired(brain, mask, axis), model=cascade)
     assert result.settings.phase_axis == axis
     assert "from the image alone" in result.warnings[0] and "2×" in result.warnings[0]
     assert given[0][1].sum() == pytest.approx(mask.lines(128).sum(), abs=6)
+    assert result.settings.found_lines == tuple(np.flatnonzero(given[0][1]))
 
 
 def test_a_clean_image_is_left_alone_unless_its_mask_is_named(cascade, brain, given):
@@ -62,19 +63,34 @@ def test_the_guide_none_never_sees_the_true_mask(cascade, brain, given):
     assert given == [("none", None)]
 
 
+@pytest.mark.parametrize(
+    ("mask", "caution"),
+    [
+        (Mask(), None),
+        (Mask("regular", 2), "not trained on regular"),
+        (Mask("random"), "may not have"),
+    ],
+)
+def test_the_paper_model_says_when_the_image_shows_another_mask(paper_path, brain, mask, caution):
+    result = reconstruct(as_acquired(brain, mask), model=paper_path, steps=1)
+    trained = [warning for warning in result.warnings if "trained" in warning]
+    assert (caution in trained[0]) if caution else not trained
+    assert result.settings.found_lines is None
+
+
 def test_trust_follows_the_bound_and_ignores_slices_of_noise(brain):
     image = brain.image[0]
     noise = np.random.default_rng(0).uniform(0, 0.02 * image.max(), image.shape)
-    tight, loose = (slice_trust(image, share * image) for share in (0.05, 0.5))
+    tight, loose = (slice_trust(image, fraction * image) for fraction in (0.05, 0.5))
     assert not is_beyond_trust([tight, slice_trust(noise, noise), slice_trust(0 * image, image)])
     assert is_beyond_trust([tight, loose, loose])
 
 
-@pytest.mark.parametrize(("share", "is_told"), [(1e-6, True), (1e6, False)])
+@pytest.mark.parametrize(("fraction", "is_told"), [(1e-6, True), (1e6, False)])
 def test_a_result_beyond_trust_says_so_everywhere(
-    scndb, cascade_path, brain, tmp_path, monkeypatch, share, is_told
+    scndb, cascade_path, brain, tmp_path, monkeypatch, fraction, is_told
 ):
-    monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_SHARE", share)
+    monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_SHARE", fraction)
     scan = write_nifti(tmp_path / "scan.nii", brain.image)
     for name in ("out.nii", "out.h5"):
         code, out, lines = scndb(

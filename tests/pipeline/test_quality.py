@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter
 
 from napari_scndb import Mask, open_sample, open_volumes, reconstruct
 from napari_scndb.data.options import Options
-from napari_scndb.methods.checkpoints import DEFAULT_WEIGHTS
+from napari_scndb.methods.packaged import checkpoint_file
 from napari_scndb.physics.fourier import to_image, to_kspace
 from scndb_training.data.corpus import read_corpus, thinned
 from scndb_training.evaluation.safety import intact_psnr
@@ -21,7 +21,7 @@ def gain(result):
 
 
 def test_the_weights_are_small_and_credit_their_data(packaged):
-    assert DEFAULT_WEIGHTS.stat().st_size < 15e6
+    assert checkpoint_file().stat().st_size < 15e6
     assert any("Cheng" in credit for credit in packaged.card.data["credits"])
 
 

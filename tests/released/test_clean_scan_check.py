@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from napari_scndb import Mask, Volume, acquire, load_model, open_sample, reconstruct
-from napari_scndb.methods.checkpoints import earlier_weights
+from napari_scndb.methods.packaged import earlier_weights
 from napari_scndb.methods.released.aliasing import THRESHOLD, aliasing_score
 from napari_scndb.physics.masks import BENCHMARK_KINDS
 from scndb_training.data.corpus import thinned

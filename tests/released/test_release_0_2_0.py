@@ -13,7 +13,7 @@ import torch
 from csv_files import assert_table_holds, table
 
 from napari_scndb import Mask, load_model, open_volumes, reconstruct
-from napari_scndb.methods.checkpoints import earlier_weights
+from napari_scndb.methods.packaged import PACKAGED, earlier_weights
 from napari_scndb.review.exports import export_findings
 from napari_scndb.review.findings import Review
 from napari_scndb.review.resume import ResumedRun
@@ -98,7 +98,7 @@ def test_its_review_finds_its_weights_and_gains_its_images(stored, weights, tiny
     seen = reconstruct(scan("head.nii.gz"), Mask("random", 6, seed=3), model=weights, steps=2)
     (review,) = Review.all_of(seen)
     assert ResumedRun(review, seen.volume).complete().model_file == weights.path
-    monkeypatch.setattr("napari_scndb.methods.checkpoints.DEFAULT_WEIGHTS", tiny_path)
+    monkeypatch.setitem(PACKAGED, "default", tiny_path)
     without_weights = ResumedRun(review, seen.volume)
     assert not without_weights.can_restore
     np.testing.assert_array_equal(without_weights.result.image, seen.image)

@@ -7,7 +7,7 @@ import pytest
 from builders import phantom, write_nifti
 
 from napari_scndb import Volume, load_model, open_sample, reconstruct
-from napari_scndb.methods.checkpoints import earlier_weights
+from napari_scndb.methods.packaged import earlier_weights
 from scndb_training.cli import main
 
 HERE = Path(__file__).parent

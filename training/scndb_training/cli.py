@@ -23,7 +23,7 @@ def fit(
     ] = None,
     recipe: Annotated[Path | None, Option(help="A TOML file that changes the preset.")] = None,
     init: Annotated[
-        str | None, Option(help="Fine-tune this checkpoint; 'default' is the packaged one.")
+        str | None, Option(help="Fine-tune this checkpoint; 'default' and 'paper' are packaged.")
     ] = None,
     steps: Annotated[int | None, Option(min=1, help="The run's length.")] = None,
     seed: Annotated[int | None, Option(min=0)] = None,
@@ -74,11 +74,11 @@ def benchmark(
     slices: Annotated[int, Option(min=1, max=1000)] = 36,
     size: Annotated[int, Option(min=64, max=1024, help="Pixels a side.")] = 320,
     variants: Annotated[
-        bool, Option("--variants", help="Also 20 steps, the paper's preset, batches and compiling.")
+        bool, Option("--variants", help="Also 20 steps, the model paper, batches and compiling.")
     ] = False,
     device: Device = "auto",
 ) -> None:
-    """Print time and memory, beside release 0.2.0, GRAPPA and BART."""
+    """Print time and memory, beside GRAPPA and BART."""
     require_extra("psutil", "train")
     from napari_scndb.methods.devices import pick_device
     from scndb_training.evaluation.benchmark.report import paragraphs

@@ -157,7 +157,9 @@ def reconstruct(
     steps: Annotated[int | None, Option(help="Bridge steps. Default: the model's.")] = None,
     samples: Annotated[int | None, Option(help="Average this many; needs 2 or more steps.")] = None,
     seed: Annotated[int | None, Option(help="Sets the mask, the simulation and the noise.")] = None,
-    model: Annotated[Path | None, Option(help="A checkpoint. Default: the packaged one.")] = None,
+    model: Annotated[
+        Path | None, Option(help="A checkpoint, or the packaged default or paper.")
+    ] = None,
     device: Annotated[str | None, Option(help="cuda, mps or cpu. Default: the best.")] = None,
 ) -> None:
     """Undersample a scan, unless it already is, and restore it."""

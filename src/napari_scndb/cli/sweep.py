@@ -54,7 +54,7 @@ def sweep(
     steps: str = "",
     samples: str = "",
     seed: str = "",
-    model: Annotated[str, Option(help="Checkpoints; 'default' is the packaged one.")] = "",
+    model: Annotated[str, Option(help="Checkpoints; default and paper are packaged.")] = "",
     lesions: Annotated[bool, Option("--lesions", help="Scatter lesions in the tissue.")] = False,
     lesion_size: Annotated[
         str, Option(help="Their diameters in mm, or in pixels without a spacing. Default: 4.")

@@ -9,7 +9,7 @@ from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RESEARCH_NOTICE = "Research reconstruction by napari-scndb. Not for clinical use."
 OUTSIDE = "outside"
 """The ``method`` of a reconstruction that was made elsewhere."""
@@ -59,6 +59,8 @@ class Settings:
     device: str
     lesions: list[dict[str, float]]
     """The fields of each lesion that was inserted before undersampling."""
+    found_lines: tuple[int, ...] | None = None
+    """The lines that the image showed, if the method was given those as its mask."""
 
     def identity(self) -> dict[str, Any]:
         """Equal for runs that give the same image, whether stored or fresh."""
@@ -69,7 +71,8 @@ class Settings:
 
     def columns(self) -> dict[str, Any]:
         """As a table's cells."""
-        cells = {name: value for name, value in vars(self).items() if name != "sampled_lines"}
+        lists = ("sampled_lines", "found_lines")
+        cells = {name: value for name, value in vars(self).items() if name not in lists}
         return cells | {"parameters": self.parameter_text(), "lesions": len(self.lesions)}
 
 

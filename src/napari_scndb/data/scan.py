@@ -13,6 +13,7 @@ from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.physics.fourier import center_crop, keep_lines, root_sum_of_squares, to_image
 from napari_scndb.physics.masks import Lines, Mask, PhaseAxis, to_lines
+from napari_scndb.physics.mirroring import Axes, mirrored
 from napari_scndb.physics.scaling import intensity_scale
 from napari_scndb.physics.simulate import (
     NOISE_SHARE,
@@ -44,13 +45,22 @@ class Acquisition:
     coil_images: NDArray[np.complex64] | None = None
     full_lines: Lines | None = None
 
-    def mirrored(self, axes: tuple[int, ...]) -> "Acquisition":
-        """What the same mask would record of the mirrored anatomy; ``axes`` are -2 and -1."""
-        coil_images = self.coil_images
-        if coil_images is not None:
-            # Mirroring columns mirrors k-space too; the conjugate puts it back under the mask.
-            coil_images = np.flip(coil_images.conj() if -1 in axes else coil_images, axes)
-        return replace(self, zero_filled=np.flip(self.zero_filled, axes), coil_images=coil_images)
+    @property
+    def guide(self) -> str:
+        """All that it holds: the image alone (``none``), its ``mask`` too, or ``raw`` data."""
+        if self.coil_images is not None:
+            return "raw"
+        return "none" if self.mask is None else "mask"
+
+    @cached_property
+    def scale(self) -> float:
+        """A bright value of the slice, by which the networks' input is divided."""
+        return intensity_scale(self.zero_filled)
+
+    def mirrored(self, axes: Axes) -> "Acquisition":
+        """What the same mask would record of the mirrored anatomy."""
+        coils = None if self.coil_images is None else mirrored(self.coil_images, axes)
+        return replace(self, zero_filled=mirrored(self.zero_filled, axes), coil_images=coils)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,22 +1,15 @@
 """Where a scan lies outside what a model was trained for."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from napari_scndb.data.sampling import Sampling
-from napari_scndb.data.scan import Scan
-from napari_scndb.data.volume import spread_indices
-from napari_scndb.methods.released import aliasing
-
-if TYPE_CHECKING:
-    from napari_scndb.methods.model import ModelCard
+from napari_scndb.methods.card import ModelCard
 
 SMALLEST_TRAINED_WIDTH = 64
-_JUDGED_SLICES = 5
 _CUTS = {"partial_fourier": "partial Fourier", "phase_resolution": "reduced phase resolution"}
 
 
-def outside_training(sampling: Sampling, card: "ModelCard") -> Iterator[str]:
+def outside_training(sampling: Sampling, card: ModelCard) -> Iterator[str]:
     """A card lists the keys of ``_CUTS`` among its masks if it was trained on them."""
     rule, width = sampling.rule, sampling.width
     if rule and rule.kind not in card.masks:
@@ -33,14 +26,3 @@ def outside_training(sampling: Sampling, card: "ModelCard") -> Iterator[str]:
         yield f"{width} phase-encoding lines are fewer than the model was trained for"
     elif (n_center := sampling.n_calibration_lines) < round(0.15 * width / rate):
         yield f"a centre of {n_center} lines is narrower than the model was trained for"
-
-
-def why_not_aliased(scan: Scan) -> str | None:
-    """A network that is told nothing would remove ghosts that are really anatomy."""
-    judged = spread_indices(len(scan), _JUDGED_SLICES)
-    score = aliasing.aliasing_score(scan[index].zero_filled for index in judged)
-    if score is None or score > aliasing.THRESHOLD:
-        return None
-    if score < -aliasing.THRESHOLD:
-        return "any skipped lines lie along the other phase axis, so the image is left as it is"
-    return "the image shows no sign of skipped lines, so it is left as it is"

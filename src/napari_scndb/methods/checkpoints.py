@@ -11,14 +11,18 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from napari_scndb.data.options import Options
 from napari_scndb.errors import InputError
 from napari_scndb.io import PathLike
 from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.reading import reading
+from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cascade.architecture import CascadeArchitecture
 from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.cascade.networks import CascadeNetworks
-from napari_scndb.methods.model import Model, ModelCard
+from napari_scndb.methods.method import Loader
+from napari_scndb.methods.model import Model
+from napari_scndb.methods.packaged import PACKAGED, checkpoint_file
 from napari_scndb.methods.released.architecture import (
     GuidedBridgeArchitecture,
     UnrolledArchitecture,
@@ -26,29 +30,42 @@ from napari_scndb.methods.released.architecture import (
 from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from napari_scndb.methods.released.guided_bridge_model import GuidedBridgeModel
 from napari_scndb.methods.released.unrolled import KspaceModel, Unrolled
+from napari_scndb.methods.scndb.architecture import BridgeArchitecture
+from napari_scndb.methods.scndb.model import BridgeModel
+from napari_scndb.methods.scndb.network import NestedBridge
 
 FORMAT_VERSION = 2
-DEFAULT_WEIGHTS = Path(__file__).parent.parent / "assets" / "scndb_default.safetensors"
 _MAX_STAGES, _MAX_LEVELS = 64, 8
-Networks = CascadeNetworks | GuidedBridge | Unrolled
+AnyNetworks = CascadeNetworks | NestedBridge | GuidedBridge | Unrolled
 _KINDS: dict[str, tuple[Any, Any, Any]] = {
     CascadeModel.kind: (CascadeModel, CascadeNetworks, CascadeArchitecture),
+    BridgeModel.kind: (BridgeModel, NestedBridge, BridgeArchitecture),
     GuidedBridgeModel.kind: (GuidedBridgeModel, GuidedBridge, GuidedBridgeArchitecture),
     KspaceModel.kind: (KspaceModel, Unrolled, UnrolledArchitecture),
 }
 
 
-def earlier_weights(sha256: str) -> Path | None:
-    """An earlier release's packaged checkpoint. Findings belong to the image that it drew."""
-    files = (DEFAULT_WEIGHTS.parent / "earlier").glob("*.safetensors")
-    return next((file for file in files if sha256.startswith(file.stem)), None)
+class CheckpointLoader(Loader):
+    """The method ``scndb``, whose class follows from the checkpoint."""
+
+    is_learned = True
+
+    @classmethod
+    def load(cls, options: Options) -> Model:
+        cls.check_parameter_names(options)
+        return options.model if isinstance(options.model, Model) else load_model(options.model)
 
 
 def load_model(path: PathLike | None = None) -> Model:
-    """Open a checkpoint, or the packaged one. Nothing in the file is executed."""
-    path = DEFAULT_WEIGHTS if path is None else Path(path)
+    """Open a checkpoint, or the packaged ``default`` or ``paper``.
+
+    Nothing in the file is executed.
+    """
+    path = checkpoint_file(path)
     if not path.is_file():
-        raise InputError(f"{path}: no such checkpoint")
+        raise InputError(
+            f"{path}: no such checkpoint; the packaged ones are {' and '.join(PACKAGED)}"
+        )
     with reading(path, "a safetensors checkpoint"), safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
         if "format_version" not in metadata or "architecture" not in metadata:
@@ -63,16 +80,22 @@ def load_model(path: PathLike | None = None) -> Model:
             raise InputError(f"{path}: the checkpoint is damaged; its checksum does not match")
         networks = _build(path, kind, json.loads(metadata["architecture"]), tensors)
         card = ModelCard(**json.loads(metadata["card"]))
-    # A stored review must find the same image again, and version 1 restored clean scans too.
-    return _KINDS[kind][0](networks.eval(), card, digest, path, spares_intact=version > 1)
+    return _KINDS[kind][0](networks.eval(), card, digest, path, version)
 
 
-def as_model(networks: Networks, card: ModelCard) -> Model:
+def as_model(networks: AnyNetworks, card: ModelCard) -> Model:
     """Networks in memory as a method."""
     return next(model for model, own, _ in _KINDS.values() if type(networks) is own)(networks, card)
 
 
-def save_model(networks: Networks, card: ModelCard, path: Path) -> None:
+def new_networks(architecture: object) -> Any:
+    """Untrained networks of the kind that has such an architecture."""
+    return next(own for _, own, shape in _KINDS.values() if type(architecture) is shape)(
+        architecture
+    )
+
+
+def save_model(networks: AnyNetworks, card: ModelCard, path: Path) -> None:
     tensors = {name: value.cpu().contiguous() for name, value in networks.state_dict().items()}
     metadata = {
         "format_version": str(FORMAT_VERSION),
@@ -91,6 +114,7 @@ def _build(
     sequences: dict[str, Any] = {k: tuple(v) for k, v in settings.items() if isinstance(v, list)}
     architecture = architecture_class(**{**settings, **sequences})
     n_stages = sum(count for name, count in settings.items() if name.endswith("_stages"))
+    n_stages += sum(sum(counts) for name, counts in sequences.items() if name.endswith("depths"))
     if n_stages > _MAX_STAGES or max(map(len, sequences.values()), default=0) > _MAX_LEVELS:
         raise InputError(f"{path}: more than {_MAX_STAGES} stages or {_MAX_LEVELS} levels")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):

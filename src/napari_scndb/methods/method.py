@@ -1,7 +1,7 @@
 """What every method offers: acquisitions in, magnitude slices out. Nothing here needs torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.data.options import Options, from_text
-from napari_scndb.data.scan import Acquisition, Scan
+from napari_scndb.data.sampling import Sampling
+from napari_scndb.data.scan import Acquisition
 from napari_scndb.errors import InputError
 
 
@@ -28,6 +29,10 @@ class Step:
     error_bound: NDArray[np.float32] | None = None
     """Per pixel: the estimate's absolute error should lie below it for 90% of the body."""
 
+    def mapped(self, change: Callable[[NDArray], NDArray]) -> "Step":
+        bound = None if self.error_bound is None else change(self.error_bound)
+        return Step(self.t, change(self.state), change(self.estimate), bound)
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -38,12 +43,11 @@ class Checkpoint:
     path: Path | None
 
 
-class Method(ABC):
+class Loader(ABC):
+    """A row of the table of methods. Most methods are their own loader."""
+
     is_learned: ClassVar[bool] = False
     """Whether it takes a checkpoint and a device."""
-    fewest_calibration_lines: ClassVar[int] = 0
-    finds_sampling: ClassVar[bool] = False
-    """Whether the guide ``none`` works from the sampling that the image and its header show."""
 
     @classmethod
     @abstractmethod
@@ -58,8 +62,16 @@ class Method(ABC):
     @classmethod
     def check_parameter_names(cls, options: Options) -> None:
         if unknown := [name for name in options.parameters if name not in cls.defaults()]:
-            known = f"; it has {', '.join(cls.defaults())}" * bool(cls.defaults())
+            known = f"; it has {', '.join(cls.defaults())}" if cls.defaults() else ""
             raise InputError(f"{options.method} has no setting '{unknown[0]}'{known}")
+
+
+class Method(ABC):
+    is_learned: ClassVar[bool] = False
+    """Whether it takes a checkpoint and a device."""
+    fewest_calibration_lines: ClassVar[int] = 0
+    finds_sampling: ClassVar[bool] = False
+    """Whether, without a mask, it goes by the sampling that the image and its header show."""
 
     @property
     @abstractmethod
@@ -78,7 +90,7 @@ class Method(ABC):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.defaults()}
+        return {}
 
     @property
     def checkpoint(self) -> Checkpoint | None:
@@ -91,21 +103,31 @@ class Method(ABC):
     def default_steps(self, guide: str) -> int:
         return 1
 
-    def cautions(self, scan: Scan) -> Iterator[str]:
-        """What a user must know before trusting it with this scan."""
+    def cautions(self, sampling: Sampling) -> Iterator[str]:
+        """What a user must know before trusting it under this sampling."""
         yield from ()
 
-    def why_left_alone(self, scan: Scan, guide: str) -> str | None:
-        """A reason to return this scan as it is."""
+    def why_left_alone(
+        self, sampling: Sampling | None, slices: Iterable[Acquisition]
+    ) -> str | None:
+        """A reason to return a scan as it is, judged by its sampling and a few of its slices."""
         return None
+
+    @property
+    def has_round_trip(self) -> bool:
+        return False
+
+    def round_trip(self, acquisition: Acquisition, image: NDArray, device: str) -> NDArray:
+        """The zero-filled image that it expects of ``image``, its result for ``acquisition``."""
+        raise InputError(f"{self.label} has no network for the way back")
 
     @abstractmethod
     def restore(
         self,
         acquisitions: Sequence[Acquisition],
         *,
-        guide: str,
         steps: int,
+        sample: int,
         rngs: Sequence[np.random.Generator],
         device: str,
     ) -> Iterator[Step]:
@@ -118,7 +140,7 @@ class Method(ABC):
 
 
 @dataclass(frozen=True)
-class SliceMethod(Method):
+class SliceMethod(Method, Loader):
     """A method without weights, steps or chance. A subclass's fields are its parameters."""
 
     @classmethod
@@ -129,6 +151,10 @@ class SliceMethod(Method):
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         return {item.name: item.default for item in fields(cls)}
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.defaults()}
 
     @abstractmethod
     def restore_slice(self, acquisition: Acquisition) -> NDArray[np.float32]:

@@ -1,6 +1,7 @@
 """What the learned methods share: a card, weights on a device, and scaled batches."""
 
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,26 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from napari_scndb.data.options import Options
-from napari_scndb.data.scan import Acquisition, Scan
-from napari_scndb.methods.cautions import outside_training, why_not_aliased
-from napari_scndb.methods.method import Checkpoint, Method
-from napari_scndb.physics.scaling import intensity_scale
+from napari_scndb.data.sampling import Sampling
+from napari_scndb.data.scan import Acquisition
+from napari_scndb.methods.card import ModelCard
+from napari_scndb.methods.cautions import outside_training
+from napari_scndb.methods.method import Checkpoint, Method, Step
+from napari_scndb.physics.mirroring import mirror_axes, mirrored
 
 Networks = TypeVar("Networks", bound=nn.Module)
-
-
-@dataclass(frozen=True)
-class ModelCard:
-    """What a checkpoint says about its training."""
-
-    name: str
-    masks: list[str]
-    accelerations: list[float]
-    guides: list[str]
-    data: dict[str, Any] = field(default_factory=dict)
-    scores: dict[str, Any] = field(default_factory=dict)
-    training: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -44,16 +33,9 @@ class Model(Method, Generic[Networks]):
     card: ModelCard
     sha256: str = ""
     path: Path | None = None
-    spares_intact: bool = True
-    """Whether the guide ``none`` leaves a scan without aliasing as it is."""
+    format_version: int | None = None
+    """Of the file that it came from."""
     _copies: dict[str, Networks] = field(default_factory=dict, repr=False)
-
-    @classmethod
-    def load(cls, options: Options) -> "Model":
-        from napari_scndb.methods.checkpoints import load_model
-
-        cls.check_parameter_names(options)
-        return options.model if isinstance(options.model, Model) else load_model(options.model)
 
     @property
     def label(self) -> str:
@@ -67,15 +49,44 @@ class Model(Method, Generic[Networks]):
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.card.name, self.sha256, self.path)
 
-    def cautions(self, scan: Scan) -> Iterator[str]:
-        if scan.sampling and scan.true_acceleration != 1:
-            yield from outside_training(scan.sampling, self.card)
+    @property
+    def architecture(self) -> Any:
+        return self.networks.architecture
 
-    def why_left_alone(self, scan: Scan, guide: str) -> str | None:
-        if scan.true_acceleration == 1:
+    def cautions(self, sampling: Sampling) -> Iterator[str]:
+        if sampling.true_acceleration != 1:
+            yield from outside_training(sampling, self.card)
+
+    def why_left_alone(
+        self, sampling: Sampling | None, slices: Iterable[Acquisition]
+    ) -> str | None:
+        if sampling and sampling.true_acceleration == 1:
             return "every line is measured, so the image is left as it is"
-        checks = guide == "none" and self.spares_intact and not self.finds_sampling
-        return why_not_aliased(scan) if checks else None
+        return None
+
+    def restore(
+        self,
+        acquisitions: Sequence[Acquisition],
+        *,
+        steps: int,
+        sample: int,
+        rngs: Sequence[np.random.Generator],
+        device: str,
+    ) -> Iterator[Step]:
+        # Where mirrored samples disagree, the network is guessing.
+        axes = mirror_axes(sample)
+        turned = [item.mirrored(axes) for item in acquisitions]
+        for step in self._sample(turned, steps, rngs, device):
+            yield step.mapped(lambda images: mirrored(images, axes))
+
+    @abstractmethod
+    def _sample(
+        self,
+        acquisitions: Sequence[Acquisition],
+        steps: int,
+        rngs: Sequence[np.random.Generator],
+        device: str,
+    ) -> Iterator[Step]: ...
 
     def _on(self, device: str) -> Networks:
         if next(self.networks.parameters()).device == torch.device(device):
@@ -91,22 +102,25 @@ class ScaledBatch:
 
     def __init__(self, acquisitions: Sequence[Acquisition], device: str) -> None:
         self.acquisitions, self.device = acquisitions, device
-        scales = [intensity_scale(item.zero_filled) for item in acquisitions]
-        self.scales = np.array(scales, np.float32)[:, None, None]
+        self.scales = np.array([item.scale for item in acquisitions], np.float32)[:, None, None]
         # An empty slice goes in as it is, and its scale of zero keeps it empty on the way out.
         self._divisors = np.where(self.scales > 0, self.scales, 1)[:, None]
 
     def tensor(self, array: NDArray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
+    def scaled(self, images: NDArray) -> Tensor:
+        """``[batch, channel, row, column]`` in the input's units."""
+        return self.tensor(images / self._divisors)
+
     def zero_filled(self) -> Tensor:
-        return self.tensor(self._stacked("zero_filled")[:, None] / self._divisors)
+        return self.scaled(self._stacked("zero_filled")[:, None])
 
     def masks(self) -> Tensor:
         return self.tensor(self._stacked("mask"))
 
     def coil_images(self) -> Tensor:
-        return self.tensor(self._stacked("coil_images") / self._divisors)
+        return self.scaled(self._stacked("coil_images"))
 
     def noise(self, rngs: Sequence[np.random.Generator]) -> Tensor:
         """NumPy's generators give a slice the same noise on every device and in every batch."""

@@ -16,8 +16,6 @@ PhaseAxis = Literal["last", "first"]
 
 MIN_ACCELERATION, MAX_ACCELERATION = 2, 12
 MAX_SEED = 2**32 - 1
-# The axes along which a slice can be mirrored and still lie under the same mask.
-MIRRORS: tuple[tuple[int, ...], ...] = ((), (-2, -1), (-2,), (-1,))
 SCANNER_CENTER_LINES = 24
 
 

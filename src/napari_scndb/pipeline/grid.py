@@ -52,18 +52,17 @@ def method_grid(
 ) -> list[Options]:
     """Each method, loaded, with each of its own parameters' values or each checkpoint.
 
-    The model ``default`` is the packaged one.
+    The models ``default`` and ``paper`` are the packaged ones.
     """
     choices, parameters = [], parameters or {}
     classes = {name: method_class(name) for name in listed(method) or [Options.method]}
     known = list(dict.fromkeys(key for kind in classes.values() for key in kind.defaults()))
     if unknown := [key for key in parameters if key not in known]:
-        hint = f"; they have {', '.join(known)}" * bool(known)
+        hint = f"; they have {', '.join(known)}" if known else ""
         raise InputError(f"none of these methods has the setting '{unknown[0]}'{hint}")
     for name, kind in classes.items():
         own = {key: values for key, values in parameters.items() if key in kind.defaults()}
-        files = [None if str(file) == "default" else file for file in listed(model)]
-        for values in combinations(**own, model=files if kind.is_learned else None):
+        for values in combinations(**own, model=listed(model) if kind.is_learned else None):
             choices.append(preloaded(Options.of(method=name, device=device, **values)))
     return choices
 
@@ -84,7 +83,8 @@ def crossed(choices: Sequence[Options], conditions: Sequence[Options]) -> list[O
     _check_count(len(choices) * len(conditions))
     settings = []
     for choice, condition in product(choices, conditions):
-        names = METHOD_FIELDS + NETWORK_FIELDS * (not method_class(choice.method).is_learned)
+        is_learned = method_class(choice.method).is_learned
+        names = METHOD_FIELDS if is_learned else (*METHOD_FIELDS, *NETWORK_FIELDS)
         settings.append(replace(condition, **{name: getattr(choice, name) for name in names}))
     return settings
 

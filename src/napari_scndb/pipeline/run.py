@@ -19,13 +19,13 @@ from napari_scndb.errors import InputError
 from napari_scndb.methods import method_class
 from napari_scndb.methods.devices import batch_size_for, is_out_of_memory
 from napari_scndb.methods.method import Step
-from napari_scndb.physics.masks import MIRRORS, Mask
+from napari_scndb.physics.masks import Mask
 from napari_scndb.pipeline.settings import (
+    as_given,
     device_for,
-    found_in,
     input_cautions,
+    prepare,
     scan_for,
-    settings_for,
 )
 
 _SPREAD_BLUR = 2.5
@@ -72,17 +72,10 @@ class Run:
         self._options = options
         self.method = method = method_class(options.method).load(options)
         self.scan = scan = scan_for(volume, method, options)
-        settings = settings_for(scan, method, options)
+        prepared = prepare(scan, method, options)
+        settings, self._is_left_alone = prepared.settings, prepared.is_left_alone
         self.batch_size = options.batch_size or batch_size_for(settings.device, scan)
-        reason = method.why_left_alone(scan, settings.guide)
-        self._is_left_alone = reason is not None
         self._read_ahead: dict[int, Future[Acquisition]] = {}
-        self._found = None
-        if method.finds_sampling and settings.guide == "none" and not reason:
-            self._found = found_in(scan)
-            self._is_left_alone = self._found.verdict == "full"
-            reason = f"from the image alone: {self._found.description}"
-            reason += ", so it is left as it is" * self._is_left_alone
         reference = pick_reference(volume, reference)
         cautions = (*input_cautions(volume), *reference_cautions(volume, reference))
         self.result = Result(
@@ -90,7 +83,7 @@ class Run:
             reference,
             settings,
             scan.true_acceleration,
-            warnings=(*cautions, *method.cautions(scan), *filter(None, [reason])),
+            warnings=(*cautions, *prepared.cautions),
             model_file=method.checkpoint.path if method.checkpoint else None,
             mask_file=options.mask_file,
             method=method.title,
@@ -117,14 +110,18 @@ class Run:
     def without_lesions(self) -> "Run | None":
         """The same run on the scan as it was; None if this one's images cannot be made again."""
         volume, settings = self.result.volume, self.result.settings
-        twin = Run(volume.without_lesions or volume, self._options)
-        same = replace(twin.result.settings, lesions=settings.lesions)
-        return twin if same.identity() == settings.identity() else None
+        clean = Run(volume.without_lesions or volume, self._options)
+        same = replace(clean.result.settings, lesions=settings.lesions)
+        return clean if same.identity() == settings.identity() else None
 
     def trace(self, index: int) -> Iterator[Step]:
         """The first sample's steps for one slice, as the network sees them: turned, not cropped."""
-        for step in self._walk([self.scan[index]], [index], 0):
-            yield _mapped(step, lambda images: images[0])
+        for step in self._steps([self.scan[index]], [index], 0):
+            yield step.mapped(lambda images: images[0])
+
+    def round_trip(self, index: int, image: NDArray) -> NDArray[np.float32]:
+        """θ2's image of an estimate from :meth:`trace`, to compare with the zero-filled slice."""
+        return self.method.round_trip(self.scan[index], image, self.result.settings.device)
 
     def complete(
         self,
@@ -157,7 +154,7 @@ class Run:
             acquisitions = list(each(self._acquisition, indices))
             samples = []
             for sample in range(self.result.settings.samples):
-                for step in self._walk(acquisitions, indices, sample):
+                for step in self._steps(acquisitions, indices, sample):
                     last = step
                     yield
                 samples.append(last)
@@ -177,7 +174,7 @@ class Run:
                 for index, bound in zip(indices, np.mean(bounds, axis=0), strict=True):
                     self.result.add_error_bound(index, to_frame(bound))
 
-    def _walk(
+    def _steps(
         self, acquisitions: Sequence[Acquisition], indices: Sequence[int], sample: int
     ) -> Iterator[Step]:
         settings = self.result.settings
@@ -185,25 +182,13 @@ class Run:
             images = np.stack([item.zero_filled for item in acquisitions])
             yield from [Step(self.method.max_steps, images, images)] * settings.steps
             return
-        # Samples see the slice mirrored in turn. Where they disagree, the network is guessing.
-        axes = MIRRORS[sample % len(MIRRORS)]
-        guide = settings.guide
-        if self._found:
-            guide = "none" if self._found.lines is None else "mask"
-            acquisitions = [Acquisition(a.zero_filled, self._found.lines) for a in acquisitions]
-        for step in self.method.restore(
-            [item.mirrored(axes) for item in acquisitions],
-            guide=guide,
+        yield from self.method.restore(
+            [as_given(item, settings) for item in acquisitions],
             steps=settings.steps,
+            sample=sample,
             rngs=[np.random.default_rng([settings.seed, index, sample]) for index in indices],
             device=settings.device,
-        ):
-            yield _mapped(step, lambda images: np.flip(images, axes))
-
-
-def _mapped(step: Step, change: Callable[[NDArray], NDArray]) -> Step:
-    bound = None if step.error_bound is None else change(step.error_bound)
-    return Step(step.t, change(step.state), change(step.estimate), bound)
+        )
 
 
 def _spread(samples: list[NDArray]) -> NDArray[np.float32]:

@@ -1,14 +1,15 @@
 """Fits a user's options to one scan and one method, or says why they do not fit."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from napari_scndb.data.options import Options
 from napari_scndb.data.record import Settings
-from napari_scndb.data.scan import Scan, scan_of
+from napari_scndb.data.sampling import Sampling
+from napari_scndb.data.scan import Acquisition, Scan, scan_of
 from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.methods.devices import pick_device
@@ -18,7 +19,7 @@ from napari_scndb.physics.detection.found_sampling import (
     FoundSampling,
     find_sampling,
 )
-from napari_scndb.physics.masks import MIRRORS
+from napari_scndb.physics.mirroring import MIRRORS
 from napari_scndb.physics.simulate import NOISY_COILS
 
 
@@ -51,6 +52,53 @@ def found_in(scan: Scan) -> FoundSampling:
     if found.verdict == "full":
         return replace(found, description="any skipped lines lie along the other phase axis")
     return found
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """All that is decided before the first slice. The settings say what the method will see."""
+
+    settings: Settings
+    cautions: tuple[str, ...]
+    is_left_alone: bool
+
+
+def prepare(scan: Scan, method: Method, options: Options) -> Preparation:
+    settings, sampling = settings_for(scan, method, options), scan.sampling
+    judged = (as_given(scan[index], settings) for index in spread_indices(len(scan), JUDGED_SLICES))
+    note = method.why_left_alone(sampling, judged)
+    is_left_alone, takes_mask = note is not None, "mask" in method.guides
+    if (
+        method.finds_sampling
+        and settings.guide == "none"
+        and not note
+        and (takes_mask or not sampling)
+    ):
+        found = found_in(scan)
+        note, is_left_alone = f"from the image alone: {found.description}", found.verdict == "full"
+        if is_left_alone:
+            note += ", so it is left as it is"
+        elif found.lines is not None and takes_mask:
+            settings = replace(settings, found_lines=_indices(found.lines))
+        elif found.lines is not None:
+            every = np.ones_like(found.lines)
+            sampling = Sampling.of(found.lines, every, len(scan), scan.phase_axis, found.rule)
+        elif not takes_mask:
+            note += "; the model may not have been trained for them"
+    cautions = [*method.cautions(sampling)] if sampling else []
+    return Preparation(settings, (*cautions, note) if note else tuple(cautions), is_left_alone)
+
+
+def as_given(acquisition: Acquisition, settings: Settings) -> Acquisition:
+    """No more than the guide allows, with the mask that was found in the image."""
+    if settings.guide == "raw":
+        return acquisition
+    if settings.guide == "mask":
+        return replace(acquisition, coil_images=None)
+    if settings.found_lines is None:
+        return Acquisition(acquisition.zero_filled)
+    lines = np.isin(np.arange(acquisition.zero_filled.shape[-1]), settings.found_lines)
+    return Acquisition(acquisition.zero_filled, lines, None, np.ones_like(lines))
 
 
 def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
@@ -93,11 +141,11 @@ def input_cautions(volume: Volume) -> Iterator[str]:
 def _mask_settings(scan: Scan) -> dict[str, Any]:
     rule, lines = scan.sampling.rule if scan.sampling else None, scan.lines
     own_mask = "file" if scan.volume.raw and scan.volume.source == "undersampled" else "custom"
-    share, count = (rule.center, rule.center_count) if rule else (None, None)
+    fraction, count = (rule.center, rule.center_count) if rule else (None, None)
     return {
         "mask": rule.kind if rule else None if lines is None else own_mask,
         "acceleration": float(rule.acceleration) if rule else None,
-        "center_fraction": None if share is None else float(share),
+        "center_fraction": None if fraction is None else float(fraction),
         "center_lines": None if count is None else int(count),
         "partial_fourier": float(rule.partial_fourier) if rule else 1.0,
         "phase_resolution": float(rule.phase_resolution) if rule else 1.0,
@@ -131,7 +179,7 @@ def _guide(scan: Scan, method: Method, guide: str) -> str:
         guide = usable[-1] if usable else method.guides[0]
     if guide not in scan.guides:
         needs = "raw k-space" if guide == "raw" else "a known mask"
-        hint = f", or the simulation {NOISY_COILS}" * (scan.volume.source == "magnitude")
+        hint = f", or the simulation {NOISY_COILS}" if scan.volume.source == "magnitude" else ""
         raise InputError(f"{scan.volume.label}: the guide '{guide}' needs {needs}{hint}")
     if guide not in method.guides:
         lacks = "was not trained with" if method.is_learned else "does not take"

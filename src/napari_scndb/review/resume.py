@@ -107,9 +107,10 @@ def _without_method(settings: Settings, volume: Volume) -> Options:
 
 def _model(sha256: str, review: Review) -> Any:
     """The checkpoint with this checksum: an earlier release's, the user's or the packaged one."""
-    from napari_scndb.methods.checkpoints import DEFAULT_WEIGHTS, earlier_weights, load_model
+    from napari_scndb.methods.checkpoints import load_model
+    from napari_scndb.methods.packaged import checkpoint_file, earlier_weights
 
-    places = (earlier_weights(sha256), _stored_path(review, "model_file"), DEFAULT_WEIGHTS)
+    places = (earlier_weights(sha256), _stored_path(review, "model_file"), checkpoint_file())
     for path in filter(None, places):
         with suppress(InputError, OSError):
             if (model := load_model(path)).sha256 == sha256:

@@ -21,7 +21,7 @@ def test_the_command_prints_every_table(command, cascade_path, monkeypatch):
         for paragraph in text.split("\n\n")
         if paragraph.startswith("|")
     )
-    assert {"0.2.0's weights", "untuned", "32 coils"} <= {row[1] for row in pairs}
+    assert {"the method `grappa`", "untuned", "32 coils"} <= {row[1] for row in pairs}
     for _, _, ours, theirs, ratio, *_ in pairs:
         assert float(ratio) == pytest.approx(float(theirs) / float(ours), rel=0.3)
     assert [0 < int(row[1].removesuffix("%")) < 100 for row in convolutions] == [True, True]

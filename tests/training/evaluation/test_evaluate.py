@@ -119,7 +119,15 @@ def test_a_file_that_espirit_cannot_calibrate_is_reported_and_no_win(evaluate, t
     write_nifti(tmp_path / "wide.nii", phantom((1, 48, 96)))
     write_nifti(tmp_path / "narrow.nii", phantom((1, 48, 12)))
     code, tables, lines = evaluate(
-        tmp_path, "--model", tiny_path, "--bart", 0.003, "--guide", "raw"
+        tmp_path,
+        "--model",
+        tiny_path,
+        "--method",
+        "bart",
+        "-p",
+        "wavelet_weight=0.003",
+        "--guide",
+        "raw",
     )
     assert (code, "| 1 of 2 |" in tables) == (0, True)
     assert any("narrow.nii" in line and "cannot calibrate" in line for line in lines)

@@ -10,6 +10,7 @@ from builders import coil_kspace, write_h5
 
 from napari_scndb import InputError, Mask, load_model, open_volumes, reconstruct
 from napari_scndb.methods.checkpoints import save_model
+from napari_scndb.methods.packaged import PACKAGED
 from napari_scndb.methods.released.architecture import UnrolledArchitecture
 from napari_scndb.methods.released.unrolled import Unrolled
 from napari_scndb.physics.fourier import keep_lines, to_kspace
@@ -265,7 +266,7 @@ def test_a_run_keeps_its_start_when_the_packaged_weights_change(
 ):
     site = replace(make_sites(tmp_path)[1], init=None)
     for exchange, packaged in enumerate([cascade_path, tiny_path]):
-        monkeypatch.setattr("napari_scndb.methods.checkpoints.DEFAULT_WEIGHTS", packaged)
+        monkeypatch.setitem(PACKAGED, "default", packaged)
         weights = site.answer(Request("run", replace(plan, exchanges=1), exchange, weights)).weights
     other = load_model(cascade_path)
     other.networks.raw.offsets.data += 1

@@ -6,9 +6,9 @@ import torch
 from builders import TINY_CASCADE
 
 from napari_scndb import load_model, reconstruct
+from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import save_model
-from napari_scndb.methods.model import ModelCard
 from scndb_training.cli import main
 
 

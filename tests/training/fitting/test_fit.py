@@ -17,12 +17,13 @@ from builders import coil_kspace, phantom, write_h5, write_nifti, write_series
 
 from napari_scndb import load_model, open_volumes, reconstruct
 from napari_scndb.io.atomic import DRAFT_PREFIX
+from napari_scndb.methods.packaged import PACKAGED
 from scndb_training.cli import main
 from scndb_training.data.corpus import SPLITS, read_corpus
 from scndb_training.data.slices import batches_of
-from scndb_training.fitting.loss import nested_weight
 from scndb_training.fitting.module import BridgeTraining
-from scndb_training.recipes import recipe as recipes
+from scndb_training.fitting.nested_loss import nested_weight
+from scndb_training.recipes import presets as recipes
 
 BRIDGE = """
 steps = 6
@@ -33,6 +34,7 @@ batch_pixels = 3000
 n_stages = 1
 widths = [4, 4]
 """
+PAPER = BRIDGE.replace("n_stages = 1", "return_widths = [4]")
 RECIPE = BRIDGE + "n_raw_stages = 1\nraw_widths = [4, 4]"
 
 
@@ -63,7 +65,7 @@ def weights(folder):
 
 @pytest.mark.parametrize(
     ("preset", "text", "guide", "steps"),
-    [("default", RECIPE, "mask", 4), ("paper", BRIDGE, "none", 20)],
+    [("default", RECIPE, "mask", 4), ("paper", PAPER, "none", 20)],
     ids=["default", "paper"],
 )
 def test_a_trained_checkpoint_reconstructs(fit, tmp_path, volume, preset, text, guide, steps):
@@ -93,16 +95,15 @@ def test_an_interrupted_run_resumes_to_the_same_weights(fit, tmp_path, monkeypat
     )
     assert "already done" in fit("parts")[2][0]
     assert "other seed" in fit("parts", "--seed", 1)[2][-1]
-    assert "other architecture" in fit("parts", "--preset", "paper", text=BRIDGE)[2][-1]
+    assert "other architecture" in fit("parts", "--preset", "paper", text=PAPER)[2][-1]
 
 
 def test_a_run_keeps_its_recipe_and_start_when_a_release_changes_them(
     fit, cascade, cascade_path, tiny_path, tmp_path, monkeypatch
 ):
-    packaged = "napari_scndb.methods.checkpoints.DEFAULT_WEIGHTS"
-    monkeypatch.setattr(packaged, cascade_path)
+    monkeypatch.setitem(PACKAGED, "default", cascade_path)
     assert fit("run", "--init", "default", "--steps", 1)[0] == 0
-    monkeypatch.setattr(packaged, tiny_path)
+    monkeypatch.setitem(PACKAGED, "default", tiny_path)
     monkeypatch.setitem(recipes._BASES, "default", replace(recipes._BASES["default"], l2_share=0.1))
     code, _, lines = fit("run", "--init", "default", "--steps", 2)
     assert (code, "resuming at step 1" in lines[0]) == (0, True)
@@ -215,15 +216,8 @@ def test_fine_tuning_never_keeps_worse_weights(fit, data, cascade, cascade_path,
     assert load_model(tmp_path / "run/model.safetensors").card.masks == cascade.card.masks
 
 
-@pytest.mark.parametrize(
-    ("preset", "setting", "kind"),
-    [
-        ("bridge", "true", torch.bfloat16),
-        ("bridge", "false", torch.float32),
-        ("default", "true", torch.float32),
-    ],
-)
-def test_mixed_precision_is_the_bridge_kind_s_alone(fit, monkeypatch, preset, setting, kind):
+@pytest.mark.parametrize(("setting", "kind"), [("true", torch.bfloat16), ("false", torch.float32)])
+def test_mixed_precision(fit, monkeypatch, setting, kind):
     step, seen = BridgeTraining.training_step, set()
 
     def watched_step(module, batch, index):
@@ -231,9 +225,20 @@ def test_mixed_precision_is_the_bridge_kind_s_alone(fit, monkeypatch, preset, se
         return step(module, batch, index)
 
     monkeypatch.setattr(BridgeTraining, "training_step", watched_step)
-    text = f"mixed_precision = {setting}" + (BRIDGE if preset == "bridge" else RECIPE)
-    code, _, lines = fit("run", "--preset", preset, "--steps", 4, text=text)
-    assert (code, seen, "changes nothing" in lines[0]) == (0, {kind}, preset == "default")
+    text = f"mixed_precision = {setting}" + PAPER
+    assert (fit("run", "--preset", "paper", "--steps", 1, text=text)[0], seen) == (0, {kind})
+
+
+def test_the_packaged_paper_model_trains_on_in_both_networks(
+    fit, paper_path, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(PACKAGED, "paper", paper_path)
+    assert fit("run", "--init", "paper", "--steps", 1, text="batch_pixels = 3000")[0] == 0
+    recipe = load_model(tmp_path / "run/model.safetensors").card.training["recipe"]
+    assert (recipe["nested_share"], recipe["nested_weight"], recipe["nested_noise"]) == (1, 1, 1.2)
+    trained = torch.load(tmp_path / "run/resume.ckpt", weights_only=True)["state_dict"]
+    for name, before in load_model("paper").networks.state_dict().items():
+        assert ".output." not in name or not torch.equal(trained[f"networks.{name}"], before)
 
 
 WATCHED_FIT = """
@@ -276,6 +281,7 @@ def test_a_slurm_job_with_other_tasks_is_refused(fit, monkeypatch):
         ("strip_heights = [32.5]", "holds 32.5"),
         ("steps =", "TOML"),
         ("nested_share = 0.5", "use the preset 'bridge'"),
+        ("mixed_precision = true", "use the preset 'bridge'"),
         ("end_time_share = 0.5", "use the preset 'bridge'"),
         ("[architecture]\npatch = 1", "use the preset 'bridge'"),
         ('preset = "bridge"\nwalk_steps = [1]', "use the preset 'default'"),
@@ -289,7 +295,7 @@ def test_bad_recipes(fit, tmp_path, text, cause):
 
 def test_a_preset_of_one_kind_does_not_tune_the_other(fit, cascade_path):
     code, _, (line,) = fit("run", "--preset", "paper", "--init", cascade_path)
-    assert (code, "trains the bridge kind" in line) == (1, True)
+    assert (code, "trains the nested kind" in line) == (1, True)
 
 
 def test_evaluation_takes_the_users_path(command, data, tiny, tiny_path, tmp_path):

@@ -6,22 +6,28 @@ from builders import TINY, TINY_CASCADE, phantom
 
 from napari_scndb import Volume
 from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.methods.checkpoints import new_networks
 from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from scndb_training.data.batches import Batches
 from scndb_training.data.slices import VolumeSlice
 from scndb_training.fitting.cascade_loss import cascade_loss
-from scndb_training.fitting.loss import nested_loss, nested_weight
+from scndb_training.fitting.nested_loss import nested_loss, nested_weight
 from scndb_training.fitting.optimizer import make_optimizer
-from scndb_training.recipes.recipe import Recipe, load_recipe, preset_names
+from scndb_training.recipes.presets import load_recipe, preset_names
+from scndb_training.recipes.recipe import BridgeRecipe
 
 SLICES = [VolumeSlice(Volume.from_array(phantom(shape)), 0) for shape in [(1, 70, 96), (1, 20, 37)]]
 
 
 def small(preset, **changes):
     recipe = load_recipe(preset)
-    architecture = replace(recipe.architecture, n_stages=1, widths=(4, 4))
+    architecture = recipe.architecture
     if isinstance(architecture, type(TINY_CASCADE)):
         architecture = TINY_CASCADE
+    elif isinstance(architecture, type(TINY)):
+        architecture = replace(architecture, n_stages=1, widths=(4, 4))
+    else:
+        architecture = replace(architecture, widths=(4, 4), return_widths=(4,), depths=(1,))
     return replace(recipe, architecture=architecture, batch_pixels=6000, **changes)
 
 
@@ -40,8 +46,11 @@ def test_batches_depend_on_their_number_alone():
 def test_nested_terms_reach_both_networks_through_the_estimates(preset):
     recipe = small(preset, nested_share=1.0)
     torch.manual_seed(0)
-    networks, calls = GuidedBridge(recipe.architecture), []
+    networks, calls = new_networks(recipe.architecture), []
     for cascade in (networks.theta1, networks.theta2):
+        for name, weight in cascade.named_parameters():
+            if ".output." in name:  # at zero, the round trip would be exact
+                torch.nn.init.normal_(weight, std=0.02)
         cascade.register_forward_hook(lambda module, inputs, output: calls.append(output))
     terms = nested_loss(networks, Batches(SLICES, recipe)[1], recipe, progress=1.0)
     total = terms["restore"] + terms["degrade"] + recipe.nested_weight * terms["nested"]
@@ -50,14 +59,38 @@ def test_nested_terms_reach_both_networks_through_the_estimates(preset):
     assert all(g.abs().sum() > 0 for g in torch.autograd.grad(terms["nested"], [x_bar, y_bar]))
 
 
+def test_algorithm_1_gives_each_network_its_own_states():
+    recipe = small("shipped-paper")
+    networks, batch, calls = new_networks(recipe.architecture), Batches(SLICES, recipe)[1], []
+    for network in (networks.theta1, networks.theta2):
+        network.register_forward_hook(lambda *call: calls.append(call))
+    nested_loss(networks, batch, recipe, progress=0.0)
+    x0, y0, x_bar, y_bar = batch["target"], batch["zero_filled"], calls[0][2], calls[1][2]
+    wanted = [(x0, y0, 1), (y0, x0, 1), (y0, x_bar, 1.2), (x0, y_bar, 1.2)]
+    assert [call[0] is networks.theta1 for call in calls] == [True, False, False, True]
+    noises = []
+    for (_, (state, m, seen_end), _), (start, end, k) in zip(calls, wanted, strict=True):
+        m = m[:, None, None, None]
+        assert torch.equal(seen_end, end)
+        noises.append((state - (1 - m) * start - m * end, k * (2 * m * (1 - m)).sqrt()))
+    # One ε serves all four states.
+    for noise, size in noises[1:]:
+        torch.testing.assert_close(noise * noises[0][1], noises[0][0] * size, atol=1e-4, rtol=0)
+    assert noises[0][0].std() > 0.2
+
+
 def test_lambda_is_one_in_the_paper_and_raised_late_in_the_bridge_preset():
     assert [nested_weight(load_recipe("paper"), progress) for progress in (0, 1)] == [1, 1]
-    assert [nested_weight(Recipe(), progress) for progress in (0, 0.5, 1)] == [0, 0, 0.1]
+    assert [nested_weight(load_recipe("bridge"), progress) for progress in (0, 0.5, 1)] == [
+        0,
+        0,
+        0.1,
+    ]
 
 
 @pytest.mark.parametrize("name", ["muon", "adamw"])
 def test_training_lowers_the_loss(name):
-    recipe = Recipe(
+    recipe = BridgeRecipe(
         architecture=TINY, optimizer=name, batch_pixels=3000, nested_share=0.0, learning_rate=5e-3
     )
     torch.manual_seed(0)
@@ -75,19 +108,19 @@ def test_training_lowers_the_loss(name):
 def test_every_packaged_recipe_takes_a_step(preset):
     recipe = small(preset)
     batch = Batches(SLICES, recipe)[0]
+    networks = new_networks(recipe.architecture)
     if recipe.architecture is TINY_CASCADE:
-        networks = CascadeNetworks(TINY_CASCADE)
-        cascade = networks.raw if batch["guide"] == "raw" else networks.image
+        trained = networks.raw if batch["guide"] == "raw" else networks.image
         cascade_loss(networks, batch, recipe)["loss"].backward()
     else:
-        networks = GuidedBridge(recipe.architecture)
-        cascade = networks.theta1
+        trained = networks.theta1
         nested_loss(networks, batch, recipe, 1.0)["loss"].backward()
-    assert 0 < cascade.stages[0].output.weight.grad.norm() < torch.inf
+    output = next(weight for name, weight in trained.named_parameters() if ".output." in name)
+    assert 0 < output.grad.norm() < torch.inf
 
 
 @pytest.mark.parametrize("guide", ["none", "mask", "raw"])
-def test_training_on_its_own_walk_lowers_the_error_and_fits_the_bound(guide):
+def test_training_on_its_own_steps_lowers_the_error_and_fits_the_bound(guide):
     recipe = replace(small("default", guides=(guide,), walk_steps=(2,)), batch_pixels=2000)
     torch.manual_seed(0)
     networks, batch, terms = CascadeNetworks(TINY_CASCADE), Batches(SLICES[:1], recipe)[1], []

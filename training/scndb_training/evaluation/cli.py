@@ -20,7 +20,9 @@ _PICTURES = (".png", ".pdf", ".svg")
 
 Models = Annotated[
     list[Path] | None,
-    Option(help="A checkpoint, or 'default'. Repeat it to compare the first with the others."),
+    Option(
+        help="A checkpoint, 'default' or 'paper'. Repeat it to compare the first with the others."
+    ),
 ]
 Methods = Annotated[str, Option(help="Also score these methods.")]
 Parameters = Annotated[
@@ -47,7 +49,6 @@ def evaluate(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="A CSV file, with a row per volume.")],
     model: Models = None,
-    bart: Annotated[str, Option(help="Also score BART, with these wavelet weights.")] = "",
     method: Methods = "",
     parameter: Parameters = None,
     best: Annotated[
@@ -62,8 +63,8 @@ def evaluate(
     mask: Annotated[str, Option(help="Mask kinds. Default: equispaced_fraction.")] = "",
     acceleration: Annotated[str, Option(help="Rates. Default: 4,8.")] = "",
     center_lines: CenterLines = None,
-    partial_fourier: Annotated[str, Option(help="Shares, such as 6/8.")] = "",
-    phase_resolution: Annotated[str, Option(help="Shares, such as 0.5.")] = "",
+    partial_fourier: Annotated[str, Option(help="Fractions, such as 6/8.")] = "",
+    phase_resolution: Annotated[str, Option(help="Fractions, such as 0.5.")] = "",
     guide: Guide = "auto",
     simulation: Annotated[str, Option(help="coils, coils+noise, plain, or several.")] = "coils",
     steps: Annotated[str, Option(help="Step counts. Default: each model's own.")] = "",
@@ -87,7 +88,7 @@ def evaluate(
     conditions = conditions_of(
         protocol,
         mask=mask,
-        acceleration=acceleration or "4,8" * (not protocol),
+        acceleration=acceleration or ("" if protocol else "4,8"),
         center_lines=center_lines,
         partial_fourier=partial_fourier,
         phase_resolution=phase_resolution,
@@ -96,8 +97,7 @@ def evaluate(
         steps=steps,
         samples=samples,
     )
-    parameters = [*(parameter or []), *[f"wavelet_weight={bart}"] * bool(bart)]
-    choices = _choices(model, method + ",bart" * bool(bart), parameters, device)
+    choices = _choices(model, method, parameter or [], device)
     contest = Contest(choices, conditions, noise)
     entries = select_entries(data, split, source, slices, anatomy, volumes, files)
     pictures = [path for path in (figure, time_figure) if path]
@@ -117,7 +117,8 @@ def evaluate(
     if time_figure:
         save_time_figure(shown, time_figure)
     tables = [summary.summary_table(shown)]
-    tables += [summary.margin_table(shown)] * (len(choices) > 1)
+    if len(choices) > 1:
+        tables.append(summary.margin_table(shown))
     print(*tables, *(summary.file_tables(shown) if by_file else ()), sep="\n\n")
 
 

@@ -11,7 +11,7 @@ from napari_scndb.data.options import Options
 from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.methods import method_class
-from napari_scndb.methods.method import Method
+from napari_scndb.methods.method import Loader, Method
 from napari_scndb.pipeline.grid import crossed, listed, on_same_data, sampling_grid
 from scndb_training.data.corpus import SPLITS, Entry, read_corpus, thinned
 from scndb_training.data.simulated_raw import with_simulated_kspace
@@ -101,7 +101,7 @@ class Contest:
 
     def data_name(self, volume: Volume, simulation: str | None) -> str:
         """What a run was given, for a corpus's volume and the run's own simulation."""
-        noisy = f" with noise {self.noise:g}" * bool(self.noise)
+        noisy = f" with noise {self.noise:g}" if self.noise else ""
         return "real k-space" if volume.raw else (simulation or "coils") + noisy
 
     def _taking_part(self, condition: Options) -> Sequence[int]:
@@ -122,9 +122,10 @@ class Contest:
 def _name(method: Method) -> str:
     if method.checkpoint:
         return method.checkpoint.name
+    defaults = method.defaults() if isinstance(method, Loader) else {}
     details = [
         f"{value:g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in method.parameters.items()
-        if isinstance(value, float) or value != method.defaults()[name]
+        if isinstance(value, float) or value != defaults.get(name)
     ]
     return " ".join([method.title, *details])

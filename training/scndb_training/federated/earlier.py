@@ -15,8 +15,9 @@ from torch import Tensor
 from napari_scndb.data.scan import Scan
 from napari_scndb.errors import InputError
 from napari_scndb.io import format_of
+from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.checkpoints import load_model, save_model
-from napari_scndb.methods.model import ModelCard, ScaledBatch
+from napari_scndb.methods.model import ScaledBatch
 from napari_scndb.methods.released.unrolled import Unrolled
 from napari_scndb.physics.fourier import keep_lines
 from napari_scndb.physics.masks import (

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_scndb.methods.cascade.architecture import CascadeArchitecture
 from napari_scndb.methods.cascade.batch import MeasuredBatch, Prediction
 from napari_scndb.methods.cascade.coil_state import CoilState
 from napari_scndb.methods.cascade.networks import CascadeNetworks
@@ -19,10 +20,10 @@ from scndb_training.data.batches import Batch
 from scndb_training.federated.hiding import hide_lines, thin_center
 from scndb_training.federated.scans import SiteSlice
 from scndb_training.fitting.cascade_loss import cascade_loss
-from scndb_training.recipes.recipe import load_recipe
+from scndb_training.recipes.recipe import CascadeRecipe
 
 _CENTER_SHARE = 1 / 3
-_RECIPE = load_recipe("default", {"walk_steps": [1, 2, 2, 3]})
+_RECIPE = CascadeRecipe(CascadeArchitecture(), walk_steps=(1, 2, 2, 3), l2_share=0.8)
 # The starting weights' outputs cost a pass of their own, so only some steps are held to them.
 _ANCHORED_SHARE, _ANCHOR_WEIGHT = 1 / 4, 0.4
 # In units of bright tissue. Smaller errors are not worth chasing.

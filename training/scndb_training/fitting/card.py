@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from napari_scndb.methods.model import ModelCard
+from napari_scndb.methods.card import ModelCard
 from scndb_training.data.corpus import Entry
 from scndb_training.recipes.recipe import Recipe
 
@@ -29,10 +29,12 @@ def make_card(
         masks, rates = [*masks, "regular"], [*rates, *recipe.regular_rates]
     if recipe.cut_share or recipe.cut_only_share:
         masks += ["partial_fourier", "phase_resolution"]
+    if recipe.cut_only_share:
+        rates.append(1)
     return ModelCard(
         name=name,
         masks=list(dict.fromkeys(masks)),
-        accelerations=sorted({*rates, *[1] * bool(recipe.cut_only_share)}),
+        accelerations=sorted(set(rates)),
         guides=list(dict.fromkeys(recipe.guides)),
         data=data,
         training=training,

@@ -1,4 +1,4 @@
-"""The loss of the packaged kind, which trains on its own walk along the bridge."""
+"""The cascades' loss. Each step trains on the estimate of the one before."""
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from napari_scndb.methods.cascade.coil_state import CoilState
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.physics.coils.power import coil_power
 from scndb_training.data.batches import Batch
-from scndb_training.recipes.recipe import Recipe
+from scndb_training.recipes.recipe import CascadeRecipe
 
 _COVERAGE = 0.9
 _AIR_WEIGHT, _COIL_WEIGHT, _BOUND_WEIGHT = 0.25, 0.3, 0.3
@@ -18,8 +18,10 @@ _AIR_WEIGHT, _COIL_WEIGHT, _BOUND_WEIGHT = 0.25, 0.3, 0.3
 _SMALLEST_ERROR = 2e-3
 
 
-def cascade_loss(networks: CascadeNetworks, batch: Batch, recipe: Recipe) -> dict[str, Tensor]:
-    """The mean over a walk's steps, under ``"loss"``, beside the last step's terms.
+def cascade_loss(
+    networks: CascadeNetworks, batch: Batch, recipe: CascadeRecipe
+) -> dict[str, Tensor]:
+    """The mean over the steps, under ``"loss"``, beside the last step's terms.
 
     Each example counts by the logarithm of its error, so that easy scans still matter.
     """

@@ -12,8 +12,8 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from napari_scndb.cli.terminal import tell
 from napari_scndb.io.atomic import write_atomically
-from napari_scndb.methods.checkpoints import Networks, as_model, load_model, save_model
-from napari_scndb.methods.model import ModelCard
+from napari_scndb.methods.card import ModelCard
+from napari_scndb.methods.checkpoints import AnyNetworks, as_model, load_model, save_model
 from scndb_training.data.corpus import Entry
 from scndb_training.fitting.module import BridgeTraining
 from scndb_training.fitting.stored_run import MODEL_FILE, RESUME_FILE, STATE_KEY, Gains, StoredRun
@@ -29,7 +29,7 @@ class Checkpointer(Callback):
         run: StoredRun,
         card: ModelCard,
         scored: list[Entry],
-        initial: Networks | None,
+        initial: AnyNetworks | None,
         report: Callable[[float, str], None],
     ) -> None:
         self.folder, self.run, self.card, self.report = folder, run, card, report
@@ -96,7 +96,7 @@ class Checkpointer(Callback):
         with write_atomically(self.folder / RESUME_FILE) as draft:
             trainer.save_checkpoint(draft, weights_only=False)
 
-    def _keep_if_best(self, trainer: Trainer, networks: Networks, step: int) -> Gains:
+    def _keep_if_best(self, trainer: Trainer, networks: AnyNetworks, step: int) -> Gains:
         run, gains = self.run, self._score(trainer, networks, step)
         if gains and run.best_gains and fmean(gains.values()) < fmean(run.best_gains.values()):
             return gains
@@ -109,7 +109,7 @@ class Checkpointer(Callback):
         save_model(networks, card, self.folder / MODEL_FILE)
         return gains
 
-    def _score(self, trainer: Trainer, networks: Networks, step: int) -> Gains:
+    def _score(self, trainer: Trainer, networks: AnyNetworks, step: int) -> Gains:
         device = str(trainer.lightning_module.device)
         gains, picture = validate(as_model(networks, self.card), self.scored, device)
         assert isinstance(trainer.logger, TensorBoardLogger)

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_scndb.errors import InputError
+from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import load_model
-from napari_scndb.methods.model import ModelCard
 
 _SHARED_SETTINGS = ("cdem", "noise_scale", "n_times")
 

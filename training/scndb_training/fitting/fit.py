@@ -6,16 +6,15 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from napari_scndb.cli.terminal import progress, tell, warn
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import remove_all_drafts
-from napari_scndb.methods.cascade.architecture import CascadeArchitecture
-from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.methods.checkpoints import new_networks
 from napari_scndb.methods.model import Model
-from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from scndb_training.data.corpus import Entry, read_corpus
 from scndb_training.data.slices import batches_of
 from scndb_training.fitting.card import describe_data, make_card
@@ -47,9 +46,10 @@ def fit(data: Path, folder: Path, request: FitRequest, name: str, hardware: Hard
     if run.step >= recipe.steps:
         tell(f"the run in {folder} has already done {run.step} steps; raise --steps to go on")
         return folder / MODEL_FILE
+    resuming = f"; resuming at step {run.step}" if run.step else ""
     tell(
         f"training on {run.data['slices']} slices of {run.data['subjects']} subjects, "
-        f"validating on {len(val)} volumes" + (f"; resuming at step {run.step}" * bool(run.step))
+        f"validating on {len(val)} volumes{resuming}"
     )
     if run.started_from and not val:
         warn("no subject is held out, so the scores come from the training scans and flatter")
@@ -78,13 +78,9 @@ def _bound_to_scans(
     return replace(run, scans=scans, data=data)
 
 
-def _networks(recipe: Recipe, start: Model | None) -> CascadeNetworks | GuidedBridge:
+def _networks(recipe: Recipe, start: Model | None) -> Any:
     torch.manual_seed(recipe.seed)
-    architecture = recipe.architecture
-    if isinstance(architecture, CascadeArchitecture):
-        networks: CascadeNetworks | GuidedBridge = CascadeNetworks(architecture)
-    else:
-        networks = GuidedBridge(architecture)
+    networks = new_networks(recipe.architecture)
     if start:
         take_weights(networks, start.networks)
     return networks

@@ -13,15 +13,20 @@ from torch.utils.data import DataLoader
 from napari_scndb.errors import InputError
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.released.guided_bridge import GuidedBridge
+from napari_scndb.methods.scndb.network import NestedBridge
 from scndb_training.data.batches import Batch, Batches
 from scndb_training.fitting.cascade_loss import cascade_loss
-from scndb_training.fitting.loss import nested_loss
+from scndb_training.fitting.nested_loss import nested_loss
 from scndb_training.fitting.optimizer import learning_rate_factor, make_optimizer
+from scndb_training.recipes.recipe import BridgeRecipe, CascadeRecipe
 
 
 class BridgeTraining(LightningModule):
     def __init__(
-        self, networks: CascadeNetworks | GuidedBridge, batches: Batches, n_workers: int
+        self,
+        networks: CascadeNetworks | NestedBridge | GuidedBridge,
+        batches: Batches,
+        n_workers: int,
     ) -> None:
         super().__init__()
         self.networks = networks.train()
@@ -37,8 +42,10 @@ class BridgeTraining(LightningModule):
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         if isinstance(self.networks, CascadeNetworks):
+            assert isinstance(self.recipe, CascadeRecipe)
             terms = cascade_loss(self.networks, batch, self.recipe)
         else:
+            assert isinstance(self.recipe, BridgeRecipe)
             terms = nested_loss(self.networks, batch, self.recipe, self.progress(self.global_step))
         if not terms["loss"].isfinite():
             raise InputError(f"training diverged at step {self.global_step}; lower learning_rate")

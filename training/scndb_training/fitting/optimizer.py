@@ -75,7 +75,7 @@ def make_optimizer(
     networks: nn.Module, learning_rate: float, weight_decay: float = 0.0, muon: bool = True
 ) -> MuonAdamW:
     def is_orthogonal(name: str, weight: Tensor) -> bool:
-        return muon and weight.ndim == 4 and ".output." not in name
+        return muon and weight.ndim == 4 and not any(end in name for end in (".read_", ".output."))
 
     groups = [
         {

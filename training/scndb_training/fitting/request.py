@@ -4,23 +4,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from napari_scndb.cli.terminal import warn
 from napari_scndb.errors import InputError
-from napari_scndb.methods.cascade.architecture import CascadeArchitecture
-from napari_scndb.methods.checkpoints import earlier_weights, load_model
+from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.methods.model import Model
+from napari_scndb.methods.packaged import PACKAGED, earlier_weights
 from napari_scndb.methods.released.unrolled import KspaceModel
 from scndb_training.fitting.stored_run import StoredRun
-from scndb_training.recipes.recipe import Changes, Recipe, load_recipe, with_changes
+from scndb_training.recipes.presets import Changes, load_recipe, with_changes
+from scndb_training.recipes.recipe import Recipe
 from scndb_training.recipes.settings import read_toml
 
-PACKAGED = "default"
 _MAY_CHANGE = ("steps", "save_every", "validate_every")
 # Runs up to release 0.2.0 stored neither their preset nor their length. These have changed since.
 _EARLIER_PRESETS = {
     "default": {"steps": 9000, "validate_every": 1000},
     "finetune": {"steps": 1000, "validate_every": 250},
     "shipped": {"steps": 4200, "validate_every": 1400},
+    "paper": {"steps": 200_000, "validate_every": 1000},
+    "paper-knee": {"steps": 200_000, "validate_every": 1000},
+    "paper-ixi": {"steps": 200_000, "validate_every": 1000},
 }
 
 
@@ -29,7 +31,7 @@ class FitRequest:
     preset: str
     changes: Changes
     init: str | None = None
-    """The file of the initial weights, or ``default`` for the packaged ones."""
+    """The file of the initial weights, or the name of packaged ones."""
 
     @classmethod
     def read(
@@ -45,7 +47,7 @@ class FitRequest:
     def start(self) -> Model | None:
         if self.init is None:
             return None
-        model = load_model(None if self.init == PACKAGED else self.init)
+        model = load_model(PACKAGED.get(self.init, self.init))
         if isinstance(model, KspaceModel):
             raise InputError(f"{self.init} is a site's federated model, which fit cannot train")
         return model
@@ -56,21 +58,14 @@ class FitRequest:
         )
         if unknown := set(recipe.guides) - set(recipe.architecture.usable_guides):
             raise InputError(f"this architecture has no guide '{unknown.pop()}'")
-        if "mixed_precision" in self.changes and isinstance(
-            recipe.architecture, CascadeArchitecture
-        ):
-            warn(
-                "mixed_precision changes nothing here: this kind's convolutions run in bfloat16 "
-                "wherever that is faster"
-            )
-        run = StoredRun(recipe, self.preset, starts_packaged=self.init == PACKAGED)
+        run = StoredRun(recipe, self.preset, starts_packaged=self.init in PACKAGED)
         return run.starting_from(self.start)
 
     def continued(self, run: StoredRun, folder: Path) -> StoredRun:
         """``run`` at the length asked for. The presets and packaged weights may have changed."""
         if run.preset is None:
             run = self._completed(run)
-        if not (self.init == PACKAGED and run.starts_packaged):
+        if not (self.init in PACKAGED and run.starts_packaged):
             ours = self.start and self.start.sha256
             if ours != (run.started_from and run.started_from["sha256"]):
                 raise InputError(

@@ -9,7 +9,8 @@ import torch
 from napari_scndb.errors import InputError
 from napari_scndb.io.reading import reading
 from napari_scndb.methods.model import Model
-from scndb_training.recipes.recipe import Recipe, stored_recipe
+from scndb_training.recipes.presets import stored_recipe
+from scndb_training.recipes.recipe import Recipe
 
 MODEL_FILE, RESUME_FILE = "model.safetensors", "resume.ckpt"
 FORMAT_VERSION = 2

@@ -19,9 +19,8 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from napari_scndb.cli.terminal import tell
 from napari_scndb.errors import InputError
 from napari_scndb.methods.devices import pick_device
-from napari_scndb.methods.released.architecture import GuidedBridgeArchitecture
 from scndb_training.fitting.module import BridgeTraining
-from scndb_training.recipes.recipe import Recipe
+from scndb_training.recipes.recipe import BridgeRecipe, Recipe
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,7 @@ def train(
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "16384")
     accelerator, _, number = pick_device(hardware.device).partition(":")
-    # The twin casts its own convolutions, and its physics must stay in float32.
-    is_mixed = recipe.mixed_precision and isinstance(recipe.architecture, GuidedBridgeArchitecture)
+    is_mixed = isinstance(recipe, BridgeRecipe) and recipe.mixed_precision
     with _quietly():
         trainer = Trainer(
             accelerator=accelerator,

@@ -7,7 +7,7 @@ from napari_scndb.errors import InputError
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.released.guided_bridge import GuidedBridge
 
-# In a bridge network's conditions this is the guide ``raw``; in a twin's, a later step.
+# In a bridge network's conditions this is the guide ``raw``; in a cascade's, a later step.
 _REUSED_CONDITION = 10
 
 
@@ -15,7 +15,7 @@ _REUSED_CONDITION = 10
 def take_weights(networks: nn.Module, source: nn.Module) -> None:
     """Copy each layer that both have, as far as it fits. Inputs that it gains start at zero.
 
-    A bridge network's θ1 becomes a twin's cascade for magnitude images.
+    A bridge network's θ1 becomes the cascade for magnitude images.
     """
     converts = isinstance(source, GuidedBridge) and isinstance(networks, CascadeNetworks)
     offered = {

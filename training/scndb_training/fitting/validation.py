@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.methods.model import Model, ModelCard
+from napari_scndb.methods.card import ModelCard
+from napari_scndb.methods.model import Model
 from napari_scndb.physics.masks import Mask
 from napari_scndb.physics.simulate import NOISY_COILS
 from napari_scndb.pipeline.run import reconstruct
@@ -50,7 +51,7 @@ def validate(
 
 def _masks(card: ModelCard, seed: int) -> list[Mask]:
     rate = min(card.accelerations, key=lambda acceleration: abs(acceleration - 4))
-    scanner = [Mask("regular", 3, seed=seed)] * ("regular" in card.masks[1:])
+    scanner = [Mask("regular", 3, seed=seed)] if "regular" in card.masks[1:] else []
     return [*scanner, Mask(card.masks[0], rate, seed=seed)]
 
 

@@ -12,9 +12,10 @@ from napari_scndb.gui.common.widgets import button, choice, column, form, row
 from napari_scndb.gui.run.fields import Form, add_file
 from napari_scndb.gui.run.parameter_form import ParameterForm
 from napari_scndb.methods import METHODS, method_class
-from napari_scndb.methods.checkpoints import DEFAULT_WEIGHTS, earlier_weights, load_model
+from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.methods.devices import available_devices
 from napari_scndb.methods.model import Model
+from napari_scndb.methods.packaged import checkpoint_file, earlier_weights
 
 _DEFAULT_STEPS = 0
 METHOD_WORDS = {
@@ -36,7 +37,7 @@ class MethodForm(Form):
         self._loaded: dict[tuple[Path, int], Model] = {}
         # Under the name that captions and files give it.
         self.checkpoint = choice(
-            [(self._packaged.card.name, DEFAULT_WEIGHTS)], "The trained weights"
+            [(self._packaged.card.name, checkpoint_file())], "The trained weights"
         )
         self.guide = choice(
             ("auto", *GUIDES), "What the model is told; auto uses all that is known"
@@ -78,10 +79,10 @@ class MethodForm(Form):
             self.parameters.restore(settings.parameters)
             if settings.model_sha256 is None:
                 return
-            if not model_file or model_file.name == DEFAULT_WEIGHTS.name:
+            if not model_file or model_file.name == checkpoint_file().name:
                 is_packaged = settings.model_sha256 == self._packaged.sha256
                 model_file = None if is_packaged else earlier_weights(settings.model_sha256)
-            add_file(self.checkpoint, model_file or DEFAULT_WEIGHTS)
+            add_file(self.checkpoint, model_file or checkpoint_file())
             self.guide.value, self.steps.value = "auto", _DEFAULT_STEPS
             self.samples.value = settings.samples
             if settings.device in self.device.choices:
@@ -94,7 +95,7 @@ class MethodForm(Form):
     def model(self) -> Model:
         """The chosen model, read again if training has replaced its file since."""
         path = self.checkpoint.value
-        if path == DEFAULT_WEIGHTS:
+        if path == checkpoint_file():
             return self._packaged
         key = (path, path.stat().st_mtime_ns if path.is_file() else 0)
         if key not in self._loaded:

@@ -13,20 +13,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from napari_scndb.methods.cascade.batch import MeasuredBatch, Prediction
+from napari_scndb.methods.cascade.batch import N_CONDITIONS, MeasuredBatch, Prediction
 from napari_scndb.methods.cascade.coil_state import CoilState
 from napari_scndb.methods.cascade.layers import (
     ErrorBound,
     GhostLevel,
-    condition_embedding,
     detail,
     next_context,
     stages_of_step,
 )
-from napari_scndb.methods.cascade.view import PATCH, Axes, NetworkView
+from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.cdem import ContourletEmbedding
-from napari_scndb.methods.scndb.unet import UNet
+from napari_scndb.methods.scndb.unet import UNet, embedding_layers
 from napari_scndb.physics.coils.power import coil_power
+from napari_scndb.physics.mirroring import Axes
 
 _N_INPUTS, _N_OUTPUTS = 17, 8
 _POOLED_ROWS = 25
@@ -45,7 +45,7 @@ class CoilCascade(nn.Module):
         )
         self.stages = nn.ModuleList(UNet(widths, PATCH, n_outputs=_N_OUTPUTS) for _ in stages)
         self.cdem = ContourletEmbedding(widths, PATCH) if cdem else None
-        self.embed = condition_embedding()
+        self.embed = embedding_layers(N_CONDITIONS)
         self.bound = ErrorBound(widths, 4)
         # Before the U-Net has a say: little of the weak kernel, most of the rest and of the fill.
         start = [0.0, 0.0, -1.5, -1.0, 1.0, 0.0, 0.0, -2.0]

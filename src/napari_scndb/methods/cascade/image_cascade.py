@@ -5,20 +5,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from napari_scndb.methods.cascade.batch import MeasuredBatch, Prediction
+from napari_scndb.methods.cascade.batch import N_CONDITIONS, MeasuredBatch, Prediction
 from napari_scndb.methods.cascade.image_guide import N_HINTS, ImageGuide
 from napari_scndb.methods.cascade.layers import (
     ErrorBound,
     GhostLevel,
-    condition_embedding,
     detail,
     next_context,
     stages_of_step,
 )
 from napari_scndb.methods.cascade.mask_guide import MaskGuide
-from napari_scndb.methods.cascade.view import PATCH, Axes, NetworkView
+from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.cdem import ContourletEmbedding
-from napari_scndb.methods.scndb.unet import UNet
+from napari_scndb.methods.scndb.unet import UNet, embedding_layers
+from napari_scndb.physics.mirroring import Axes
 
 # Corrections and hints are about this much smaller than the image.
 _DETAIL_GAIN = 8.0
@@ -46,7 +46,7 @@ class ImageCascade(nn.Module):
         )
         self.stages = nn.ModuleList(UNet(widths, PATCH) for _ in range(n_stages))
         self.cdem = ContourletEmbedding(widths, PATCH) if cdem else None
-        self.embed = condition_embedding()
+        self.embed = embedding_layers(N_CONDITIONS)
         self.bound = ErrorBound(widths, 4)
         self.hint_steps = nn.Parameter(torch.zeros(n_stages, 2, N_HINTS))
         self.hint_steps.data[:, :, 0] = 0.5

@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from torch.fft import irfft, rfft
 from torch.nn import functional
 
-from napari_scndb.methods.cascade.batch import N_CONDITIONS
 from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.unet import EMBEDDING_WIDTH
 from napari_scndb.physics.masks import Lines, calibration_lines
@@ -44,15 +43,6 @@ class ErrorBound(nn.Module):
         return (
             view.images(functional.pixel_shuffle(self.output(functional.relu(hidden)), PATCH)) - 3
         )
-
-
-def condition_embedding() -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(N_CONDITIONS, EMBEDDING_WIDTH),
-        nn.SiLU(),
-        nn.Linear(EMBEDDING_WIDTH, EMBEDDING_WIDTH),
-        nn.SiLU(),
-    )
 
 
 def stages_of_step(n_stages: int, is_later: bool) -> list[int]:

@@ -1,4 +1,4 @@
-"""The packaged kind of checkpoint as a method."""
+"""The cascades as a method."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,11 +13,10 @@ from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.physics.air import busy_rows, with_air
 from napari_scndb.physics.coils.compression import compress_coils
 from napari_scndb.physics.masks import calibration_lines
-from napari_scndb.physics.scaling import intensity_scale
 
-# Where k-space is only cut, a magnitude shows little of what is missing. On val this share of the
-# network's change gains as much on average as all of it, and halves the worst loss.
-_SHARPENING_SHARE = 0.8
+# Where k-space is only cut, a magnitude shows little of what is missing. On val this fraction of
+# the network's change gains as much on average as all of it, and halves the worst loss.
+_KEPT_SHARPENING = 0.8
 
 
 class CascadeModel(Model[CascadeNetworks]):
@@ -36,24 +35,22 @@ class CascadeModel(Model[CascadeNetworks]):
         architecture = self.networks.architecture
         return architecture.default_raw_steps if guide == "raw" else architecture.default_steps
 
-    def restore(
+    def _sample(
         self,
         acquisitions: Sequence[Acquisition],
-        *,
-        guide: str,
         steps: int,
         rngs: Sequence[np.random.Generator],
         device: str,
     ) -> Iterator[Step]:
         first, rows = acquisitions[0], [self._rows(item, device) for item in acquisitions]
         if rows.count(rows[0]) == len(rows) and all(_have_one_mask(first, a) for a in acquisitions):
-            yield from self._restore_alike(acquisitions, rows[0], guide, steps, rngs, device)
+            yield from self._restore_alike(acquisitions, rows[0], steps, rngs, device)
             return
-        walks = [
-            self._restore_alike([item], own, guide, steps, [rng], device)
+        apart = [
+            self._restore_alike([item], own, steps, [rng], device)
             for item, own, rng in zip(acquisitions, rows, rngs, strict=True)
         ]
-        for parts in zip(*walks, strict=True):
+        for parts in zip(*apart, strict=True):
             names = ("state", "estimate", "error_bound")
             yield Step(parts[0].t, *(np.vstack([getattr(p, n) for p in parts]) for n in names))
 
@@ -61,7 +58,7 @@ class CascadeModel(Model[CascadeNetworks]):
         """Those that the network restores. A GPU gains more from whole batches."""
         image = acquisition.zero_filled
         if self.skips_air and device == "cpu":
-            return busy_rows(image, intensity_scale(image))
+            return busy_rows(image, acquisition.scale)
         return slice(0, len(image))
 
     @torch.inference_mode()
@@ -69,19 +66,21 @@ class CascadeModel(Model[CascadeNetworks]):
         self,
         acquisitions: Sequence[Acquisition],
         rows: slice,
-        guide: str,
         steps: int,
         rngs: Sequence[np.random.Generator],
         device: str,
     ) -> Iterator[Step]:
         first, batch = acquisitions[0], ScaledBatch(acquisitions, device)
-        lines = None if guide == "none" else first.mask
+        lines = first.mask
         full_lines = np.ones_like(lines) if first.full_lines is None else first.full_lines
         images = np.stack([item.zero_filled for item in acquisitions])
         if lines is not None and (not lines.any() or np.array_equal(lines, full_lines)):
             yield from [Step(self.max_steps, images, images, np.zeros_like(images))] * steps
             return
-        coil_images, other_coils = batch.coil_images()[:, :, rows] if guide == "raw" else None, None
+        coil_images, other_coils = (
+            batch.coil_images()[:, :, rows] if first.guide == "raw" else None,
+            None,
+        )
         if lines is not None and coil_images is not None and coil_images.shape[1] > self.most_coils:
             coil_images, other_coils = compress_coils(
                 coil_images, lines, full_lines, self.most_coils
@@ -89,11 +88,11 @@ class CascadeModel(Model[CascadeNetworks]):
         measurement = MeasuredBatch(batch.zero_filled()[:, :, rows], lines, full_lines, coil_images)
         is_only_cut = lines is not None and np.array_equal(lines, calibration_lines(lines))
 
-        walk = self._on(device).sample(measurement, steps, lambda: batch.noise(rngs)[:, :, rows])
-        for step in walk:
+        sampler = self._on(device).sample(measurement, steps, lambda: batch.noise(rngs)[:, :, rows])
+        for step in sampler:
             estimate = step.estimate.clamp(min=0)
             if coil_images is None and is_only_cut:
-                estimate = measurement.zero_filled.lerp(estimate, _SHARPENING_SHARE)
+                estimate = measurement.zero_filled.lerp(estimate, _KEPT_SHARPENING)
             if other_coils is not None:
                 estimate = (estimate.square() + other_coils).sqrt()
             state, image = (

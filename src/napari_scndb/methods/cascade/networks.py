@@ -1,4 +1,4 @@
-"""The two cascades, and their walk along the bridge."""
+"""The two cascades, and their steps."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from napari_scndb.methods.cascade.batch import MeasuredBatch, Prediction
 from napari_scndb.methods.cascade.coil_cascade import CoilCascade
 from napari_scndb.methods.cascade.image_cascade import ImageCascade
 from napari_scndb.methods.scndb.bridge import reverse_step, step_times
-from napari_scndb.physics.masks import MIRRORS
+from napari_scndb.physics.mirroring import mirror_axes
 
-# Longer chains than training walks drift away, so later steps all start from this one.
+# Longer chains than training takes drift away, so later steps all start from this one.
 _LAST_REMEMBERED_STEP = 4
 
 
@@ -46,9 +46,8 @@ class CascadeNetworks(nn.Module):
         state = estimate = measurement.zero_filled
         memory = None
         for index, (m_now, m_next) in enumerate(step_times(n_steps, n_times)):
-            # Steps see the slice mirrored in turn, so that their errors differ and partly cancel.
-            prediction = cascade(state, m_now, measurement, memory, MIRRORS[index % len(MIRRORS)])
-            estimate = estimate.lerp(prediction.image.detach(), _share_of_step(index))
+            prediction = cascade(state, m_now, measurement, memory, mirror_axes(index))
+            estimate = estimate.lerp(prediction.image.detach(), _weight_of_step(index))
             yield CascadeStep(round(m_now * n_times), state, prediction, estimate)
             if m_next > 0:
                 if index < _LAST_REMEMBERED_STEP:
@@ -57,6 +56,6 @@ class CascadeNetworks(nn.Module):
                 state = reverse_step(state, estimate, m_now, m_next, noise)
 
 
-def _share_of_step(index: int) -> float:
+def _weight_of_step(index: int) -> float:
     """The estimate is a running mean of the steps, in which the early ones count less."""
     return 2 / (index + 2)

@@ -5,9 +5,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to
+from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to, padded_shape
+from napari_scndb.physics.mirroring import Axes, conjugates
 
-Axes = tuple[int, ...]
 PATCH = 2
 
 
@@ -15,10 +15,9 @@ class NetworkView:
     """The U-Nets see a slice mirrored along ``axes`` and padded. The physics needs neither."""
 
     def __init__(self, like: Tensor, n_levels: int, axes: Axes) -> None:
-        multiple = PATCH << (n_levels - 1)
         self.axes, self.device = axes, like.device
         self.height, self.width = like.shape[-2:]
-        self.padded = self.height + -self.height % multiple, self.width + -self.width % multiple
+        self.padded = padded_shape(like, PATCH, n_levels)
 
     def fast_convolutions(self) -> torch.autocast:
         """Convolutions in bfloat16, on a processor where that is faster."""
@@ -38,8 +37,7 @@ class NetworkView:
             return cdem(self._mirrored(state), self.padded) if cdem else None
 
     def imaginary(self, part: Tensor) -> Tensor:
-        """Mirroring columns mirrors k-space too; the conjugate puts it back under the same mask."""
-        return -part if -1 in self.axes else part
+        return -part if conjugates(self.axes) else part
 
     def _mirrored(self, images: Tensor) -> Tensor:
         return images.flip(self.axes) if self.axes else images

@@ -11,6 +11,16 @@ THRESHOLD = 0.9
 _SMALLEST_SIDE = 48
 
 
+def why_not_aliased(images: Iterable[NDArray]) -> str | None:
+    """A network that is told nothing would remove ghosts that are really anatomy."""
+    score = aliasing_score(images)
+    if score is None or score > THRESHOLD:
+        return None
+    if score < -THRESHOLD:
+        return "any skipped lines lie along the other phase axis, so the image is left as it is"
+    return "the image shows no sign of skipped lines, so it is left as it is"
+
+
 def aliasing_score(images: Iterable[NDArray]) -> float | None:
     """The median slice's score: above ``THRESHOLD`` if columns of k-space are missing, below its
     negative if rows are, and near zero for a clean scan. None if no slice can be judged.

@@ -45,18 +45,3 @@ class UnrolledArchitecture:
 
     n_stages: int = 4
     width: int = 24
-
-
-PRESETS = {
-    "bridge": GuidedBridgeArchitecture(),
-    "paper": GuidedBridgeArchitecture(
-        n_stages=1,
-        widths=(64, 96, 160),
-        patch=1,
-        bias=True,
-        conditioned=False,
-        noise_scale=1.0,
-        guides=(),
-        default_steps=20,
-    ),
-}

@@ -7,8 +7,8 @@ from napari_scndb.methods.cascade.image_guide import N_HINTS
 from napari_scndb.methods.released.architecture import GuidedBridgeArchitecture
 from napari_scndb.methods.released.guides import Evidence, reacquire, start_guide
 from napari_scndb.methods.scndb.bridge import variance
-from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to
-from napari_scndb.methods.scndb.unet import EMBEDDING_WIDTH, UNet
+from napari_scndb.methods.scndb.cdem import ContourletEmbedding, pad_to, padded_shape
+from napari_scndb.methods.scndb.unet import UNet, embedding_layers
 
 # Corrections and hints are about this much smaller than the image.
 _DETAIL_GAIN = 8.0
@@ -37,12 +37,7 @@ class GuidedCascade(nn.Module):
         self.heads = nn.ModuleList(head() for _ in range(n_stages * n_heads))
         self.stages = nn.ModuleList(UNet(widths, patch, bias=bias) for _ in range(n_stages))
         self.cdem = ContourletEmbedding(widths, patch, bias) if architecture.cdem else None
-        self.embed = nn.Sequential(
-            nn.Linear(8 + n_heads + 2, EMBEDDING_WIDTH),
-            nn.SiLU(),
-            nn.Linear(EMBEDDING_WIDTH, EMBEDDING_WIDTH),
-            nn.SiLU(),
-        )
+        self.embed = embedding_layers(8 + n_heads + 2)
         if guides:
             self.hint_steps = nn.Parameter(torch.zeros(n_stages, n_heads, N_HINTS))
             self.hint_steps.data[:, :, 0] = 0.5
@@ -50,8 +45,7 @@ class GuidedCascade(nn.Module):
     def forward(self, state: Tensor, m: Tensor, end: Tensor, evidence: Evidence) -> Tensor:
         """Images are ``[batch, 1, row, column]``, scaled to about one; ``m`` is ``[batch]``."""
         height, width = state.shape[-2:]
-        multiple = self.architecture.patch << (len(self.architecture.widths) - 1)
-        padded = (height + -height % multiple, width + -width % multiple)
+        padded = padded_shape(state, self.architecture.patch, len(self.architecture.widths))
         guide = start_guide(evidence, end) if self.guides else None
         guide_index = self.guides.index(evidence.guide) if self.guides else 0
         embedding = self.embed(self._conditions(m, evidence, guide_index))

@@ -1,20 +1,19 @@
-"""A trained SC-NDB model, or one of the baselines that share its networks."""
+"""A checkpoint of the kind ``bridge`` as a method."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
+from functools import partial
 
-import numpy as np
-import torch
-from torch import Tensor
-
+from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.scan import Acquisition
-from napari_scndb.methods.method import Step
-from napari_scndb.methods.model import Model, ScaledBatch
+from napari_scndb.methods.model import ScaledBatch
+from napari_scndb.methods.released.aliasing import why_not_aliased
 from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from napari_scndb.methods.released.guides import Evidence
-from napari_scndb.methods.scndb.baselines import PROCESSES
+from napari_scndb.methods.scndb.model import BridgeSampler
+from napari_scndb.methods.scndb.nested import Network
 
 
-class GuidedBridgeModel(Model[GuidedBridge]):
+class GuidedBridgeModel(BridgeSampler[GuidedBridge]):
     kind = "bridge"
 
     @property
@@ -26,39 +25,21 @@ class GuidedBridgeModel(Model[GuidedBridge]):
             return "SC-NDB"
         return "BBDM" if architecture.n_times > 1 else "U-Net"
 
-    @property
-    def max_steps(self) -> int:
-        return self.networks.architecture.n_times
+    def why_left_alone(
+        self, sampling: Sampling | None, slices: Iterable[Acquisition]
+    ) -> str | None:
+        if reason := super().why_left_alone(sampling, slices):
+            return reason
+        # A stored review must find the same image again, and version 1 restored clean scans too.
+        if self.format_version == 1:
+            return None
+        return why_not_aliased(item.zero_filled for item in slices if item.guide == "none")
 
-    def default_steps(self, guide: str) -> int:
-        return self.networks.architecture.default_steps
-
-    @torch.inference_mode()
-    def restore(
-        self,
-        acquisitions: Sequence[Acquisition],
-        *,
-        guide: str,
-        steps: int,
-        rngs: Sequence[np.random.Generator],
-        device: str,
-    ) -> Iterator[Step]:
-        networks, batch = self._on(device), ScaledBatch(acquisitions, device)
-        architecture = networks.architecture
-        end = batch.zero_filled()
+    def _theta1(self, batch: ScaledBatch) -> Network:
+        guide = batch.acquisitions[0].guide
         evidence = Evidence(
             guide,
             batch.masks() if guide != "none" else None,
             batch.coil_images() if guide == "raw" else None,
         )
-
-        def predict(state: Tensor, m: Tensor) -> Tensor:
-            return networks.restore(state, m, end, evidence)
-
-        def draw_noise() -> Tensor:
-            return architecture.noise_scale * batch.noise(rngs)
-
-        sample = PROCESSES[architecture.process].sample
-        for t, state, estimate in sample(predict, end, steps, architecture.n_times, draw_noise):
-            image = self._checked(batch.unscaled(estimate.clamp(min=0)))
-            yield Step(t, batch.unscaled(state), image)
+        return partial(self._on(batch.device).theta1, evidence=evidence)

@@ -93,11 +93,9 @@ class KspaceModel(Model[Unrolled]):
         return "Federated"
 
     @torch.inference_mode()
-    def restore(
+    def _sample(
         self,
         acquisitions: Sequence[Acquisition],
-        *,
-        guide: str,
         steps: int,
         rngs: Sequence[np.random.Generator],
         device: str,

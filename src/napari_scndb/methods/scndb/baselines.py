@@ -1,59 +1,16 @@
-r"""The paths from a clean image (m = 0) to its undersampled end (m = 1), with m = t / T.
-
-SC-NDB and BBDM walk the Brownian bridge. DDPM and I2SB are here to be compared with it.
-"""
+"""DDPM and I2SB, the paper's other baselines. BBDM is the bridge without CDEM and θ2."""
 
 import math
-from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
-from napari_scndb.methods.scndb.bridge import bridge_state, reverse_step, step_times
-
-Noise = Callable[[], Tensor]
-
-
-class BrownianBridge:
-    """The network's output is its estimate of the start image."""
-
-    def state(self, start: Tensor, end: Tensor, m: Tensor, noise: Tensor) -> Tensor:
-        return bridge_state(start, end, m, noise)
-
-    def target(self, start: Tensor, state: Tensor, m: Tensor, noise: Tensor) -> Tensor:
-        """What the network should put out for this state."""
-        return start
-
-    def estimate(self, output: Tensor, state: Tensor, m: float) -> Tensor:
-        return output
-
-    def first_state(self, end: Tensor, draw_noise: Noise) -> Tensor:
-        return end
-
-    def step(
-        self, state: Tensor, estimate: Tensor, m_now: float, m_next: float, noise: Tensor
-    ) -> Tensor:
-        return reverse_step(state, estimate, m_now, m_next, noise)
-
-    def sample(
-        self,
-        network: Callable[[Tensor, Tensor], Tensor],
-        end: Tensor,
-        n_steps: int,
-        n_times: int,
-        draw_noise: Noise,
-    ) -> Iterator[tuple[int, Tensor, Tensor]]:
-        """Walk to the start, yielding each step's time, state and estimate. The last is the result.
-
-        One step on a bridge draws no noise.
-        """
-        state = self.first_state(end, draw_noise)
-        for m_now, m_next in step_times(n_steps, n_times):
-            output = network(state, torch.full((len(end),), m_now, device=end.device))
-            estimate = self.estimate(output, state, m_now)
-            yield round(m_now * n_times), state, estimate
-            if m_next > 0:
-                state = self.step(state, estimate, m_now, m_next, draw_noise())
+from napari_scndb.methods.scndb.bridge import (
+    BrownianBridge,
+    Noise,
+    bridge_state,
+    reverse_step,
+)
 
 
 class SchrodingerBridge(BrownianBridge):
@@ -62,7 +19,7 @@ class SchrodingerBridge(BrownianBridge):
     The network adds :math:`(x_0 - x_t) / \sigma_t` to its state.
     """
 
-    # The square root of the diffusion rate rises by this share until the middle, then falls.
+    # The square root of the diffusion rate rises by this fraction until the middle, then falls.
     _RISE = 0.37
     _END_STD = 0.19
 

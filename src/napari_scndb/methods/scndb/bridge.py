@@ -1,18 +1,21 @@
 r"""The Brownian bridge between a start image (m = 0) and an end image (m = 1), with m = t / T."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
+import torch
 from torch import Tensor
+
+Noise = Callable[[], Tensor]
 
 
 def variance(m: Tensor) -> Tensor:
-    r""":math:`\sigma = 2 (m - m^2)`, zero at both ends."""
+    r"""Eq. 2: :math:`\sigma = 2 (m - m^2)`, zero at both ends."""
     return 2 * (m - m * m)
 
 
 def bridge_state(start: Tensor, end: Tensor, m: Tensor, noise: Tensor) -> Tensor:
-    r"""Eq. 2 and 8: :math:`x_t = (1 - m) x_0 + m y_0 + \sqrt\sigma \epsilon`.
+    r"""Eq. 2: :math:`x_t = (1 - m) x_0 + m y_0 + \sqrt\sigma \epsilon`.
 
     ``m`` is ``[batch]``; ``noise`` is :math:`\epsilon` times any scale.
     """
@@ -34,3 +37,45 @@ def reverse_step(
     """
     ratio = m_next / m_now
     return estimate + ratio * (state - estimate) + (2 * m_next * (1 - ratio)) ** 0.5 * noise
+
+
+class BrownianBridge:
+    """The network's output is its estimate of the start image."""
+
+    def state(self, start: Tensor, end: Tensor, m: Tensor, noise: Tensor) -> Tensor:
+        return bridge_state(start, end, m, noise)
+
+    def target(self, start: Tensor, state: Tensor, m: Tensor, noise: Tensor) -> Tensor:
+        """What the network should put out for this state."""
+        return start
+
+    def estimate(self, output: Tensor, state: Tensor, m: float) -> Tensor:
+        return output
+
+    def first_state(self, end: Tensor, draw_noise: Noise) -> Tensor:
+        return end
+
+    def step(
+        self, state: Tensor, estimate: Tensor, m_now: float, m_next: float, noise: Tensor
+    ) -> Tensor:
+        return reverse_step(state, estimate, m_now, m_next, noise)
+
+    def sample(
+        self,
+        network: Callable[[Tensor, Tensor], Tensor],
+        end: Tensor,
+        n_steps: int,
+        n_times: int,
+        draw_noise: Noise,
+    ) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """Eq. 3 down to the start: each step's time, state and estimate. The last is the result.
+
+        One step on a bridge draws no noise.
+        """
+        state = self.first_state(end, draw_noise)
+        for m_now, m_next in step_times(n_steps, n_times):
+            output = network(state, torch.full((len(end),), m_now, device=end.device))
+            estimate = self.estimate(output, state, m_now)
+            yield round(m_now * n_times), state, estimate
+            if m_next > 0:
+                state = self.step(state, estimate, m_now, m_next, draw_noise())

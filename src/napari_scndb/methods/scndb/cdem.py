@@ -27,15 +27,21 @@ class ContourletEmbedding(nn.Module):
             for width in widths
         )
 
-    def forward(self, state: Tensor, padded_shape: tuple[int, int]) -> list[Tensor]:
+    def forward(self, state: Tensor, padded: tuple[int, int]) -> list[Tensor]:
         """Features per level for ``state`` ``[batch, 1, row, column]``."""
         bands = contourlet(state[:, 0], len(self.levels)).bands
         features = []
         for level, (band, embed) in enumerate(zip(bands, self.levels, strict=True)):
-            shape = (padded_shape[0] >> level, padded_shape[1] >> level)
+            shape = (padded[0] >> level, padded[1] >> level)
             # Subbands are about a tenth of the image's amplitude.
             features.append(embed(pad_to(10 * band, shape)))
         return features
+
+
+def padded_shape(images: Tensor, patch: int, n_levels: int) -> tuple[int, int]:
+    """The next size that each level of a U-Net can halve."""
+    multiple, (height, width) = patch << (n_levels - 1), images.shape[-2:]
+    return height + -height % multiple, width + -width % multiple
 
 
 def pad_to(images: Tensor, shape: tuple[int, int]) -> Tensor:

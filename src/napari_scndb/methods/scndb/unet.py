@@ -10,6 +10,16 @@ from torch.nn import functional
 EMBEDDING_WIDTH = 32
 
 
+def embedding_layers(n_conditions: int) -> nn.Sequential:
+    """From the time's sines and cosines, and any other conditions, to the blocks' embedding."""
+    return nn.Sequential(
+        nn.Linear(n_conditions, EMBEDDING_WIDTH),
+        nn.SiLU(),
+        nn.Linear(EMBEDDING_WIDTH, EMBEDDING_WIDTH),
+        nn.SiLU(),
+    )
+
+
 class ResidualBlock(nn.Module):
     """Two convolutions; the embedding scales the channels between them."""
 

@@ -10,7 +10,7 @@ from napari_scndb.physics.detection.cuts import Cut, Spectrum, seen_cut, stated_
 from napari_scndb.physics.detection.equispaced import Comb, match_comb
 from napari_scndb.physics.detection.ghosts import SMALLEST_SIDE, Ghosts, copied_share
 from napari_scndb.physics.detection.stated_sampling import StatedSampling
-from napari_scndb.physics.masks import Lines, PhaseAxis
+from napari_scndb.physics.masks import Lines, Mask, PhaseAxis
 
 JUDGED_SLICES = 5
 # Chosen on the train and val splits: strengths of ghosts, and their correlation with a comb's.
@@ -37,6 +37,8 @@ class FoundSampling:
         and a shift of about one line, which stand for another phase of the object.
     is_aliased
         Whether the image has ghosts, and is not merely blurred.
+    rule
+        The kind, rate and cuts that ``lines`` amount to.
     """
 
     verdict: Literal["full", "known", "unknown"]
@@ -44,6 +46,7 @@ class FoundSampling:
     phase_axis: PhaseAxis | None = None
     lines: Lines | None = None
     is_aliased: bool = False
+    rule: Mask | None = None
 
 
 def find_sampling(
@@ -131,4 +134,8 @@ def _known(axis: PhaseAxis, width: int, comb: Comb | None, cut: Cut) -> FoundSam
         parts.append(f"partial Fourier {8 * cut.partial_fourier:g}/8")
     source = "the header and the image" if cut.stated else "the image"
     text = f"{', '.join(parts)} {_DIRECTIONS[axis]} ({lines.sum()} of {width} lines), from {source}"
-    return FoundSampling("known", text, axis, lines, is_aliased=comb is not None)
+    kind, rate = (comb.kind, comb.rate) if comb else ("regular", 1)
+    rule = Mask(
+        kind, rate, partial_fourier=cut.partial_fourier, phase_resolution=cut.phase_resolution
+    )
+    return FoundSampling("known", text, axis, lines, comb is not None, rule)

@@ -17,13 +17,13 @@ from napari_scndb.data.options import Options
 from napari_scndb.data.volume import Volume
 from napari_scndb.methods.cascade import view
 from napari_scndb.methods.cascade.model import CascadeModel
-from napari_scndb.methods.checkpoints import earlier_weights, load_model
+from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image, to_kspace
 from napari_scndb.physics.masks import calibration_lines
 from napari_scndb.pipeline.run import Run
+from napari_scndb.pipeline.settings import as_given
 from scndb_training.evaluation.benchmark.setup import Setup, best_seconds
 
-_RELEASED = "ff80580d"
 _TITLES = ["A", "B", "A, s", "B, s", "B / A", "A, tissue PSNR", "B, tissue PSNR"]
 
 
@@ -40,8 +40,8 @@ class Contender:
         settings = self.run.result.settings
         with nullcontext() if self._is_tuned else _untuned():
             *_, last = self.run.method.restore(
-                [self.acquisition],
-                guide=settings.guide,
+                [as_given(self.acquisition, settings)],
+                sample=0,
                 steps=settings.steps,
                 rngs=[np.random.default_rng(0)],
                 device=settings.device,
@@ -72,16 +72,12 @@ class Pygrappa(Contender):
 
 def one_slice_table(setup: Setup) -> str:
     volume, model = setup.raw(), load_model(setup.model_file)
-    released = load_model(earlier_weights(_RELEASED))
 
     def ours(volume: Volume = volume, **settings: Any) -> Contender:
         return Contender(volume, **{"model": model, "device": setup.device, **settings})
 
     default, with_mask = ours(guide="raw"), ours(guide="mask")
-    pairs = []
-    for guide in ("raw", "mask"):
-        now, then = (ours(model=weights, guide=guide, steps=1) for weights in (model, released))
-        pairs.append((f"`{guide}`, one step", now, "0.2.0's weights", then))
+    pairs: list[tuple[str, Contender, str, Contender]] = []
     title = "`raw`, default steps"
     if find_spec("pygrappa"):
         pairs.append((title, default, "pygrappa's `mdgrappa`", Pygrappa(volume)))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import psutil
@@ -14,12 +14,9 @@ import torch
 
 from napari_scndb.cli.terminal import markdown_table, progress, warn
 from napari_scndb.errors import describe
-from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.methods.model import Model
-from napari_scndb.methods.released.architecture import PRESETS
-from napari_scndb.methods.released.guided_bridge import GuidedBridge
-from napari_scndb.methods.released.guided_bridge_model import GuidedBridgeModel
+from napari_scndb.methods.packaged import PACKAGED
 from napari_scndb.methods.scndb.unet import UNet
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.evaluation.benchmark.setup import Setup
@@ -33,7 +30,7 @@ _TITLES = [
     "working memory, MB",
     "tissue PSNR, dB",
 ]
-_PAPER = "the paper's preset"
+_PAPER = "the model paper"
 
 
 @dataclass(frozen=True)
@@ -80,15 +77,15 @@ def scaling_table(runs: list[TimedRun], setup: Setup) -> str:
             each = seconds / timed.n_slices
             pace = pace or each
             figures = [f"{seconds:.2f}", f"{each:.3f}", f"{each / pace:.2f}", f"{memory / 1e6:.0f}"]
-            score = "untrained" if timed.variant == _PAPER else f"{psnr:.2f}"
-            lines.append([timed.title, str(timed.n_slices), *figures, score])
+            lines.append([timed.title, str(timed.n_slices), *figures, f"{psnr:.2f}"])
     return markdown_table(_TITLES, lines)
 
 
 def measure(timed: TimedRun, setup: Setup) -> tuple[float, float, float | None]:
     """Seconds with simulation and metrics, peak bytes beyond the result's own arrays, and score."""
     device, make = timed.device or setup.device, setup.raw if timed.is_raw else setup.images
-    model = _varied(load_model(setup.model_file), timed.variant, device)
+    file = PACKAGED["paper"] if timed.variant == _PAPER else setup.model_file
+    model = _varied(load_model(file), timed.variant, device)
     run = partial(reconstruct, model=model, device=device, batch_size=timed.batch_size)
     volume = make(timed.n_slices)
     _ = volume.image
@@ -105,10 +102,6 @@ def measure(timed: TimedRun, setup: Setup) -> tuple[float, float, float | None]:
 
 
 def _varied(model: Model, variant: str, device: str) -> Model:
-    if variant == _PAPER:
-        cascade = model.networks.image if isinstance(model, CascadeModel) else model.networks.theta1
-        card = replace(model.card, guides=["none"])
-        return GuidedBridgeModel(_paper_networks(_count(cascade)), card, spares_intact=False)
     for layer in model.networks.to(device).modules():
         if variant == "channels first" and isinstance(layer, torch.nn.Conv2d):
             layer.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
@@ -116,19 +109,6 @@ def _varied(model: Model, variant: str, device: str) -> Model:
         elif variant == "compiled" and isinstance(layer, UNet):
             layer.compile()  # the complex arithmetic around the U-Nets does not compile
     return model
-
-
-def _paper_networks(n_parameters: int) -> GuidedBridge:
-    """The paper's preset, with the last level's width that comes closest to this many."""
-    paper = PRESETS["paper"]
-    candidates = [replace(paper, widths=(*paper.widths[:-1], w)) for w in range(16, 513, 4)]
-    with torch.device("meta"):
-        best = min(candidates, key=lambda c: abs(_count(GuidedBridge(c).theta1) - n_parameters))
-    return GuidedBridge(best).eval()
-
-
-def _count(network: torch.nn.Module) -> int:
-    return sum(weight.numel() for weight in network.parameters())
 
 
 @contextmanager

@@ -1,18 +1,21 @@
 """The nested self-consistent loss (Algorithm 1)."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from napari_scndb.methods.released.guided_bridge import GuidedBridge
 from napari_scndb.methods.released.guides import Evidence
 from napari_scndb.methods.scndb.baselines import PROCESSES
-from napari_scndb.methods.scndb.bridge import bridge_state
+from napari_scndb.methods.scndb.nested import Network, outer_estimate, return_estimate
+from napari_scndb.methods.scndb.network import NestedBridge
 from scndb_training.data.batches import Batch
-from scndb_training.recipes.recipe import Recipe
+from scndb_training.recipes.recipe import BridgeRecipe
 
 
 def nested_loss(
-    networks: GuidedBridge, batch: Batch, recipe: Recipe, progress: float
+    networks: NestedBridge | GuidedBridge, batch: Batch, recipe: BridgeRecipe, progress: float
 ) -> dict[str, Tensor]:
     r"""Eq. 11 under ``"loss"``, beside each term that this step computed.
 
@@ -22,7 +25,7 @@ def nested_loss(
     ``progress`` runs from 0 to 1 over the training run and sets :math:`\lambda`.
     """
     x0, y0 = batch["target"], batch["zero_filled"]
-    evidence = Evidence(batch["guide"], batch["mask"].expand(len(x0), -1), batch["coil_images"])
+    theta1, theta2 = _as_functions(networks, batch)
     generator = torch.Generator().manual_seed(batch["seed"])
     architecture = networks.architecture
 
@@ -40,26 +43,35 @@ def nested_loss(
 
     process = PROCESSES[architecture.process]
     state = process.state(x0, y0, m1, noise)
-    x_bar = networks.restore(state, m1, y0, evidence)
+    x_bar = theta1(state, m1, y0)  # Eq. 7, also for the baselines' processes
     terms = {"restore": norm(process.target(x0, state, m1, noise) - x_bar)}
     loss = terms["restore"]
     if torch.rand((), generator=generator) < recipe.nested_share:
-        y_bar = networks.degrade(bridge_state(y0, x0, m1, noise), m1, x0, evidence)
+        y_bar = outer_estimate(theta2, y0, x0, m1, noise)
         terms["degrade"] = norm(y0 - y_bar)
         loss = loss + terms["degrade"]
         if weight := nested_weight(recipe, progress):
-            noise = recipe.nested_noise * noise
-            y_back = networks.degrade(bridge_state(y0, x_bar, m2, noise), m2, x_bar, evidence)
-            x_back = networks.restore(bridge_state(x0, y_bar, m2, noise), m2, y_bar, evidence)
+            y_back = return_estimate(theta2, y0, x_bar, m2, noise, recipe.nested_noise)
+            x_back = return_estimate(theta1, x0, y_bar, m2, noise, recipe.nested_noise)
             terms["nested"] = norm(x0 - x_back) + norm(y0 - y_back)
             loss = loss + weight * terms["nested"]
     return {"loss": loss, **terms}
 
 
-def nested_weight(recipe: Recipe, progress: float) -> float:
+def nested_weight(recipe: BridgeRecipe, progress: float) -> float:
     """λ at this point of the run."""
     if recipe.nested_start == 0:
         return recipe.nested_weight
     if progress <= recipe.nested_start:
         return 0.0
     return recipe.nested_weight * (progress - recipe.nested_start) / (1 - recipe.nested_start)
+
+
+def _as_functions(networks: NestedBridge | GuidedBridge, batch: Batch) -> tuple[Network, Network]:
+    if isinstance(networks, NestedBridge):
+        return networks.theta1, networks.theta2
+    masks = batch["mask"].expand(len(batch["target"]), -1)
+    evidence = Evidence(batch["guide"], masks, batch["coil_images"])
+    return partial(networks.restore, evidence=evidence), partial(
+        networks.degrade, evidence=evidence
+    )
