@@ -67,14 +67,14 @@ def test_the_guide_none_never_sees_the_true_mask(cascade, brain, given):
     ("mask", "caution"),
     [
         (Mask(), None),
-        (Mask("regular", 2), "not trained on regular"),
+        (Mask("regular", 2), "not 2×"),
         (Mask("random"), "may not have"),
     ],
 )
 def test_the_paper_model_says_when_the_image_shows_another_mask(paper_path, brain, mask, caution):
     result = reconstruct(as_acquired(brain, mask), model=paper_path, steps=1)
     trained = [warning for warning in result.warnings if "trained" in warning]
-    assert (caution in trained[0]) if caution else not trained
+    assert (caution in trained[-1]) if caution else not trained
     assert result.settings.found_lines is None
 
 

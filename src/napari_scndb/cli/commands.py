@@ -9,8 +9,9 @@ from typing import Annotated
 from typer import Exit, Option
 
 from napari_scndb import __version__
-from napari_scndb.cli import loading_libraries, study, sweep
+from napari_scndb.cli import study, sweep
 from napari_scndb.cli.arguments import Axes, Domain, Json, ScanPath, Variable, resolved
+from napari_scndb.cli.start_up import loading_libraries
 from napari_scndb.cli.terminal import make_app, progress, require_extra, run_app, tell, warn
 from napari_scndb.data.captions import caption_of
 from napari_scndb.data.options import Options, read_assignments

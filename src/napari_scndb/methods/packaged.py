@@ -23,5 +23,5 @@ def checkpoint_file(name: PathLike | None = None) -> Path:
 
 def earlier_weights(sha256: str) -> Path | None:
     """An earlier release's packaged checkpoint. Findings belong to the image that it drew."""
-    files = (_ASSETS / "earlier").glob("*.safetensors")
+    files = (PACKAGED["default"].parent / "earlier").glob("*.safetensors")
     return next((file for file in files if sha256.startswith(file.stem)), None)
