@@ -1,11 +1,16 @@
 import errno
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from napari_scndb import InputError
-from napari_scndb.io.atomic import write_atomically
+from napari_scndb import InputError, reconstruct
+from napari_scndb.io.atomic import check_output, write_atomically
+from napari_scndb.io.formats import writer_of
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
 
 SLOW_WRITER = """
 import pathlib, sys
@@ -64,3 +69,60 @@ def test_a_full_disk_names_the_output_and_keeps_the_old_one(tmp_path):
         make(draft, True, "half")
         raise OSError(errno.ENOSPC, "No space left on device")
     assert [file.read_text() for file in tmp_path.rglob("inner")] == ["old"]
+
+
+@posix_only
+@pytest.mark.parametrize("mode", [0o600, 0o660])
+def test_a_replaced_file_keeps_its_permissions(tmp_path, mode):
+    make(path := tmp_path / "out", False, "old")
+    path.chmod(mode)
+    with write_atomically(path) as draft:
+        assert draft.parent.stat().st_mode & 0o077 == 0
+        make(draft, False, "new")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", mode)
+
+
+@posix_only
+@pytest.mark.parametrize("is_empty", [True, False])
+def test_a_filled_folder_keeps_its_permissions_and_hands_its_group_down(tmp_path, is_empty):
+    group = 4321 if os.getuid() == 0 else max(os.getgroups(), default=os.getgid())
+    (path := tmp_path / "out").mkdir()
+    os.chown(path, -1, group)
+    path.chmod(0o2750)
+    if not is_empty:
+        (path / "old").touch(0o600)
+    with write_atomically(path, overwrite=not is_empty) as draft:
+        make(draft, True, "new")
+    folder, file = path.stat(), (path / "inner").stat()
+    assert (folder.st_mode & 0o7777, folder.st_gid, file.st_gid) == (0o2750, group, group)
+    assert is_empty or file.st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_only_a_private_draft_is_made_in_the_mode_that_windows_never_lifts(
+    tmp_path, monkeypatch, private
+):
+    modes, mkdir = [], os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda path, mode: (modes.append(mode), mkdir(path, mode)))
+    with write_atomically(tmp_path / "out", private=private) as draft:
+        make(draft, False, "new")
+    assert (0o700 in modes) == private
+
+
+def test_an_unwritable_output_is_found_before_the_work(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    check_output(tmp_path / "new/out.h5", [], False)
+    assert list(tmp_path.iterdir()) == []
+    monkeypatch.setattr(os, "mkdir", refuse)
+    with pytest.raises(InputError, match=r"cannot write in .*Read-only"):
+        check_output(tmp_path / "new/out.h5", [], False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's device that is always full")
+def test_a_full_disk_is_one_error_for_hdf5_too(volume, capfd):
+    result = reconstruct(volume, method="zero-filled")
+    with pytest.raises(OSError, match=r"^.Errno 28. No space left on device$"):
+        writer_of(Path("out.h5")).write(result, Path("/dev/full"))
+    assert capfd.readouterr().err == ""

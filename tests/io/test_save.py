@@ -29,7 +29,7 @@ def test_each_format_records_how_it_was_made(result, tmp_path, name):
     (back,) = open_volumes(save(result, tmp_path / name))
     np.testing.assert_allclose(back.image, result.image, atol=0.5 * (name == "out"))
     assert back.geometry.spacing == (4, 2, 1.5)
-    assert back.provenance["scndb_format"] == 2
+    assert back.provenance["scndb_format"] == 3
     assert "Research reconstruction" in back.provenance["notice"]
     wanted = {"model": "tiny", "mask": "random", "simulation": "coils", "seed": 7}
     assert wanted.items() <= back.provenance["settings"].items()

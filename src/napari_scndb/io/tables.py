@@ -1,6 +1,8 @@
 """CSV files as spreadsheets save and open them."""
 
 import csv
+import errno
+import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from napari_scndb.errors import InputError
-from napari_scndb.io.atomic import locked, write_atomically
+from napari_scndb.io.atomic import locked, unused_name, write_atomically
 from napari_scndb.io.reading import reading
 
 MAX_TABLE_BYTES, MAX_ROWS = 64 * 2**20, 100_000
@@ -19,6 +21,8 @@ _MAX_LINES = 2**20 + 1  # a spreadsheet may save all of its empty rows
 _MAX_TITLE_ROWS = 100
 _FILLERS = {"id", "index", "is", "name", "no", "number", "path"}
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
+
+_log = logging.getLogger("napari_scndb")
 
 Row = dict[str, str]
 
@@ -87,6 +91,53 @@ def put_row(path: Path, columns: Sequence[str], row: Mapping[str, object], key: 
         name = str(as_text(row[key])).encode(errors="backslashreplace").decode().strip()
         rows[name] = rows.get(name, {}) | {column: row.get(column) for column in columns}
         write_table(path, list(dict.fromkeys([*columns, *(earlier or [{}])[0]])), rows.values())
+
+
+class GrowingTable:
+    """A table that gains a row now and then, and that a spreadsheet may hold open meanwhile."""
+
+    def __init__(
+        self,
+        path: Path,
+        columns: Sequence[str],
+        key: str,
+        on_note: Callable[[str], object] = _log.warning,
+    ) -> None:
+        self.path, self.columns, self.key, self.on_note = path, columns, key, on_note
+        self._waiting: dict[object, Mapping[str, object]] = {}
+
+    def put(self, row: Mapping[str, object]) -> None:
+        """If the table cannot be replaced, the row waits for the next one."""
+        was_held = bool(self._waiting)
+        self._waiting[row[self.key]] = row
+        self._write_waiting()
+        if self._waiting and not was_held:
+            self.on_note(f"{self.path} is held by another program; close it to get the new rows")
+
+    def finish(self) -> None:
+        """Rows that still wait go into a file of their own."""
+        self._write_waiting()
+        if self._waiting:
+            spare = unused_name(self.path, "new")
+            write_table(spare, self.columns, self._waiting.values(), overwrite=False)
+            self.on_note(f"{self.path} is out of date; the new rows are in {spare.name}")
+            self._waiting.clear()
+
+    def _write_waiting(self) -> None:
+        for name, row in list(self._waiting.items()):
+            try:
+                put_row(self.path, self.columns, row, self.key)
+            except (OSError, InputError) as error:
+                cause = error.__cause__ if isinstance(error, InputError) else error
+                if not (self.path.exists() and _is_held(cause)):
+                    raise
+                return
+            del self._waiting[name]
+
+
+def _is_held(error: BaseException | None) -> bool:
+    """Windows denies access to a file that is open elsewhere, and its shares call it busy."""
+    return isinstance(error, PermissionError) or getattr(error, "errno", None) == errno.EBUSY
 
 
 def as_text(value: object) -> object:

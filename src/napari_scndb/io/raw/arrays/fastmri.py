@@ -1,5 +1,6 @@
 """fastMRI's HDF5 layout: raw data in, the submission form in and out. Other HDF5 is bare arrays."""
 
+import io
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -162,10 +163,13 @@ def _header(file: h5py.File, kspace: Kspace) -> Header:
 
 
 def write_submission(result: "Result", path: Path) -> None:
-    with h5py.File(path, "w") as file:
+    # In memory first: on a full disk HDF5 prints pages of its own, and hides the cause.
+    content = io.BytesIO()
+    with h5py.File(content, "w") as file:
         file["reconstruction"] = result.image
         if result.error_bound is not None:
             file["error_bound"] = result.error_bound
         file.attrs["scndb"] = result.record_text()
         if spacing := result.volume.geometry.spacing:
             file.attrs["spacing_mm"] = spacing
+    path.write_bytes(content.getbuffer())
