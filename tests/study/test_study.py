@@ -1,7 +1,9 @@
 import csv
+import shutil
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -162,6 +164,58 @@ def test_a_rerun_removes_the_images_that_a_killed_attempt_left(scndb, scan_file,
     (tmp_path / "list.csv").write_text(f"file\n{scan_file.name}")
     assert scndb(*arguments[:2], tmp_path / "list.csv", *arguments[3:])[0] == 0
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"s", "s.key.json"}
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_stop_at_the_very_end_leaves_a_key_only_with_its_study(
+    scndb, scan_file, tmp_path, monkeypatch, is_killed, is_whole
+):
+    def stop(draft, target):
+        if target.name != "s":
+            return replace(draft, target)
+        if is_whole:
+            replace(draft, target)
+        raise KeyboardInterrupt
+
+    (tmp_path / "list.csv").write_text(f"file\n{scan_file.name}")
+    arguments = ["study", "create", tmp_path / "list.csv", "-o", tmp_path / "s", *CLASSICAL]
+    replace = Path.replace
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", stop)
+        if is_killed:  # nothing is cleared away
+            patch.setattr(shutil, "rmtree", Mock())
+            patch.setattr(Path, "unlink", Mock())
+        assert scndb(*arguments)[0] == 130
+    assert (tmp_path / "s.key.json").exists() == (is_whole or is_killed)
+    assert scndb(*arguments)[0] == is_whole
+    images = {file.stem for file in tmp_path.glob("s/images/*")}
+    assert images == key_of(tmp_path / "s")["cases"][0]["images"].keys()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
+def test_every_reader_of_a_shared_study_can_add_answers(make_study, tmp_path):
+    (tmp_path / "s").mkdir()
+    (tmp_path / "s").chmod(0o2770)
+    study = Study(make_study())
+    study.record("one", study.trials("one")[0], answer=1, seconds=1)
+    assert (tmp_path / "s/answers").stat().st_mode & 0o7777 == 0o2770
+
+
+@pytest.mark.parametrize(
+    ("written", "text", "n_scores"),
+    [
+        ("Quality (1=bad|5=good)", None, 5),
+        ("Quality [poor|fair|good]?", None, 5),
+        ("Quality: 1=bad | 3=fair | 5=good", None, 5),
+        ("Is it sharp|clear?", None, 5),
+        ("Noise (a|b)?|1 = severe|2 = none (or faint|unsure)", "Noise (a|b)?", 2),
+        ("Noise|1) severe|2) mild|3) none", "Noise", 3),
+    ],
+)
+def test_only_some_bars_begin_a_scale(written, text, n_scores):
+    (question,) = parse_questions([written], "score")
+    assert (question.text, len(question.scale)) == (text or written, n_scores)
 
 
 def test_each_checkpoint_is_loaded_once(make_study, tiny_path, monkeypatch):

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -130,6 +132,9 @@ class Study:
         choices = self.choices(trial, change.get("question", 0))
         if "answer" in change and change["answer"] not in choices:
             raise InputError(f"{change['answer']} is no answer in this study")
+        with suppress(OSError):  # it exists, or the next line says why it cannot
+            (self.folder / ANSWERS).mkdir()
+            shutil.copymode(self.folder, self.folder / ANSWERS)  # the other readers write there too
         journal.append(self.folder / ANSWERS, reader, images=trial.images, **change)
 
     def responses(self) -> dict[tuple[str, tuple[str, ...]], Response]:

@@ -15,7 +15,7 @@ from napari_scndb.data.reference import pick_reference
 from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.display.view import window_of
 from napari_scndb.errors import InputError
-from napari_scndb.io.atomic import write_atomically
+from napari_scndb.io.atomic import abandoned_drafts, check_writable, write_atomically
 from napari_scndb.physics.masks import MAX_SEED, check_seed
 from napari_scndb.pipeline.cases import Case, OnNote, SeveralVolumes
 from napari_scndb.pipeline.outside import open_outside
@@ -63,6 +63,10 @@ def create_study(
     """Write the readers' ``folder`` and the key, both or neither. Nothing is ever replaced."""
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise InputError(f"{folder} exists and may hold answers; choose a new folder")
+    check_writable(folder)
+    check_writable(key_path)
+    if _is_key_of_unfinished(key_path, folder):
+        key_path.unlink()
     if key_path.exists():
         raise InputError(f"{key_path} exists and may unblind another study; move it, or use --key")
     if key_path.resolve().is_relative_to(folder.resolve()):
@@ -71,7 +75,7 @@ def create_study(
     for case in cases:
         _check(case, design)
     counts = design.lesions.counts(len(cases), design.seed)
-    public, secret, key_is_written = [], [], False
+    public, secret = [], []
     try:
         with write_atomically(folder, overwrite=False) as draft:
             (draft / IMAGES).mkdir(parents=True)
@@ -101,11 +105,27 @@ def create_study(
                 "case_list": case_list and str(case_list.resolve()),
             }
             journal.write_json(key_path, key, overwrite=False, private=True)
-            key_is_written = True
-    except InputError:
-        if key_is_written:
+    except BaseException:
+        ours = secret and next(iter(secret[0]["images"]))
+        if ours and _first_image(key_path) == ours and not any(folder.glob(f"{IMAGES}/{ours}.npy")):
             key_path.unlink()
         raise
+
+
+def _is_key_of_unfinished(key_path: Path, folder: Path) -> bool:
+    """Whether its images lie in the draft of a killed attempt, which no reader ever saw."""
+    name = _first_image(key_path)
+    return bool(name) and any(
+        file.stem == name for draft in abandoned_drafts(folder) for file in draft.rglob("*.npy")
+    )
+
+
+def _first_image(key_path: Path) -> str | None:
+    """Names are random, so one tells a key's study from all others."""
+    try:
+        return next(iter(journal.read_json(key_path)["cases"][0]["images"]), None)
+    except (InputError, LookupError, TypeError):
+        return None
 
 
 def _check(case: Case, design: Design) -> None:

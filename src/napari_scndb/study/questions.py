@@ -1,12 +1,16 @@
 """What a study asks about each trial."""
 
+import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from napari_scndb.errors import InputError
 from napari_scndb.review.findings import SCORES
 
 TASKS = {"score": "How good is this image?", "ab": "Which image is better?"}
 MAX_QUESTIONS, MAX_SCORE = 8, 9
+_BAR_OR_BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|(\|)")
+_ENDS_IN_A_LEGEND = re.compile(r"\d\s*=[^?()\[\]]*$")
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,12 @@ def parse_questions(texts: list[str], task: str) -> list[Question]:
 
 
 def _parse(written: str, task: str) -> Question:
-    text, *scale = (part.strip() for part in written.split("|"))
-    if task == "ab" or not scale:
+    """Bars in brackets or in a legend, as in ``Quality: 1=bad|5=good``, belong to the text."""
+    bars = [match.start() for match in _BAR_OR_BRACKETS.finditer(written) if match[1]]
+    parts = pairwise([-1, *bars, len(written)])
+    text, *scale = (written[start + 1 : end].strip() for start, end in parts)
+    is_prose = written.endswith("?") and not text.endswith("?") and len(scale) == 1
+    if task == "ab" or not scale or is_prose or _ENDS_IN_A_LEGEND.search(text):
         return Question(written)
     if not (text and all(scale) and 2 <= len(scale) <= MAX_SCORE):
         raise InputError(
