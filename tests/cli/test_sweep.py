@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from builders import coil_kspace, phantom, write_h5, write_nifti
 
-from napari_scndb import Mask, open_volumes, reconstruct
+from napari_scndb import InputError, Mask, open_volumes, reconstruct
+from napari_scndb.data.options import Options
 from napari_scndb.io.tables import read_table
 from napari_scndb.methods.zero_filled import ZeroFilled
+from napari_scndb.pipeline.sweep import Sweep
 
 
 @pytest.fixture
@@ -61,11 +63,11 @@ class TestFolder:
     def test_an_interrupted_sweep_keeps_its_rows_and_goes_on(
         self, sweep, table, scan_file, monkeypatch
     ):
-        rates = []
+        seen = []
 
         def restore_slice(_, acquisition):
-            rates.append(round(1 / acquisition.mask.mean()))
-            if len(rates) == 3:
+            seen.append(acquisition.zero_filled.tobytes())
+            if len(seen) == 3:
                 raise KeyboardInterrupt
             return acquisition.zero_filled
 
@@ -74,7 +76,7 @@ class TestFolder:
         assert (sweep(scan_file, *options)[0], len(table())) == (130, 2)
         assert (sweep(scan_file, *options)[0], len(table())) == (0, 3)
         _, text, _ = sweep(scan_file, "--acceleration", "3,6", "--slices", 1, "--json")
-        assert rates == [2, 3, 4, 4, 6]
+        assert list(map(seen.index, seen)) == [0, 1, 2, 2, 4]
         assert [row["acceleration"] for row in json.loads(text)["rows"]] == [2, 3, 4, 6]
 
     @pytest.mark.parametrize(
@@ -100,6 +102,29 @@ class TestFolder:
         (tmp_path / "out" / "report.html").write_text("mine")
         assert sweep(scan_file)[0] == 1
         assert (tmp_path / "out" / "report.html").read_text() == "mine"
+        assert sweep(scan_file, "--overwrite")[0] == 0
+        assert (tmp_path / "out" / "kept-1-report.html").read_text() == "mine"
+
+    def test_an_edited_mask_file_leaves_no_answer_behind(self, sweep, table, scan_file, tmp_path):
+        for rate in (4, 2):
+            np.save(tmp_path / "SMITH.npy", Mask("random", rate).lines(64))
+            rows = json.loads(sweep(scan_file, "--mask-file", tmp_path / "SMITH.npy", "--json")[1])
+        assert [row["status"] for row in table()] == ["outdated", "done"]
+        assert [row["id"] for row in rows["rows"]] == [table()[1]["id"]]
+        page = (tmp_path / "out" / "report.html").read_text()
+        assert ("own mask 1" in page, "SMITH" in page) == (True, False)
+
+    def test_a_suspended_sweep_stays_out_of_the_one_that_replaced_it(
+        self, sweep, table, volume, scan_file, tmp_path
+    ):
+        settings = [Options.of(acceleration=rate, method="zero-filled") for rate in (2, 3)]
+        suspended = Sweep(volume, settings)
+        rows = filter(None, suspended.run(suspended.folder_at(tmp_path / "out")))
+        next(rows)
+        assert sweep(scan_file, "--acceleration", 4, "--overwrite")[0] == 0
+        with pytest.raises(InputError, match="another sweep has replaced"):
+            next(rows)
+        assert len(table()) == len(list(tmp_path.glob("out/.scndb-sweep/*.npz"))) == 1
 
     def test_a_setting_that_cannot_run_is_a_row_and_all_methods_get_the_same_data(
         self, sweep, table, scan_file

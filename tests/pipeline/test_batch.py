@@ -84,6 +84,33 @@ def test_someone_elses_table_is_kept(scndb, cases, tmp_path):
     assert "--overwrite" in line
 
 
+def test_overwriting_deletes_nothing_that_is_not_a_result(batch, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / "metrics.csv").write_text("my,own")
+    scan = write_h5(out / "knee.h5", kspace=coil_kspace()).read_bytes()
+    assert batch("--overwrite")[0] == 0
+    assert (out / "kept-1-metrics.csv").read_text() == "my,own"
+    assert (out / "kept-1-knee.h5").read_bytes() == scan
+
+
+@pytest.mark.parametrize("n_refusals", [2, 99])
+def test_a_table_that_a_spreadsheet_holds_open_stops_no_case(
+    batch, tmp_path, monkeypatch, n_refusals
+):
+    def replace_unless_held(draft, target):
+        if target.name == "metrics.csv" and next(refusals, False):
+            raise PermissionError(13, "Access is denied")
+        return replace(draft, target)
+
+    batch()
+    replace, refusals = Path.replace, iter([True] * n_refusals)
+    monkeypatch.setattr(Path, "replace", replace_unless_held)
+    assert batch("--seed", 1, "--overwrite")[0] == 0
+    name = "metrics.csv" if n_refusals == 2 else "new-1-metrics.csv"
+    rows = read_table(tmp_path / "out" / name, "case")
+    assert [(row["status"], row["seed"]) for row in rows] == [("done", "1")] * 3
+
+
 def test_an_anonymised_case_is_done_again_and_loses_the_name(batch, cases, tmp_path):
     batch("--format", "dicom")
     for file in (cases / "=1+1").iterdir():
@@ -141,3 +168,25 @@ def test_the_table_has_the_cautions_and_no_folder_names(batch, cases, tmp_path, 
     assert rows["head.nii.gz"]["message"].startswith("reference/head.nii.gz: damaged")
     assert not any(word in str(rows) for word in ("PHANTOM", tmp_path.name))
     assert "not 12×" in batch("--acceleration", 12)[1]["head.nii.gz"]["cautions"]
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_no_message_names_a_file_or_a_series_inside_a_case(scndb, tmp_path, is_packed):
+    cases, tags = tmp_path / "cases", {"stem": "Quixote", "SeriesDescription": "Don Quixote T1"}
+    inner = [cases / f"00{number}" / "Quixote, Don: Sr" for number in range(4)]
+    write_series(inner[0], phantom(), **tags)
+    (inner[0] / "Quixote1").write_bytes((inner[0] / "Quixote1").read_bytes()[:-999])
+    write_series(inner[1], phantom(), ImageType=["ORIGINAL", "PRIMARY", "P"], **tags)
+    write_series(inner[2], phantom(), Modality="CT", **tags)
+    write_series(inner[3], phantom(), edit=lambda d, i: setattr(d, "SeriesNumber", i), **tags)
+    for folder in inner if is_packed else ():
+        shutil.make_archive(folder.parent, "zip", folder.parent)
+        shutil.rmtree(folder.parent)
+    lines = scndb("reconstruct", cases, "-o", tmp_path / "out", "--batch", "--method", "grappa")[2]
+    messages = [row["message"] for row in read_table(tmp_path / "out/metrics.csv", "case")]
+    assert "Quixote" in str(lines)
+    assert not any(word in str(messages) for word in ("Quixote", "Don", "Sr"))
+    causes = ("shorter than", "only magnitude", "no DICOM images", "holds 3 volumes")
+    for number, (message, cause) in enumerate(zip(messages, causes, strict=True)):
+        assert message.startswith(f"00{number}")
+        assert cause in message

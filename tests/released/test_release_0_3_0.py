@@ -117,6 +117,13 @@ def test_its_sweep_answers_from_its_rows(stored, scndb, folder, options):
     assert_table_holds(f"{folder}/sweep.csv", earlier)
 
 
+def test_its_sweep_notices_an_edited_mask_file(stored, scndb):
+    np.savetxt("lines.txt", Mask("random", 3, seed=1).lines(64))
+    options = "scans/head.nii.gz --method zero-filled --mask-file lines.txt -o sweep-own-mask"
+    assert scndb("sweep", *options.split())[0] == 0
+    assert [row["status"] for row in table("sweep-own-mask/sweep.csv")] == ["outdated", "done"]
+
+
 @pytest.mark.parametrize(
     ("source", "findings"),
     [

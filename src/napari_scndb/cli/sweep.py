@@ -18,7 +18,7 @@ from napari_scndb.data.lesions import (
 )
 from napari_scndb.data.options import from_text, read_assignments
 from napari_scndb.data.volume import Volume, spread_indices
-from napari_scndb.display.answer import Threshold, answers
+from napari_scndb.display.answer import Threshold, answers, finished
 from napari_scndb.display.row_table import table_of
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
@@ -121,8 +121,8 @@ def sweep(
 
     rows = list(({row["id"]: row for row in folder.stored_rows()} | work.rows).values())
     report = SweepReport(work, folder, rows, threshold)
-    report.write_page(output / REPORT_NAME)
-    with write_atomically(output / FIGURE_NAME) as draft:
+    with folder.writing(), write_atomically(output / FIGURE_NAME) as draft:
+        report.write_page(output / REPORT_NAME)
         draft.write_bytes(report.figure_png)
     for note in [*report.cautions, *(f"no result for {text}" for text in failures(rows))]:
         warn(note)
@@ -130,7 +130,7 @@ def sweep(
     if as_json:
         print(json.dumps({"threshold": vars(threshold), "answers": sentences, "rows": rows}))
         return
-    titles, *lines = table_of(report.done, threshold)
+    titles, *lines = table_of(finished(rows), threshold)
     print(markdown_table(titles, lines), end="\n\n")
     if simulations := {row["simulation"] for row in report.done} - {None}:
         print(f"SIMULATED ({', '.join(sorted(simulations))}) from a magnitude image.")

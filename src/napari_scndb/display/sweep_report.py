@@ -45,6 +45,9 @@ class SweepReport:
     window: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
+        files = dict.fromkeys(filter(None, (row.get("mask_file") for row in self.rows)))
+        names = {file: f"own mask {number}" for number, file in enumerate(files, 1)}
+        self.rows = [row | {"mask_file": names.get(row.get("mask_file"))} for row in self.rows]
         self.done = finished(self.rows)
         if not self.done:
             raise InputError(self.rows[0]["message"] if self.rows else "no setting is finished yet")

@@ -1,8 +1,8 @@
 """Many cases through the pipeline. A bad case is reported, and a rerun skips finished ones."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,17 @@ from typing import Any
 from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.data.options import MASK_SETTINGS, Options
 from napari_scndb.data.record import Record, Settings
+from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError, describe
 from napari_scndb.io import check_destination, open_volumes, save
-from napari_scndb.io.atomic import locked, remove_drafts
+from napari_scndb.io.atomic import check_writable, locked, remove_drafts, set_aside
 from napari_scndb.io.folders import case_paths
-from napari_scndb.io.tables import put_row, read_table
+from napari_scndb.io.tables import GrowingTable, read_table
 from napari_scndb.pipeline.cases import Case, case_name
+from napari_scndb.pipeline.redaction import redacted
 
 TABLE_NAME = "metrics.csv"
 SUFFIXES = {"h5": ".h5", "nifti": ".nii.gz", "dicom": ""}
-_OTHER_FOLDERS = re.compile(r"(?<![^\s'\"(])(?:[A-Za-z]:)?[/\\](?:[^/\\:'\"]+[/\\])+")
 _COLUMNS = (
     *("case", "status", *SCORE_NAMES, *(f"zero_filled_{name}" for name in SCORE_NAMES)),
     *("true_acceleration", "source", "mask", *MASK_SETTINGS, "simulation", "seed", "method"),
@@ -61,7 +62,7 @@ class BatchRun:
         self._table_is_foreign = _is_foreign(self.table)
         if self._table_is_foreign and not overwrite:
             raise InputError(f"{self.table} is no table of ours; move it or pass --overwrite")
-        self._folders: dict[Path | None, str] = {output: "output", folder: ""}
+        self._rows = GrowingTable(self.table, _COLUMNS, "case", on_note)
         inside = output.resolve().is_relative_to
         paths = [path for path in case_paths(folder, on_note) if output.resolve() != path.resolve()]
         if holder := next((path for path in paths if inside(path.resolve())), None):
@@ -70,6 +71,7 @@ class BatchRun:
             raise InputError(f"{folder} holds no cases")
         names = _output_names(paths, SUFFIXES[file_format])
         self.outputs = {path: output / name for path, name in zip(paths, names, strict=True)}
+        check_writable(self.table)
 
     def run(self, like: Case, options: Options) -> Iterator[Outcome]:
         """Yield each case's outcome once it is in the table.
@@ -77,49 +79,67 @@ class BatchRun:
         Each is opened as ``like`` says, whose reference is a folder with the cases' names.
         """
         if self._table_is_foreign:
-            self.table.unlink(missing_ok=True)
-        self._folders[like.reference] = "reference"
-        for path, output in self.outputs.items():
-            case = replace(like, path=path, reference=like.reference and like.reference / path.name)
-            try:
-                outcome = self._run_case(case, output, options)
-            except Exception as error:  # whatever one case does, the others go on
-                with locked(output):
-                    failed = Outcome(path, output, "failed", _saved_record(output), describe(error))
-                    outcome = self._put(failed)
-            yield outcome
+            self.on_note(set_aside(self.table))
+        try:
+            for path, output in self.outputs.items():
+                reference = like.reference and like.reference / path.name
+                case = replace(like, path=path, reference=reference)
+                try:
+                    outcome = self._run_case(case, output, options)
+                except Exception as error:  # whatever one case does, the others go on
+                    with locked(output):
+                        record = _saved_record(output)
+                        outcome = Outcome(path, output, "failed", record, describe(error))
+                        self._put(outcome, case, _listed_volumes(case))
+                yield outcome
+        finally:
+            self._rows.finish()
 
     def _run_case(self, case: Case, output: Path, options: Options) -> Outcome:
         run = case.start(options, self.on_note)
+        result = run.result
+
+        def put(status: str, record: dict[str, Any] | None = None) -> Outcome:
+            return self._put(Outcome(case.path, output, status, record), case, result.inputs)
+
         # Under the lock, so that a row describes the result beside it whatever other batches do.
         with locked(output):
             remove_drafts(output)
-            result, overwrite = run.result, self.overwrite
+            overwrite, is_in_the_way = self.overwrite, False
             if stored := _saved_record(output):
                 record = Record.from_stored(stored, output)
                 if record.describes(result.settings, result.inputs):
                     # An early record does not tell whether the patient's tags have changed since.
                     if record.input_identity or self.file_format != "dicom":
-                        return self._put(Outcome(case.path, output, "skipped", stored))
+                        return put("skipped", stored)
                     overwrite = True
                 if not overwrite:
                     raise InputError(
                         f"{output.name} exists from other settings or data, and is kept; "
                         "--overwrite replaces it"
                     )
+            elif overwrite:
+                # The user never named this file, and nothing shows that we made it.
+                is_in_the_way = output.is_file()
             check_destination(output, result.volume, result.input_files, overwrite)
             told = result.warnings
             for warning in run.complete().warnings:
                 if warning not in told:
                     self.on_note(f"{result.volume.label}: {warning}")
             if output.exists():  # or a kill would leave the new result with the old one's row
-                self._put(Outcome(case.path, output, "interrupted"))
+                put("interrupted")
+            if is_in_the_way:
+                self.on_note(set_aside(output))
             save(result, output, overwrite=overwrite)
-            return self._put(Outcome(case.path, output, "done", result.summary()))
+            return put("done", result.summary())
 
-    def _put(self, outcome: Outcome) -> Outcome:
+    def _put(self, outcome: Outcome, case: Case, volumes: list[Volume]) -> Outcome:
         record = outcome.record or {}
         metrics = record.get("metrics") or {}
+        labels = {case.path: case.path.name, outcome.output: f"output/{outcome.output.name}"}
+        if case.reference:
+            labels[case.reference] = f"reference/{case.reference.name}"
+        texts = {"message": [outcome.message], "cautions": record.get("warnings", ())}
         row = {
             **record,
             **(Settings(**record["settings"]).columns() if record else {}),
@@ -127,25 +147,20 @@ class BatchRun:
             **{f"zero_filled_{k}": v for k, v in metrics.get("zero_filled", {}).items()},
             "case": outcome.path.name,
             "status": outcome.status,
-            "message": self._without_folders(outcome.message),
-            "cautions": self._without_folders("; ".join(record.get("warnings", ()))),
         }
-        put_row(self.table, _COLUMNS, row, key="case")
+        for name, parts in texts.items():
+            row[name] = "; ".join(redacted(text, labels, volumes) for text in parts if text)
+        self._rows.put(row)
         return outcome
 
-    def _without_folders(self, text: str) -> str:
-        """Folders may be named after people."""
-        spellings = {
-            str(spelling): label
-            for folder, label in self._folders.items()
-            if folder and text
-            for spelling in (folder, folder.absolute(), folder.resolve())
-            if spelling.name
-        }
-        for spelling in sorted(spellings, key=len, reverse=True):
-            inside = rf"(?<![\w./\\]){re.escape(spelling)}[/\\]"
-            text = re.sub(inside, spellings[spelling] and f"{spellings[spelling]}/", text)
-        return _OTHER_FOLDERS.sub("", text)
+
+def _listed_volumes(case: Case) -> list[Volume]:
+    """As many as still open, for their series' names."""
+    volumes = []
+    for path in filter(None, (case.path, case.reference)):
+        with suppress(Exception):
+            volumes += open_volumes(path, lambda _: None)
+    return volumes
 
 
 def _is_foreign(table: Path) -> bool:

@@ -16,6 +16,7 @@ from napari_scndb.errors import InputError
 from napari_scndb.methods import method_class
 from napari_scndb.physics.masks import Mask
 from napari_scndb.pipeline.grid import on_same_data
+from napari_scndb.pipeline.redaction import redacted
 from napari_scndb.pipeline.rows import Row, lesion_columns, result_row
 from napari_scndb.pipeline.run import Run
 from napari_scndb.pipeline.settings import scan_for, settings_for
@@ -94,16 +95,25 @@ class Sweep:
                     row, picture = yield from self._measure(key)
                 except InputError as error:
                     row = {**_asked(options), "id": key, "status": "failed", "message": str(error)}
-                    row["message"] = row["message"].replace(self.volume.label, "this scan")
+                    row["message"] = self._redacted(row["message"], options)
                 else:
-                    folder.store(row, picture)
+                    folder.store(row, picture, options)
             folder.list_row(row)
             self.rows[key] = row
             yield row
+        folder.drop_outdated(self.rows)
+        folder.finish_table()
 
     def open(self, key: str) -> Run:
         """The run of one row, with the lesions, and with no slice restored yet."""
         return Run(self.volume, self.settings[key], self._given_reference)
+
+    def _redacted(self, text: str, options: Options) -> str:
+        labels = dict.fromkeys(self.reference.files, "the reference")
+        labels |= dict.fromkeys(self.volume.files, "this scan")
+        if options.mask_file:
+            labels[options.mask_file] = "the mask file"
+        return redacted(text, labels, [self.reference, self.volume])
 
     def _id_of(self, options: Options) -> str:
         """Equal for options that give the same image."""
@@ -129,7 +139,9 @@ class Sweep:
         row |= {
             "id": key,
             "status": "done",
-            "warnings": clean.result.warnings,
+            "warnings": [
+                self._redacted(text, self.settings[key]) for text in clean.result.warnings
+            ],
             "mask_file": mask_file,
         }
         return json.loads(json.dumps(row)), shown.image[self.shown_slice]
