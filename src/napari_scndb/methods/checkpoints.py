@@ -18,6 +18,7 @@ from napari_scndb.io.atomic import write_atomically
 from napari_scndb.io.reading import reading
 from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cascade.architecture import CascadeArchitecture
+from napari_scndb.methods.cascade.denoiser import Denoiser, DenoiserArchitecture, DenoiserModel
 from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.method import Loader
@@ -36,10 +37,11 @@ from napari_scndb.methods.scndb.network import NestedBridge
 
 FORMAT_VERSION = 2
 _MAX_STAGES, _MAX_LEVELS = 64, 8
-AnyNetworks = CascadeNetworks | NestedBridge | GuidedBridge | Unrolled
+AnyNetworks = CascadeNetworks | NestedBridge | GuidedBridge | Unrolled | Denoiser
 _KINDS: dict[str, tuple[Any, Any, Any]] = {
     CascadeModel.kind: (CascadeModel, CascadeNetworks, CascadeArchitecture),
     BridgeModel.kind: (BridgeModel, NestedBridge, BridgeArchitecture),
+    DenoiserModel.kind: (DenoiserModel, Denoiser, DenoiserArchitecture),
     GuidedBridgeModel.kind: (GuidedBridgeModel, GuidedBridge, GuidedBridgeArchitecture),
     KspaceModel.kind: (KspaceModel, Unrolled, UnrolledArchitecture),
 }

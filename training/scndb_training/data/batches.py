@@ -16,7 +16,7 @@ from napari_scndb.physics.masks import MAX_SEED, Lines
 from napari_scndb.physics.scaling import intensity_scale
 from scndb_training.data.random_masks import draw_lines
 from scndb_training.data.strips import StripFormat, pad, stored_strip, varied_strip
-from scndb_training.recipes.recipe import Recipe
+from scndb_training.recipes.recipe import MaskRecipe
 
 _COIL_COUNTS = (1, 1, 1, 2, 3, 4, 4, 4, 6, 6, 8, 8, 8, 8, 12, 12)
 _SINGLE_COIL_PREFERENCE = 3.0
@@ -51,7 +51,7 @@ class Batches(Dataset[Batch]):
     """Strips of whole rows: a column mask couples pixels only along a row."""
 
     def __init__(
-        self, slices: Sequence[TrainingSlice], recipe: Recipe, weights: NDArray | None = None
+        self, slices: Sequence[TrainingSlice], recipe: MaskRecipe, weights: NDArray | None = None
     ) -> None:
         """``weights`` say how often each slice is drawn."""
         self.slices, self.recipe = slices, recipe
@@ -62,7 +62,7 @@ class Batches(Dataset[Batch]):
     def __getitem__(self, index: int) -> Batch:
         recipe = self.recipe
         rng = np.random.default_rng([recipe.seed, index])
-        height, width = self.shapes[_draw(self.weights, rng)].tolist()
+        height, width = self.shapes[draw_index(self.weights, rng)].tolist()
         usable = (self.shapes == (height, width)).all(axis=1)
         varies = recipe.augment and width >= SMALLEST_TRAINED_WIDTH
         if varies:
@@ -84,7 +84,7 @@ class Batches(Dataset[Batch]):
         examples = []
         for _ in range(max(1, round(recipe.batch_pixels / (height * width)))):
             wanted = StripFormat(height, width, n_coils, rng.random() < recipe.plain_share)
-            source = self.slices[_draw(weights, rng)].load()
+            source = self.slices[draw_index(weights, rng)].load()
             strip = (varied_strip if varies else stored_strip)(source, wanted, rng)
             examples.append(self._scaled(strip, lines, rng))
         most = max(len(images) for images in examples)
@@ -112,5 +112,5 @@ class Batches(Dataset[Batch]):
         return strip * ((rng.uniform(0.75, 1.2) if self.recipe.augment else 1) / (scale or 1))
 
 
-def _draw(weights: NDArray, rng: Generator) -> int:
+def draw_index(weights: NDArray, rng: Generator) -> int:
     return int(rng.choice(len(weights), p=weights / weights.sum()))

@@ -4,14 +4,14 @@ import numpy as np
 from numpy.random import Generator
 
 from napari_scndb.physics.masks import MAX_SEED, Lines, Mask
-from scndb_training.recipes.recipe import Recipe
+from scndb_training.recipes.recipe import MaskRecipe
 
 _CENTER_LINES = (12, 16, 20, 24, 24, 24, 24, 32)
 _PARTIAL_FOURIER = (5 / 8, 6 / 8, 6 / 8, 6 / 8, 7 / 8)
 _PHASE_RESOLUTION = (0.4, 0.5, 0.5, 0.5, 0.6, 0.7, 0.8)
 
 
-def draw_lines(width: int, guide: str, recipe: Recipe, rng: Generator) -> tuple[Lines, Lines]:
+def draw_lines(width: int, guide: str, recipe: MaskRecipe, rng: Generator) -> tuple[Lines, Lines]:
     """The measured lines, and those of the full scan, whose k-space may be padded."""
     position = (np.arange(width) - width // 2) / width
     full = np.ones(width, bool)
@@ -32,7 +32,7 @@ def draw_lines(width: int, guide: str, recipe: Recipe, rng: Generator) -> tuple[
     return lines, full
 
 
-def _draw_comb(width: int, recipe: Recipe, rng: Generator) -> Lines:
+def _draw_comb(width: int, recipe: MaskRecipe, rng: Generator) -> Lines:
     if rng.random() < recipe.regular_share:
         rate = int(rng.choice(recipe.regular_rates))
         n_center = min(int(rng.choice(_CENTER_LINES)), width // 4)

@@ -15,7 +15,8 @@ from napari_scndb.io import open_volumes
 from napari_scndb.physics.fourier import center_crop, to_image
 from scndb_training.data.batches import Batches
 from scndb_training.data.corpus import Entry
-from scndb_training.recipes.recipe import Recipe
+from scndb_training.data.noisy_batches import NoisyBatches
+from scndb_training.recipes.recipe import DenoiserRecipe, MaskRecipe, Recipe
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class VolumeSlice:
         return VolumeSlice, (replace(alone, phase_axis=volume.phase_axis), 0)
 
 
-def batches_of(entries: list[Entry], recipe: Recipe) -> Batches:
+def batches_of(entries: list[Entry], recipe: Recipe) -> Batches | NoisyBatches:
     places = [
         (e, index) for e in entries for index in range(recipe.skipped_slices, e.volume.shape[0])
     ]
@@ -59,7 +60,11 @@ def batches_of(entries: list[Entry], recipe: Recipe) -> Batches:
     groups = [(entry.anatomy, entry.credit, entry.volume.source) for entry, _ in places]
     counts = Counter(groups)
     weights = np.array([counts[group] ** -recipe.balance_share for group in groups])
-    return Batches([VolumeSlice(entry.volume, index) for entry, index in places], recipe, weights)
+    slices = [VolumeSlice(entry.volume, index) for entry, index in places]
+    if isinstance(recipe, DenoiserRecipe):
+        return NoisyBatches(slices, recipe, weights)
+    assert isinstance(recipe, MaskRecipe)
+    return Batches(slices, recipe, weights)
 
 
 def _reopened_slice(files: tuple[Path, ...], name: str, index: int) -> VolumeSlice:

@@ -25,6 +25,7 @@ class StripFormat:
     width: int
     n_coils: int
     is_plain: bool
+    is_noisy: bool = True
 
 
 def stored_strip(source: NDArray, wanted: StripFormat, rng: Generator) -> NDArray:
@@ -68,6 +69,8 @@ def varied_strip(source: NDArray, wanted: StripFormat, rng: Generator) -> NDArra
     strip = _folded(strip, wanted.width)
     if rng.random() < 0.12:
         strip = augment.with_unsteady_lines(strip, rng)
+    if not wanted.is_noisy:
+        return strip
     # The target keeps this noise, as the reference of a real scan does.
     strip = strip + noise * coil_noise(strip, rng)
     return augment.filtered(strip, rng) if rng.random() < 0.12 else strip

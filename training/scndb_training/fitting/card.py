@@ -5,7 +5,7 @@ from typing import Any
 
 from napari_scndb.methods.card import ModelCard
 from scndb_training.data.corpus import Entry
-from scndb_training.recipes.recipe import Recipe
+from scndb_training.recipes.recipe import MaskRecipe, Recipe
 
 
 def describe_data(train: list[Entry]) -> dict[str, Any]:
@@ -21,9 +21,11 @@ def describe_data(train: list[Entry]) -> dict[str, Any]:
 def make_card(
     name: str, recipe: Recipe, data: dict[str, Any], started_from: dict[str, Any] | None
 ) -> ModelCard:
-    training = {"recipe": asdict(recipe)}
+    training: dict[str, Any] = {"recipe": asdict(recipe)}
     if started_from:
         training["started_from"] = started_from
+    if not isinstance(recipe, MaskRecipe):
+        return ModelCard(name, [], [], ["none"], data, training=training)
     masks, rates = list(recipe.masks), list(recipe.accelerations)
     if recipe.regular_share:
         masks, rates = [*masks, "regular"], [*rates, *recipe.regular_rates]

@@ -103,7 +103,9 @@ class Checkpointer(Callback):
         run.best_gains, run.best_step = gains, step
         training = {**self.card.training, "step": step, "cpu_minutes": run.cpu_seconds / 60}
         card = replace(self.card, scores={f"{self.split}_gain_db": gains}, training=training)
-        if not step and run.started_from:  # these weights know what their own card says
+        if (
+            not step and run.started_from and card.masks
+        ):  # these weights know what their own card says
             known = ("masks", "accelerations", "guides", "data")
             card = replace(card, **{name: run.started_from[name] for name in known})
         save_model(networks, card, self.folder / MODEL_FILE)

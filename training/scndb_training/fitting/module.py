@@ -11,23 +11,16 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
 
 from napari_scndb.errors import InputError
-from napari_scndb.methods.cascade.networks import CascadeNetworks
-from napari_scndb.methods.released.guided_bridge import GuidedBridge
-from napari_scndb.methods.scndb.network import NestedBridge
-from scndb_training.data.batches import Batch, Batches
-from scndb_training.fitting.cascade_loss import cascade_loss
+from scndb_training.data.batches import Batches
+from scndb_training.data.noisy_batches import NoisyBatches
+from scndb_training.fitting.cascade_loss import cascade_loss, denoiser_loss
 from scndb_training.fitting.nested_loss import nested_loss
 from scndb_training.fitting.optimizer import learning_rate_factor, make_optimizer
 from scndb_training.recipes.recipe import BridgeRecipe, CascadeRecipe
 
 
 class BridgeTraining(LightningModule):
-    def __init__(
-        self,
-        networks: CascadeNetworks | NestedBridge | GuidedBridge,
-        batches: Batches,
-        n_workers: int,
-    ) -> None:
+    def __init__(self, networks: Any, batches: Batches | NoisyBatches, n_workers: int) -> None:
         super().__init__()
         self.networks = networks.train()
         self.averaged = deepcopy(networks).requires_grad_(False)
@@ -40,13 +33,14 @@ class BridgeTraining(LightningModule):
         budget = 60 * self.recipe.cpu_minutes
         return min(1.0, max(step / self.recipe.steps, self.cpu_seconds / budget if budget else 0))
 
-    def training_step(self, batch: Batch, index: int) -> Tensor:
-        if isinstance(self.networks, CascadeNetworks):
-            assert isinstance(self.recipe, CascadeRecipe)
-            terms = cascade_loss(self.networks, batch, self.recipe)
+    def training_step(self, batch: Any, index: int) -> Tensor:
+        recipe = self.recipe
+        if isinstance(recipe, CascadeRecipe):
+            terms = cascade_loss(self.networks, batch, recipe)
+        elif isinstance(recipe, BridgeRecipe):
+            terms = nested_loss(self.networks, batch, recipe, self.progress(self.global_step))
         else:
-            assert isinstance(self.recipe, BridgeRecipe)
-            terms = nested_loss(self.networks, batch, self.recipe, self.progress(self.global_step))
+            terms = denoiser_loss(self.networks, batch, recipe)
         if not terms["loss"].isfinite():
             raise InputError(f"training diverged at step {self.global_step}; lower learning_rate")
         self.log_dict({f"train/{name}": value for name, value in terms.items()}, batch_size=1)
@@ -69,7 +63,7 @@ class BridgeTraining(LightningModule):
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def train_dataloader(self) -> DataLoader[Batch]:
+    def train_dataloader(self) -> DataLoader[Any]:
         order = _RemainingBatches(self)
         return DataLoader(self.batches, batch_size=None, sampler=order, num_workers=self.n_workers)
 

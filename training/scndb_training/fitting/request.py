@@ -11,7 +11,7 @@ from napari_scndb.methods.packaged import PACKAGED, earlier_weights
 from napari_scndb.methods.released.unrolled import KspaceModel
 from scndb_training.fitting.stored_run import StoredRun
 from scndb_training.recipes.presets import Changes, load_recipe, with_changes
-from scndb_training.recipes.recipe import Recipe
+from scndb_training.recipes.recipe import MaskRecipe, Recipe
 from scndb_training.recipes.settings import read_toml
 
 _MAY_CHANGE = ("steps", "save_every", "validate_every")
@@ -56,7 +56,8 @@ class FitRequest:
         recipe = load_recipe(
             self.preset, self.changes, self.start.networks.architecture if self.start else None
         )
-        if unknown := set(recipe.guides) - set(recipe.architecture.usable_guides):
+        guides = recipe.guides if isinstance(recipe, MaskRecipe) else ()
+        if unknown := set(guides) - set(recipe.architecture.usable_guides):
             raise InputError(f"this architecture has no guide '{unknown.pop()}'")
         run = StoredRun(recipe, self.preset, starts_packaged=self.init in PACKAGED)
         return run.starting_from(self.start)

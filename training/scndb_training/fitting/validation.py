@@ -5,14 +5,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_scndb.data.metrics import score
+from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.card import ModelCard
+from napari_scndb.methods.cascade.denoiser import DenoiserModel
 from napari_scndb.methods.model import Model
 from napari_scndb.physics.masks import Mask
 from napari_scndb.physics.simulate import NOISY_COILS
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.corpus import Entry, thinned
+from scndb_training.data.stored_images import clinic_image
 
 _MAX_RAW_VOLUMES, _MAX_VOLUMES, _MAX_STEPS = 8, 12, 20
+_ADDED_NOISE = 0.06
 
 
 def validate(
@@ -24,6 +29,8 @@ def validate(
     """
     raw = _spread([entry for entry in entries if entry.volume.raw], _MAX_RAW_VOLUMES)
     images = _spread([entry for entry in entries if not entry.volume.raw], _MAX_VOLUMES - len(raw))
+    if isinstance(model, DenoiserModel):
+        return _validate_denoiser(model, raw + images, device)
     gains: dict[str, list[float]] = {}
     picture = None
     for seed, entry in enumerate(raw + images):
@@ -47,6 +54,22 @@ def validate(
                     panes = np.hstack([volume.image[0], result.zero_filled[0], result.image[0]])
                     picture = np.clip(panes / volume.image.max(), 0, 1)
     return {guide: float(np.mean(values)) for guide, values in gains.items()}, picture
+
+
+def _validate_denoiser(
+    model: DenoiserModel, entries: list[Entry], device: str
+) -> tuple[dict[str, float], NDArray | None]:
+    """On GRAPPA's image at R2 with added noise, or the plain noisy one from a single coil."""
+    gains, picture = [], None
+    for seed, entry in enumerate(entries):
+        volume = thinned(entry.volume, 1)
+        truth, noisy = volume.image[0], clinic_image(volume, 2, _ADDED_NOISE, seed)
+        (step,) = model.restore([Acquisition(noisy)], steps=1, sample=0, rngs=[], device=device)
+        before, after = score(truth, noisy), score(truth, step.estimate[0])
+        if before and after and before.tissue_psnr and after.tissue_psnr:
+            gains.append(after.tissue_psnr - before.tissue_psnr)
+            picture = np.clip(np.hstack([truth, noisy, step.estimate[0]]) / truth.max(), 0, 1)
+    return ({"none": float(np.mean(gains))} if gains else {}), picture
 
 
 def _masks(card: ModelCard, seed: int) -> list[Mask]:

@@ -6,10 +6,17 @@ from typing import Any, NamedTuple
 
 from napari_scndb.errors import InputError
 from napari_scndb.methods.cascade.architecture import CascadeArchitecture
+from napari_scndb.methods.cascade.denoiser import DenoiserArchitecture
 from napari_scndb.methods.released.architecture import GuidedBridgeArchitecture
 from napari_scndb.methods.scndb.architecture import BridgeArchitecture
 from napari_scndb.physics.masks import BENCHMARK_KINDS
-from scndb_training.recipes.recipe import AnyArchitecture, BridgeRecipe, CascadeRecipe, Recipe
+from scndb_training.recipes.recipe import (
+    AnyArchitecture,
+    BridgeRecipe,
+    CascadeRecipe,
+    DenoiserRecipe,
+    Recipe,
+)
 from scndb_training.recipes.settings import changed, read_toml
 
 RECIPE_FOLDER = Path(__file__).parent
@@ -27,6 +34,7 @@ _KINDS: dict[type, _Kind] = {
     CascadeArchitecture: _Kind("twin", CascadeRecipe, "default"),
     GuidedBridgeArchitecture: _Kind("bridge", BridgeRecipe, "bridge"),
     BridgeArchitecture: _Kind("nested", BridgeRecipe, "shipped-paper"),
+    DenoiserArchitecture: _Kind("denoiser", DenoiserRecipe, "denoiser"),
 }
 _BASES: dict[str, Recipe] = {
     "default": CascadeRecipe(
@@ -48,6 +56,21 @@ _BASES: dict[str, Recipe] = {
         l2_share=0.8,
     ),
     "bridge": BridgeRecipe(GuidedBridgeArchitecture()),
+    "denoiser": DenoiserRecipe(
+        DenoiserArchitecture(),
+        keeps_architecture=True,
+        steps=18_000,
+        save_every=250,
+        validate_every=2000,
+        learning_rate=1.2e-3,
+        ema_decay=0.998,
+        gradient_clip=1.0,
+        batch_pixels=14 * 1024,
+        strip_heights=(32, 40, 48),
+        balance_share=0.5,
+        intact_share=0.06,
+        l2_share=0.8,
+    ),
     "paper": BridgeRecipe(
         architecture=BridgeArchitecture(
             widths=(64, 96, 160),
@@ -98,7 +121,7 @@ def load_recipe(
         raise InputError(f"unknown preset '{preset}'; choose {', '.join(preset_names())}")
     base, layers = _unfolded(preset)
     layers.append(changes or {})
-    if any(layer.get("keeps_architecture") for layer in layers):
+    if _BASES[base].keeps_architecture or any(own.get("keeps_architecture") for own in layers):
         start = None
     if start and base == "default":
         base, below = _unfolded(_KINDS[type(start)].preset)
@@ -135,7 +158,7 @@ def with_changes(recipe: Recipe, changes: Changes, *, keep_architecture: bool = 
 
 def stored_recipe(settings: Changes) -> Recipe:
     """The recipe of ``asdict``. Up to release 0.3.0 that had the other kinds' settings too."""
-    shape = next(s for s in _KINDS if set(settings["architecture"]) <= _names(s))
+    shape = min((s for s in _KINDS if {*settings["architecture"]} <= _names(s)), key=_count)
     kind = _KINDS[shape].recipe
     return changed(kind(shape()), {k: v for k, v in settings.items() if k in _names(kind)})
 
@@ -151,6 +174,10 @@ def _unfolded(preset: str) -> tuple[str, list[Changes]]:
 
 def _settings_of(shape: type) -> set[str]:
     return _names(_KINDS[shape].recipe) | {f"architecture.{name}" for name in _names(shape)}
+
+
+def _count(settings: type) -> int:
+    return len(fields(settings))
 
 
 def _names(settings: type) -> set[str]:

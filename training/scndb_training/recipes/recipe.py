@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 from napari_scndb.errors import InputError
 from napari_scndb.methods.cascade.architecture import CascadeArchitecture
+from napari_scndb.methods.cascade.denoiser import DenoiserArchitecture
 from napari_scndb.methods.released.architecture import GuidedBridgeArchitecture
 from napari_scndb.methods.scndb.architecture import BridgeArchitecture
 from napari_scndb.methods.scndb.baselines import PROCESSES
 from napari_scndb.physics.masks import BENCHMARK_KINDS, Mask
 
-AnyArchitecture = CascadeArchitecture | BridgeArchitecture | GuidedBridgeArchitecture
+AnyArchitecture = (
+    CascadeArchitecture | DenoiserArchitecture | BridgeArchitecture | GuidedBridgeArchitecture
+)
 
 
 @dataclass(frozen=True)
@@ -42,29 +45,12 @@ class Recipe:
     """A batch holds about this many pixels."""
     strip_heights: tuple[int, ...] = (32, 32, 48, 64)
     """Rows in a full-width training strip. Empty for whole slices."""
-    masks: tuple[str, ...] = ("equispaced_fraction",) * 3 + BENCHMARK_KINDS
-    """Drawn uniformly, so a repeated entry is more frequent. So are the next two."""
-    accelerations: tuple[float, ...] = (2, 3, 4, 4, 4, 4, 4, 4, 5, 6, 8, 8, 8, 8, 10, 12)
-    guides: tuple[str, ...] = ("none", "mask", "mask", "raw")
-    regular_share: float = 0.0
-    """Fraction of masks that are a scanner's ``regular`` one in place of those above."""
-    regular_rates: tuple[int, ...] = (2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6)
-    cut_share: float = 0.0
-    """Fraction of masks that are also cut by partial Fourier or a reduced phase resolution."""
-    cut_only_share: float = 0.0
-    """Fraction of masks that are cut in that way and skip no other line."""
-    padded_share: float = 0.0
-    """Fraction of full scans whose k-space is padded with zeros, as in an interpolated image."""
     skipped_slices: int = 0
     """Leave out this many at the start of each training volume."""
     balance_share: float = 0.0
     """0 draws all slices alike, and 1 every anatomy of every source alike."""
-    plain_share: float = 0.12
-    """Fraction of magnitude slices simulated with ``plain`` instead of ``coils``."""
-    augment: bool = True
-    """Vary resolution, contrast, shading, phase, coils and noise."""
     intact_share: float = 0.15
-    """Fraction of ``none`` examples that are fully sampled, which must come back unchanged."""
+    """Fraction of the examples without a mask that are clean, and must come back unchanged."""
 
     l2_share: float = 0.5
     """The loss's norm is this much RMS error and the rest mean absolute error."""
@@ -78,6 +64,49 @@ class Recipe:
                 raise InputError(f"{name} must be from 0 to 1")
         if self.optimizer not in ("muon", "adamw"):
             raise InputError(f"unknown optimizer '{self.optimizer}'; choose muon or adamw")
+
+
+@dataclass(frozen=True)
+class DenoiserRecipe(Recipe):
+    architecture: DenoiserArchitecture
+    unfolded_rates: tuple[int, ...] = (1, 1, 1, 2, 2, 2, 3, 3, 3, 4)
+    """Of parallel imaging, drawn uniformly. At 1 the image is only noisy."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.strip_heights and self.unfolded_rates) or {*self.unfolded_rates} - {
+            1,
+            2,
+            3,
+            4,
+        }:
+            raise InputError("the denoiser needs strip_heights, and unfolded_rates from 1 to 4")
+
+
+@dataclass(frozen=True)
+class MaskRecipe(Recipe):
+    """For the networks that restore skipped lines."""
+
+    masks: tuple[str, ...] = ("equispaced_fraction",) * 3 + BENCHMARK_KINDS
+    """Drawn uniformly, so a repeated entry is more frequent. So are the next two."""
+    accelerations: tuple[float, ...] = (2, 3, 4, 4, 4, 4, 4, 4, 5, 6, 8, 8, 8, 8, 10, 12)
+    guides: tuple[str, ...] = ("none", "mask", "mask", "raw")
+    regular_share: float = 0.0
+    """Fraction of masks that are a scanner's ``regular`` one in place of those above."""
+    regular_rates: tuple[int, ...] = (2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6)
+    cut_share: float = 0.0
+    """Fraction of masks that are also cut by partial Fourier or a reduced phase resolution."""
+    cut_only_share: float = 0.0
+    """Fraction of masks that are cut in that way and skip no other line."""
+    padded_share: float = 0.0
+    """Fraction of full scans whose k-space is padded with zeros, as in an interpolated image."""
+    plain_share: float = 0.12
+    """Fraction of magnitude slices simulated with ``plain`` instead of ``coils``."""
+    augment: bool = True
+    """Vary resolution, contrast, shading, phase, coils and noise."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         for rate in self.regular_rates or [0]:
             Mask("regular", rate)
         if not (self.masks and self.accelerations and self.guides):
@@ -88,7 +117,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class CascadeRecipe(Recipe):
+class CascadeRecipe(MaskRecipe):
     architecture: CascadeArchitecture
     walk_steps: tuple[int, ...] = (1, 2, 2, 3)
     """Steps that a batch takes, each from the network's own last estimate."""
@@ -101,7 +130,7 @@ class CascadeRecipe(Recipe):
 
 
 @dataclass(frozen=True)
-class BridgeRecipe(Recipe):
+class BridgeRecipe(MaskRecipe):
     """For Algorithm 1."""
 
     architecture: BridgeArchitecture | GuidedBridgeArchitecture
