@@ -44,8 +44,8 @@ def trials(volume: Volume, seed: int) -> Iterator[Trial]:
         lines, (height, width) = scan[indices[0]].mask, slices.shape[1:]
         yield name, slices, lines, None
         if mask in (HALF, SIX_EIGHTHS):
-            share = mask.phase_resolution
-            header = ("last", round(width * share), height, 100 * share, 100, mask != HALF)
+            fraction = mask.phase_resolution
+            header = ("last", round(width * fraction), height, 100 * fraction, 100, mask != HALF)
             yield f"{name}, with header", slices, lines, StatedSampling(*header)  # type: ignore[arg-type]
 
 

@@ -230,7 +230,7 @@ def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
         write_nifti(tmp_path / "r2.nii", np.stack([aliased.zero_filled(i) for i in range(3)]))
     )
     settle()
-    monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_SHARE", 0)
+    monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_FRACTION", 0)
     methods.use_file(cascade_path)
     panel.source.undersampled.click()
     settle()

@@ -4,15 +4,21 @@ fails, and like a GPU it refuses to mix with the CPU."""
 import numpy as np
 import pytest
 import torch
-from builders import TINY_PAPER
+from builders import TINY_CASCADE, TINY_PAPER
+from torch.overrides import TorchFunctionMode
 
 from napari_scndb import Mask, Volume, acquire
+from napari_scndb.data.options import Options
 from napari_scndb.methods import devices
+from napari_scndb.methods.cascade.batch import MeasuredBatch
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.cascade.view import _has_bfloat16
 from napari_scndb.methods.devices import batch_size_for, pick_device
 from napari_scndb.methods.scndb.baselines import PROCESSES
 from napari_scndb.methods.scndb.network import NestedBridge
+from napari_scndb.physics.coils import algebra
 from napari_scndb.physics.coils.compression import compress_coils
+from napari_scndb.pipeline.run import Run
 from scndb_training.data.simulated_raw import with_simulated_kspace
 
 
@@ -43,6 +49,40 @@ def test_auto_passes_over_a_device_that_computes_wrongly(offer, monkeypatch, cap
     monkeypatch.setattr(torch.fft, "fft", lambda values: next(factors) * fft(values))
     assert pick_device() == "cpu"
     assert "differ from the CPU's" in caplog.text
+
+
+def test_a_device_is_tried_only_for_what_the_run_needs(offer, monkeypatch, cascade, volume):
+    def lacking(*_, **__):
+        raise NotImplementedError("not on this device")
+
+    offer("cpu:0")
+    monkeypatch.setattr(torch.linalg, "eigh", lacking)
+    runs = [Run(volume, Options(model=cascade, simulation=s)) for s in ("coils", "coils+noise")]
+    assert [run.result.settings.device for run in runs] == ["cpu:0", "cpu"]
+
+
+def test_an_apple_gpu_leaves_all_complex_algebra_to_the_cpu(monkeypatch):
+    """The meta device stands in for it, and cannot give its values away."""
+    seen = set()
+
+    class Watch(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            name = getattr(function, "__name__", "")
+            if name == "cpu" and args[0].is_meta:
+                return torch.eye(*args[0].shape[-2:], dtype=args[0].dtype).expand(args[0].shape)
+            if name.startswith("linalg_") and args[0].is_complex():
+                seen.add((name, args[0].device.type))
+            return function(*args, **kwargs or {})
+
+    monkeypatch.setattr(algebra, "_WITHOUT_COMPLEX_ALGEBRA", ("meta",))
+    coils = torch.ones(1, 12, 16, 64, dtype=torch.complex64, device="meta")
+    lines, full = Mask("regular", 2, center_lines=12).lines(64), np.ones(64, bool)
+    networks = CascadeNetworks(TINY_CASCADE).to("meta")
+    with Watch(), torch.no_grad():
+        kept = compress_coils(coils, lines, full, 8)[0]
+        (step,) = networks.sample(MeasuredBatch(coils.real[:, :1], lines, full, kept), 1, None)
+    assert step.estimate.is_meta
+    assert (len(seen), {device for _, device in seen}) == (4, {"cpu"})
 
 
 @pytest.mark.parametrize(("n_coils", "n_slices"), [(0, 36), (4, 36), (32, 9)])

@@ -90,7 +90,7 @@ def test_trust_follows_the_bound_and_ignores_slices_of_noise(brain):
 def test_a_result_beyond_trust_says_so_everywhere(
     scndb, cascade_path, brain, tmp_path, monkeypatch, fraction, is_told
 ):
-    monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_SHARE", fraction)
+    monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_FRACTION", fraction)
     scan = write_nifti(tmp_path / "scan.nii", brain.image)
     for name in ("out.nii", "out.h5"):
         code, out, lines = scndb(

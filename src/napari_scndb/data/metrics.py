@@ -16,7 +16,7 @@ SSIM_WINDOW = 7
 _SSIM_MARGIN, _SSIM_BAND_ROWS = SSIM_WINDOW // 2, 32
 # The usual constants. The second allows for variances over 48 degrees of freedom.
 _SSIM_C1, _SSIM_C2 = 0.01**2, 0.03**2 * (1 - SSIM_WINDOW**-2)
-_BODY_BLUR, _BODY_SHARE = 2.0, 0.15
+_BODY_BLUR, _BODY_FRACTION = 2.0, 0.15
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class SliceError:
 
 def body_threshold(reference: NDArray) -> float:
     """From the whole volume, so that a slice of air has no body."""
-    return _BODY_SHARE * float(np.percentile(reference, 99))
+    return _BODY_FRACTION * float(np.percentile(reference, 99))
 
 
 def body_of(plane: NDArray, threshold: float) -> NDArray[np.bool_]:

@@ -16,7 +16,7 @@ from napari_scndb.physics.masks import Lines, Mask, PhaseAxis, to_lines
 from napari_scndb.physics.mirroring import Axes, mirrored
 from napari_scndb.physics.scaling import intensity_scale
 from napari_scndb.physics.simulate import (
-    NOISE_SHARE,
+    NOISE_FRACTION,
     NOISY_COILS,
     sensitivities,
     unit_axis,
@@ -139,7 +139,7 @@ class Scan:
 
     @cached_property
     def _noise(self) -> float:
-        return NOISE_SHARE * intensity_scale((self.volume.without_lesions or self.volume).image)
+        return NOISE_FRACTION * intensity_scale((self.volume.without_lesions or self.volume).image)
 
     def _magnitude(self, index: int) -> NDArray[np.float32]:
         return np.maximum(self.turned(self.volume.image[index]), 0)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.metrics import body_of, body_threshold
 
-# A pixel whose bound is this share of typical tissue could hide a lesion of ordinary contrast.
-TRUSTED_SHARE = 0.25
+# A pixel whose bound is this fraction of typical tissue could hide a lesion of ordinary contrast.
+TRUSTED_FRACTION = 0.25
 BEYOND_TRUST = (
     "most of the body is beyond trust: its error may exceed a quarter of the tissue's "
     "brightness, so structures may be missing or invented"
@@ -18,10 +18,10 @@ BEYOND_TRUST = (
 
 @dataclass(frozen=True)
 class SliceTrust:
-    """The signal in a slice's body, and the share of that body which is beyond trust."""
+    """The signal in a slice's body, and the fraction of that body which is beyond trust."""
 
     signal: float
-    untrusted_share: float
+    untrusted_fraction: float
 
 
 def slice_trust(image: NDArray, bound: NDArray) -> SliceTrust:
@@ -30,10 +30,10 @@ def slice_trust(image: NDArray, bound: NDArray) -> SliceTrust:
         return SliceTrust(0.0, 0.0)
     tissue = float(np.median(image[body]))
     return SliceTrust(
-        tissue * int(body.sum()), float(np.mean(bound[body] > TRUSTED_SHARE * tissue))
+        tissue * int(body.sum()), float(np.mean(bound[body] > TRUSTED_FRACTION * tissue))
     )
 
 
 def is_beyond_trust(slices: Iterable[SliceTrust]) -> bool:
     """Slices count by their signal, so that those of air and noise decide nothing."""
-    return sum(item.signal * (item.untrusted_share - 0.5) for item in slices) > 0
+    return sum(item.signal * (item.untrusted_fraction - 0.5) for item in slices) > 0

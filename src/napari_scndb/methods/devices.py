@@ -27,11 +27,14 @@ def available_devices() -> list[str]:
     return [*cuda, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
 
 
-def pick_device(name: str | None = None) -> str:
-    """Check a device's name; None or ``auto`` picks the best that passes a trial."""
+def pick_device(name: str | None = None, *, with_coils: bool = True) -> str:
+    """Check a device's name; None or ``auto`` picks the best that passes a trial.
+
+    A run on magnitude images needs fewer operations than one ``with_coils``.
+    """
     devices = available_devices()
     if name is None or name.lower() == "auto":
-        return next(device for device in devices if device == "cpu" or _works(device))
+        return next(own for own in devices if own == "cpu" or _works(own, with_coils))
     for device in devices:
         if name.lower().removesuffix(":0") == device.removesuffix(":0"):
             return device
@@ -57,10 +60,10 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 @cache
-def _works(device: str) -> bool:
+def _works(device: str, with_coils: bool) -> bool:
     """torch also lists cards that its build cannot drive, and devices that lack an operation."""
     try:
-        for ours, exact in zip(_trial(device), _trial("cpu"), strict=True):
+        for ours, exact in zip(_trial(device, with_coils), _trial("cpu", with_coils), strict=True):
             if not (ours - exact).abs().max() <= _TRIAL_TOLERANCE * exact.abs().max():
                 raise ArithmeticError("its results differ from the CPU's")
     except Exception as error:
@@ -69,19 +72,26 @@ def _works(device: str) -> bool:
     return True
 
 
-def _trial(device: str) -> list["Tensor"]:
+def _trial(device: str, with_coils: bool) -> list["Tensor"]:
     """Each kind of operation that the networks need, on small arrays."""
     import torch
-    from torch import linalg
+
+    from napari_scndb.physics.coils import algebra
 
     generator = torch.Generator().manual_seed(0)
     coils = torch.randn(2, 4, 8, 23, dtype=torch.complex64, generator=generator).to(device)
-    covariance = coils @ coils.mH
-    results = (
-        torch.fft.fft(coils),
-        linalg.solve_ex(covariance, coils)[0],
-        linalg.eigh(covariance).eigenvalues,
-        linalg.svd(coils, full_matrices=False).S,
+    results = [
+        torch.fft.fft(coils) * coils.conj_physical(),
+        coils.mT @ coils,
         torch.conv2d(coils.real, coils.imag[..., :3, :3]),
-    )
+    ]
+    if with_coils:
+        covariance = coils @ coils.mH
+        results += [
+            coils.gather(-1, torch.arange(5, device=device).expand(2, 4, 8, -1)).sgn(),
+            algebra.solve_from_right(covariance, coils.mT),
+            algebra.inverse(covariance),
+            algebra.eigenvectors(covariance).abs(),
+            algebra.orthonormal(coils.mT),
+        ]
     return [result.cpu() for result in results]

@@ -26,7 +26,7 @@ class Lesion:
     diameter
         In millimetres, or in pixels if the volume's spacing is unknown.
     contrast
-        The signal's change, as a share of the tissue's: 0.5 is half as bright again, -1 is black.
+        The signal's change, relative to the tissue's: 0.5 is half as bright again, -1 is black.
     """
 
     slice: int
@@ -48,7 +48,7 @@ class Lesion:
             )
 
     def coverage(self, shape: tuple[int, ...], spacing: Spacing) -> NDArray[np.float32]:
-        """The share of each pixel of a ``[row, column]`` slice that lies in the disc."""
+        """The fraction of each pixel of a ``[row, column]`` slice that lies in the disc."""
         radius, spans, squares = self.diameter / 2, [], []
         for center, size, step in zip((self.row, self.column), shape, spacing, strict=True):
             reach = math.ceil(radius / step)
@@ -57,6 +57,6 @@ class Lesion:
             offsets = (points + 0.5) / _SUBPIXELS - 0.5 - center
             spans.append(span)
             squares.append((step * offsets.reshape(-1, _SUBPIXELS)) ** 2)
-        shares = np.zeros(shape, np.float32)
-        shares[tuple(spans)] = (np.add.outer(*squares) <= radius**2).mean(axis=(1, 3))
-        return shares
+        fractions = np.zeros(shape, np.float32)
+        fractions[tuple(spans)] = (np.add.outer(*squares) <= radius**2).mean(axis=(1, 3))
+        return fractions

@@ -29,7 +29,7 @@ def _equispaced(width: int, acceleration: float, n_center: int, rng: RandomState
 
 def _equispaced_fraction(width: int, acceleration: float, n_center: int, rng: RandomState) -> Lines:
     spacing = fraction_spacing(width, acceleration, n_center)
-    return fractional_comb(width, spacing, rng.randint(0, round(spacing)))
+    return fractional_lines(width, spacing, rng.randint(0, round(spacing)))
 
 
 def fraction_spacing(width: int, acceleration: float, n_center: int) -> float:
@@ -37,7 +37,7 @@ def fraction_spacing(width: int, acceleration: float, n_center: int) -> float:
     return acceleration * (n_center - width) / (n_center * acceleration - width)
 
 
-def fractional_comb(width: int, spacing: float, offset: int) -> Lines:
+def fractional_lines(width: int, spacing: float, offset: int) -> Lines:
     lines = np.zeros(width, bool)
     lines[np.around(np.arange(offset, width - 1, spacing)).astype(int)] = True
     return lines
@@ -104,15 +104,15 @@ class Mask:
         The nominal rate R, from 2 to 12, or from 1 for ``regular``.
         :func:`true_acceleration` gives the achieved one.
     center_fraction
-        The fully sampled share of lines around the centre; ``0.32 / R`` if None.
+        The fully sampled fraction of lines around the centre; ``0.32 / R`` if None.
     seed
         Picks the offset or the random lines.
     center_lines
         The centre as a count. ``regular`` has 24 unless either is given.
     partial_fourier
-        The share of the lines that is kept, from 4/8 to 1. The first lines are left out.
+        The fraction of the lines that is kept, from 4/8 to 1. The first lines are left out.
     phase_resolution
-        The share of k-space that is kept about the centre. Partial Fourier cuts what that leaves.
+        The fraction of k-space that is kept about the centre. Partial Fourier cuts the rest.
 
     Examples
     --------
@@ -136,9 +136,9 @@ class Mask:
         if self.kind not in MASK_KINDS:
             raise InputError(f"unknown mask '{self.kind}'; choose from {', '.join(MASK_KINDS)}")
         if not lowest <= rate <= MAX_ACCELERATION:
+            hint = "; the regular mask can have 1" if rate == 1 else ""
             raise InputError(
-                f"the acceleration must be from {lowest} to {MAX_ACCELERATION}, not {rate:g}"
-                + "; the regular mask can have 1" * int(rate == 1)
+                f"the acceleration must be from {lowest} to {MAX_ACCELERATION}, not {rate:g}{hint}"
             )
         if self.kind in WHOLE_STEP_KINDS and rate != int(rate):
             raise InputError(f"the {self.kind} mask needs a whole acceleration, not {rate:g}")
@@ -192,19 +192,19 @@ class Mask:
         return (np.arange(width) >= first) & (np.arange(width) < end)
 
     def _check_center(self) -> None:
-        count, share, rate = self.center_lines, self.center, self.acceleration
+        count, fraction, rate = self.center_lines, self.center, self.acceleration
         fewest = 0 if self.kind == "regular" else 1
         if count is not None and self.center_fraction is not None:
             raise InputError("give the centre as a fraction or as a count of lines, not both")
         if count is not None and not (count >= fewest and count % 1 == 0):
             raise InputError(f"centre lines must be a whole number from {fewest}, not {count:g}")
-        if share is None:
+        if fraction is None:
             return
-        if not 0 < share < 1:
-            raise InputError(f"the centre fraction must lie between 0 and 1, not {share:g}")
-        if self.kind not in WHOLE_STEP_KINDS and share * rate >= 1:
+        if not 0 < fraction < 1:
+            raise InputError(f"the centre fraction must lie between 0 and 1, not {fraction:g}")
+        if self.kind not in WHOLE_STEP_KINDS and fraction * rate >= 1:
             raise InputError(
-                f"impossible mask: a centre fraction of {share:g} leaves no other lines at "
+                f"impossible mask: a centre fraction of {fraction:g} leaves no other lines at "
                 f"{rate:g}×; keep it below {1 / rate:.3g}"
             )
 

@@ -8,7 +8,7 @@ NOISY_COILS = "coils+noise"
 """The simulation that also gives a method the coils' data, as a scanner's raw file would."""
 SIMULATIONS = ("coils", NOISY_COILS, "plain")
 N_COILS = 8
-NOISE_SHARE = 0.01
+NOISE_FRACTION = 0.01
 """Of bright tissue."""
 
 

@@ -122,13 +122,13 @@ def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
         samples=int(options.samples),
         model=checkpoint.name if checkpoint else None,
         model_sha256=checkpoint.sha256 if checkpoint else None,
-        device=device_for(method, options),
+        device=device_for(method, options, guide),
         lesions=scan.volume.recorded_lesions,
     )
 
 
-def device_for(method: Method, options: Options) -> str:
-    return pick_device(options.device) if method.is_learned else "cpu"
+def device_for(method: Method, options: Options, guide: str = "none") -> str:
+    return pick_device(options.device, with_coils=guide == "raw") if method.is_learned else "cpu"
 
 
 def input_cautions(volume: Volume) -> Iterator[str]:

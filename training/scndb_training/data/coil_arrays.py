@@ -64,6 +64,6 @@ def coil_noise(coils: NDArray, rng: Generator) -> NDArray[np.complex64]:
     if rng.random() < 0.6:
         samples = coils[:, ::2, ::2].reshape(n_coils, -1)
         power, directions = np.linalg.eigh(samples @ samples.conj().T)
-        share = power / (power[-1] + 1e-20) + 10 ** rng.uniform(-2.5, -0.7)
-        mixing = (directions * share ** rng.uniform(0.15, 0.5)) @ directions.conj().T @ mixing
+        weight = power / (power[-1] + 1e-20) + 10 ** rng.uniform(-2.5, -0.7)
+        mixing = (directions * weight ** rng.uniform(0.15, 0.5)) @ directions.conj().T @ mixing
     return ((mixing / (2**0.5 * np.linalg.norm(mixing))) @ noise).reshape(shape)

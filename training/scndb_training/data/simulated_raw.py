@@ -16,7 +16,7 @@ def with_simulated_kspace(
 ) -> Volume:
     """``volume`` with k-space from the ``coils`` simulation, unless it has its own.
 
-    ``noise`` is the RMS of all coils' noise together, as a share of bright tissue. The reference
+    ``noise`` is the RMS of all coils' noise together, as a fraction of bright tissue. The reference
     keeps that noise, as a real scan's does.
     """
     if volume.raw:

@@ -145,7 +145,7 @@ def _received(
 
 
 def _draw_noise_level(rng: Generator) -> float:
-    """The RMS of all coils' noise together, as a share of bright tissue."""
+    """The RMS of all coils' noise together, as a fraction of bright tissue."""
     if rng.random() < 0.1:
         return 1e-3
     return float(np.exp(rng.triangular(np.log(0.002), np.log(0.025), np.log(0.12))))

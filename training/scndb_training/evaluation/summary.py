@@ -19,7 +19,7 @@ _FIGURES = (
 )
 _FILE_TABLES = {
     "Tissue PSNR, dB / tissue SSIM": {"tissue_psnr": ".1f", "tissue_ssim": ".3f"},
-    "The error bound: the share of the body within it / its rank correlation with the error": {
+    "The error bound: the fraction of the body within it / its rank correlation with the error": {
         "bound_coverage": ".0%",
         "rho_bound_tissue": ".2f",
     },

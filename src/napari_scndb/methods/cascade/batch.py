@@ -32,14 +32,18 @@ class MeasuredBatch:
     full_lines: Lines | None = None
     coil_images: Tensor | None = None
 
-    def conditions(self, m: float, is_later: bool, filled_share: float = 0.0) -> Tensor:
+    def conditions(self, m: float, is_later: bool, filled_fraction: float = 0.0) -> Tensor:
         """``[1, N_CONDITIONS]``: the time, the kind of step and a description of the mask."""
         angles = m * np.pi * np.array([0.5, 1, 2, 4])
         is_known = self.lines is not None
         values = [*np.sin(angles), *np.cos(angles), not is_known, is_known, is_later]
         if self.lines is not None and self.full_lines is not None:
             n_coils = 1 if self.coil_images is None else self.coil_images.shape[1]
-            values += [*_describe(self.lines, self.full_lines), np.log(n_coils) / 2, filled_share]
+            values += [
+                *_describe(self.lines, self.full_lines),
+                np.log(n_coils) / 2,
+                filled_fraction,
+            ]
         padded = np.pad(np.array(values, np.float32), (0, N_CONDITIONS - len(values)))
         return torch.from_numpy(padded[None]).to(self.zero_filled.device)
 
@@ -59,25 +63,27 @@ class Prediction(Generic[Kept]):
 
 def _describe(lines: Lines, full_lines: Lines) -> list[float]:
     width = len(lines)
-    measured, full = np.flatnonzero(lines), np.flatnonzero(full_lines)
+    measured, full_indices = np.flatnonzero(lines), np.flatnonzero(full_lines)
     center = calibration_lines(lines)
     gaps = np.diff(measured)
     gap = float(gaps[gaps > 1].mean()) if (gaps > 1).any() else 1.0
-    cut = np.maximum(np.array([measured[0] - full[0], full[-1] - measured[-1]]) - gap + 1, 0)
+    cut = np.maximum(
+        np.array([measured[0] - full_indices[0], full_indices[-1] - measured[-1]]) - gap + 1, 0
+    )
     return [
         np.log(4 * lines.mean()),
         2 * lines[7 * width // 16 : 9 * width // 16 + 1].mean() - 1,
         np.log(gap) - 1,
         np.log(8 * max(center.sum(), 1) / width) / 1.5,
-        4 * cut.min() / len(full),
-        4 * np.ptp(cut) / len(full),
-        2 * (1 - len(full) / width),
+        4 * cut.min() / len(full_indices),
+        4 * np.ptp(cut) / len(full_indices),
+        2 * (1 - len(full_indices) / width),
         _strongest_ghost(lines & ~center),
         np.log(width / 160),
     ]
 
 
 def _strongest_ghost(outer: NDArray) -> float:
-    """One for an even comb, and near zero for random lines."""
+    """One for evenly spaced lines, and near zero for random lines."""
     spread = np.abs(np.fft.rfft(outer))
     return float(spread[len(outer) // 24 + 1 :].max(initial=0) / max(spread[0], 1))

@@ -82,7 +82,7 @@ class CoilBand:
         if not is_last:
             self._correct(proposal, spread)
             return
-        # A gate that varies along a row leaks into the measured lines, so they go in last.
+        # A weight that varies along a row leaks into the measured lines, so they go in last.
         self.proposal, filled = proposal, self._filled(proposal, self._lacking(proposal), spread)
         self.completed = fft(filled).mul_(self.missing).add_(self.spectrum)
         self.coils = ifft(self.completed)
@@ -101,8 +101,8 @@ class CoilBand:
 
     def _filled(self, proposal: Tensor, lacking: Tensor, spread: Tensor | float) -> Tensor:
         fill = self.kernel(lacking)
-        share = spread * _limit(fill, lacking, 2.2)
-        return torch.addcmul(proposal, ifft(fill), share.to(fill.dtype))
+        fraction = spread * _limit(fill, lacking, 2.2)
+        return torch.addcmul(proposal, ifft(fill), fraction.to(fill.dtype))
 
     def _take_maps(self, maps: Tensor) -> None:
         self.maps = maps * (coil_power(maps) + 1e-16).rsqrt()

@@ -67,7 +67,7 @@ class CoilCascade(nn.Module):
         proposed = coils.start_image()
         least_size = 0.15 * _row_size(coils.detail_power) + 1e-3
         ghosts = GhostLevel(measurement.lines, state.device)
-        embedding = self.embed(measurement.conditions(m, bool(memory), coils.filled_share))
+        embedding = self.embed(measurement.conditions(m, bool(memory), coils.filled_fraction))
         context = subbands = view.subbands(self.cdem, state)
 
         for turn, index in enumerate(stages_of_step(len(self.stages), bool(memory))):
@@ -111,7 +111,7 @@ class CoilCascade(nn.Module):
 
         power = coils.power()
         # What the missing lines held and nothing can recover, mostly noise, adds to a magnitude.
-        unknown = coils.missing_share * coils.n_coils * size.square() * lost.clamp(max=6).exp()
+        unknown = coils.missing_fraction * coils.n_coils * size.square() * lost.clamp(max=6).exp()
         magnitude = (power + unknown + 1e-12).sqrt()
         signs = [magnitude, magnitude - whole.sqrt(), unknown.sqrt(), size.expand_as(power)]
         with view.fast_convolutions():
@@ -121,8 +121,8 @@ class CoilCascade(nn.Module):
 
 def _saturated(details: Tensor, size: Tensor) -> Tensor:
     """A tanh, by way of the sigmoid, which is ten times as fast on a CPU."""
-    shares = (details * (2 / _SATURATION / size)).sigmoid_()
-    return (2 * _SATURATION * shares).sub_(_SATURATION)
+    fractions = (details * (2 / _SATURATION / size)).sigmoid_()
+    return (2 * _SATURATION * fractions).sub_(_SATURATION)
 
 
 def _row_size(power: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ class CoilState:
         self.rows, self.smooth = _bands(measured), Smoother(measured, _REFINING_KNOTS)
         self.spectrum: Tensor = earlier.spectrum if earlier else fft(measured)
         self.n_calibrations: int = earlier.n_calibrations + 1 if earlier else 1
-        self.missing_share = 1 - lines.sum() / full_lines.sum()
+        self.missing_fraction = 1 - lines.sum() / full_lines.sum()
 
         known, source = calibration_lines(lines), self.spectrum
         if earlier:
@@ -62,7 +62,7 @@ class CoilState:
             np.where(is_inner, _INNER_REGULARISATION, _OUTER_REGULARISATION)
         )
         weak_kernel = calibration.kernel(_WEAK_REGULARISATION)
-        self.filled_share = calibration.n_filled / max((full_lines & ~lines).sum(), 1)
+        self.filled_fraction = calibration.n_filled / max((full_lines & ~lines).sum(), 1)
 
         # As far to one side as to the other, or partial Fourier would tilt the maps' phase.
         ends = np.abs(frequency[known][[0, -1]]) if known.any() else np.zeros(2)

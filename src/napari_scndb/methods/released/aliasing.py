@@ -26,25 +26,25 @@ def aliasing_score(images: Iterable[NDArray]) -> float | None:
     negative if rows are, and near zero for a clean scan. None if no slice can be judged.
 
     Anatomy has much the same spectrum in both directions. Skipped lines make one direction's
-    jagged, like a comb, and weaker.
+    jagged and weaker.
     """
     scores = [
-        _comb_and_loss(image) - _comb_and_loss(image.T)
+        _jaggedness_and_loss(image) - _jaggedness_and_loss(image.T)
         for image in images
         if min(image.shape) >= _SMALLEST_SIDE and np.ptp(image) > 0
     ]
     return float(np.median(scores)) if scores else None
 
 
-def _comb_and_loss(image: NDArray) -> float:
+def _jaggedness_and_loss(image: NDArray) -> float:
     image = image / np.abs(image).max()
-    # Differences between rows weigh edges, whose spectrum shows the comb best.
+    # Differences between rows weigh edges, whose spectrum shows the lines best.
     jaggedness = np.abs(np.diff(_log_power(np.diff(image, axis=0), 0.1, 0.7))).mean()
     return float(np.log(jaggedness + 1e-6) - np.median(_log_power(image, 0.15, 0.5)) / 2)
 
 
 def _log_power(image: NDArray, low: float, high: float) -> NDArray:
-    """The rows' mean spectrum between these shares of the highest frequency."""
+    """The rows' mean spectrum between these fractions of the highest frequency."""
     power = np.square(np.abs(fft.rfft(image, norm="ortho"))).mean(axis=0)
     highest = len(power) - 1
     return np.log(power[round(low * highest) : round(high * highest) + 1] + 1e-20)

@@ -84,7 +84,7 @@ class Unrolled(nn.Module):
 
 
 class KspaceModel(Model[Unrolled]):
-    """A site's model from federated training. It needs raw data and has no bridge to walk."""
+    """A site's model from federated training. It needs raw data and has no bridge."""
 
     kind = "kspace"
 

@@ -15,7 +15,7 @@ _STATE_GAIN, _FIRST_STATE_WEIGHT = 0.1, 0.2
 
 
 class NestedBridge(nn.Module):
-    """θ1 walks from the zero-filled image ``y0`` to the full one, ``x0``, and θ2 the other way."""
+    """θ1 leads from the zero-filled image ``y0`` to the full one, ``x0``, and θ2 the other way."""
 
     def __init__(self, architecture: BridgeArchitecture) -> None:
         super().__init__()

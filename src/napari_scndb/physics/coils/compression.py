@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.fft import fft
 
+from napari_scndb.physics.coils.algebra import eigenvectors, orthonormal
 from napari_scndb.physics.coils.kernel import NearbyRows, take_lines
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.masks import Lines
@@ -24,12 +25,12 @@ def compress_coils(
     covariance = rows.pooled(by_row @ by_row.mH)
     whole = covariance.mean(dim=1, keepdim=True)
     # Rows of air borrow the whole slice's coils.
-    local = torch.linalg.eigh(covariance + 1e-3 * whole).eigenvectors[..., -n_kept:]
+    local = eigenvectors(covariance + 1e-3 * whole)[..., -n_kept:]
     # Neighbouring rows must agree on the virtual coils, so each knot's turn towards the last's.
     aligned = [local[:, 0]]
     for basis in local.unbind(dim=1)[1:]:
-        aligned.append(basis @ _orthonormal(basis.mH @ aligned[-1]))
-    basis = _orthonormal(rows.interpolated(torch.stack(aligned, dim=1)))
+        aligned.append(basis @ orthonormal(basis.mH @ aligned[-1]))
+    basis = orthonormal(rows.interpolated(torch.stack(aligned, dim=1)))
     kept = basis.mH @ by_row
     rest = (by_row - basis @ kept).transpose(1, 2)
 
@@ -39,8 +40,3 @@ def compress_coils(
     noise = coil_power(some_rows).mean(dim=-1).median(dim=-1).values
     noise = noise * int((full_lines & ~lines).sum())
     return kept.transpose(1, 2).contiguous(), coil_power(rest) + noise[..., None, None]
-
-
-def _orthonormal(matrices: Tensor) -> Tensor:
-    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    return left @ right

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_scndb.physics.coils.algebra import solve_from_right
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.masks import Lines
 from napari_scndb.physics.smoothing import mix_rows
@@ -167,7 +168,7 @@ def window_power(block: Tensor, n_lines: int, rows: NearbyRows | ReadoutPoints) 
 
 def _solve(gram: Tensor, cross: Tensor, regularisation: float) -> Tensor:
     system = gram + regularisation * torch.eye(gram.shape[-1], device=gram.device)
-    return torch.linalg.solve_ex(system, cross, left=False)[0]
+    return solve_from_right(system, cross)
 
 
 def take_lines(spectrum: Tensor, lines: NDArray) -> Tensor:

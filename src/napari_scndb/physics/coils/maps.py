@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from napari_scndb.physics.coils.algebra import inverse
 from napari_scndb.physics.coils.kernel import NearbyRows, take_lines, window_power
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.masks import Lines
 
 _MOST_TAPS = 6
-# Directions with less than this share of the mean power count as outside the subspace.
+# Directions with less than this fraction of the mean power count as outside the subspace.
 _THRESHOLD = 4e-3
 
 
@@ -55,4 +56,4 @@ def subspace_maps(spectrum: Tensor, known: Lines) -> Tensor:
 
 def _inverse(matrices: Tensor, shift: float) -> Tensor:
     identity = torch.eye(matrices.shape[-1], device=matrices.device)
-    return torch.linalg.inv_ex(matrices + shift * identity)[0]
+    return inverse(matrices + shift * identity)

@@ -24,7 +24,7 @@ _INNER_BAND = 0.58
 class Spectrum:
     """Decibels along one image axis, from the centre line outwards.
 
-    A place is a share of the way from the centre to the edge of k-space.
+    A place is a fraction of the way from the centre to the edge of k-space.
     """
 
     levels: NDArray
@@ -84,10 +84,10 @@ class Cut:
         return min(self.phase_resolution, self.partial_fourier) < 1
 
     def lines(self, width: int) -> Lines:
-        shares = self.phase_resolution, self.partial_fourier
-        return Mask("regular", 1, phase_resolution=shares[0], partial_fourier=shares[1]).lines(
-            width
-        )
+        fractions = self.phase_resolution, self.partial_fourier
+        return Mask(
+            "regular", 1, phase_resolution=fractions[0], partial_fourier=fractions[1]
+        ).lines(width)
 
 
 def seen_cut(phase: Spectrum, readout: Spectrum, start: float = 0.2) -> Cut:
@@ -97,7 +97,7 @@ def seen_cut(phase: Spectrum, readout: Spectrum, start: float = 0.2) -> Cut:
         place, step = phase.steepest(start, 1)
         if step < _CLIFF:
             return Cut()
-    # The spectrum of a comb, or of a drawn phantom, is jagged throughout.
+    # The spectrum under evenly skipped lines, or of a drawn phantom, is jagged throughout.
     if not 3 * np.median(np.abs(np.diff(phase.levels))) < step < 2 * phase.fall_at(place):
         return Cut()
     if readout.steepest(place - 0.08, place + 0.12)[1] > step / 2:
@@ -107,7 +107,7 @@ def seen_cut(phase: Spectrum, readout: Spectrum, start: float = 0.2) -> Cut:
         is_rolling_off = step < 5.2 and phase.fall_at(place) > 17
         is_six_eighths = 0.47 < place < 0.53 and not is_rolling_off
         return Cut(partial_fourier=6 / 8) if is_six_eighths else Cut()
-    # The step lies a little outside the last line, and scanners offer round shares.
+    # The step lies a little outside the last line, and scanners offer round fractions.
     place -= 0.5 / (len(phase.levels) - 1)
     return Cut(phase_resolution=0.5 if abs(place - 0.51) < 0.04 else round(place, 2))
 
@@ -133,7 +133,7 @@ def stated_cut(
             resolution = resolution if falls and is_undisputed else full
     partial_fourier = 1.0
     if has_partial_fourier:
-        steps = [phase.step_at((2 * share - 1) * resolution) for share in _EIGHTHS]
+        steps = [phase.step_at((2 * fraction - 1) * resolution) for fraction in _EIGHTHS]
         commonest = np.array([0, 1.0, 0])
         if steps[best := int(np.argmax(steps + commonest))] > 1.5:
             partial_fourier = _EIGHTHS[best]
@@ -143,7 +143,7 @@ def stated_cut(
 
 
 def _stated_resolution(stated: StatedSampling, shape: tuple[int, ...]) -> tuple[float, float]:
-    """The shares of the image's k-space that were covered along the phase axis and the readout."""
+    """How much of the image's k-space was covered, along the phase axis and the readout."""
     full = min(1.0, (stated.n_readout or shape[0]) / shape[0])
     by_percent = full * min(1.0, (stated.percent_sampling or 100) / 100)
     if stated.n_phase is None:

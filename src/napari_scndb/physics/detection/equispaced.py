@@ -20,20 +20,20 @@ from napari_scndb.physics.masks import (
     Mask,
     center_block,
     fraction_spacing,
-    fractional_comb,
+    fractional_lines,
 )
 
 _WHOLE_RATES = range(2, MAX_ACCELERATION + 1)
 _RATES = (*_WHOLE_RATES, 2.5, 3.5)
 # The object's phase moves the image's spectrum by so many lines, and the coils blur it.
 _SHIFTS, _BLURS = (-1, -0.5, 0, 0.5, 1), (0.6, 1.2, 2.0)
-# Combs of one spacing fit almost alike, so the commoner one gets a lead.
+# Patterns of one spacing fit almost alike, so the commoner one gets a lead.
 _USUAL_CENTER_LEAD, _REGULAR_LEAD, _WHOLE_LEAD = 0.3, 0.25, 0.05
 
 
 @dataclass(frozen=True)
-class Comb:
-    """``spacing`` is ``rate`` itself in a scanner's comb, and wider in ``equispaced_fraction``."""
+class EquispacedPattern:
+    """``spacing`` is ``rate`` itself on a scanner, and wider in ``equispaced_fraction``."""
 
     width: int
     rate: float
@@ -52,7 +52,7 @@ class Comb:
         if self.spacing == self.rate:
             outer = np.arange(self.width) % self.rate == self.offset
         else:
-            outer = fractional_comb(self.width, self.spacing, self.offset)
+            outer = fractional_lines(self.width, self.spacing, self.offset)
         return outer | center_block(self.width, self.n_center)
 
     @property
@@ -62,50 +62,54 @@ class Comb:
         return self.n_center == _usual_center(self.width, self.rate)
 
 
-def match_comb(ghosts: Ghosts, levels: NDArray) -> tuple[Comb, float]:
-    """The best comb, and the correlation of its ghosts with those seen.
+def match_spacing(ghosts: Ghosts, levels: NDArray) -> tuple[EquispacedPattern, float]:
+    """The best pattern, and the correlation of its ghosts with those seen.
 
     ``levels`` is the image's spectrum in decibels, from the centre line outwards.
     """
     spacings, masks = _spacings(len(ghosts.spectrum))
     fits = _ghost_fit(masks, ghosts)
     best = [spacings[i] for i in np.argsort(-fits)[:6] if fits[i] > fits.max() - 0.08]
-    combs = list(dict.fromkeys(variant for comb in best for variant in _variants(comb)))
-    masks = np.array([comb.lines for comb in combs])
+    patterns = list(dict.fromkeys(variant for pattern in best for variant in _variants(pattern)))
+    masks = np.array([pattern.lines for pattern in patterns])
     fits = _ghost_fit(masks, ghosts)
     leads = [
-        _USUAL_CENTER_LEAD * comb.has_usual_center
-        + _REGULAR_LEAD * (comb.kind == "regular")
-        + _WHOLE_LEAD * (comb.spacing == comb.rate)
-        for comb in combs
+        _USUAL_CENTER_LEAD * pattern.has_usual_center
+        + _REGULAR_LEAD * (pattern.kind == "regular")
+        + _WHOLE_LEAD * (pattern.spacing == pattern.rate)
+        for pattern in patterns
     ]
     chosen = int(np.argmax(_spectrum_score(masks, levels) - np.log(1.02 - fits) + leads))
-    return combs[chosen], float(fits[chosen])
+    return patterns[chosen], float(fits[chosen])
 
 
 @lru_cache(maxsize=8)
-def _spacings(width: int) -> tuple[list[Comb], NDArray[np.bool_]]:
-    """A comb for each spacing that a mask of this width may have, and their lines."""
-    combs = [Comb(width, rate, rate, _usual_center(width, rate)) for rate in _WHOLE_RATES]
+def _spacings(width: int) -> tuple[list[EquispacedPattern], NDArray[np.bool_]]:
+    """A pattern for each spacing that a mask of this width may have, and their lines."""
+    patterns = [
+        EquispacedPattern(width, rate, rate, _usual_center(width, rate)) for rate in _WHOLE_RATES
+    ]
     for rate in _RATES:
         widest = int(min(max(width / 5, 33), 0.7 * width / rate))
         centers = range(max(2, width // 64), widest + 1)
-        combs += [Comb(width, rate, fraction_spacing(width, rate, n), n) for n in centers]
-    return combs, np.array([comb.lines for comb in combs])
+        patterns += [
+            EquispacedPattern(width, rate, fraction_spacing(width, rate, n), n) for n in centers
+        ]
+    return patterns, np.array([pattern.lines for pattern in patterns])
 
 
 def _usual_center(width: int, rate: float) -> int:
     return max(1, round(width * (Mask(acceleration=rate).center or 0)))
 
 
-def _variants(comb: Comb) -> Iterator[Comb]:
+def _variants(pattern: EquispacedPattern) -> Iterator[EquispacedPattern]:
     """Every offset and, unless it sets the spacing, every likely centre."""
-    centers = [comb.n_center]
-    if comb.spacing == comb.rate:
-        centers += range(0, min(max(comb.width // 4, 32), comb.width // 2, 64) + 1, 4)
+    centers = [pattern.n_center]
+    if pattern.spacing == pattern.rate:
+        centers += range(0, min(max(pattern.width // 4, 32), pattern.width // 2, 64) + 1, 4)
     for n_center in centers:
-        for offset in range(round(comb.spacing)):
-            yield replace(comb, n_center=n_center, offset=offset)
+        for offset in range(round(pattern.spacing)):
+            yield replace(pattern, n_center=n_center, offset=offset)
 
 
 def _ghost_fit(masks: NDArray, ghosts: Ghosts) -> NDArray:
@@ -136,8 +140,8 @@ def _spectrum_score(masks: NDArray, levels: NDArray) -> NDArray:
         distances = line[:, None] - shift + np.array([seen, -seen])[:, None]
         kernel = np.exp(-0.5 * np.minimum((distances / blur) ** 2, 50)).sum(axis=0)
         mirrored = weights @ (kernel / kernel.sum(axis=0))
-        for share in (0, 0.12):
-            fits = ripple(np.log(mirrored + share * differences + 0.12)) @ wanted
+        for fraction in (0, 0.12):
+            fits = ripple(np.log(mirrored + fraction * differences + 0.12)) @ wanted
             scores.append(-np.log(1.001 - fits) - 0.1 * shift**2)
     return np.max(scores, axis=0)
 

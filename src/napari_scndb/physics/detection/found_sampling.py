@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.physics.detection.cuts import Cut, Spectrum, seen_cut, stated_cut
-from napari_scndb.physics.detection.equispaced import Comb, match_comb
-from napari_scndb.physics.detection.ghosts import SMALLEST_SIDE, Ghosts, copied_share
+from napari_scndb.physics.detection.equispaced import EquispacedPattern, match_spacing
+from napari_scndb.physics.detection.ghosts import SMALLEST_SIDE, Ghosts, copied_fraction
 from napari_scndb.physics.detection.stated_sampling import StatedSampling
 from napari_scndb.physics.masks import Lines, Mask, PhaseAxis
 
 JUDGED_SLICES = 5
-# Chosen on the train and val splits: strengths of ghosts, and their correlation with a comb's.
-_COMB_STRENGTH, _COMB_FIT, _GHOST_STRENGTH = 9.5, 0.7, 12.0
-_COPIED_SHARE = 0.03
+# Chosen on the train and val splits: strengths of ghosts, and their correlation with a pattern's.
+_PATTERN_STRENGTH, _PATTERN_FIT, _GHOST_STRENGTH = 9.5, 0.7, 12.0
+_COPIED_FRACTION = 0.03
 _DIRECTIONS = {"last": "on the last axis", "first": "on the first axis"}
 
 
@@ -64,23 +64,23 @@ def find_sampling(
     axes: list[PhaseAxis] = [phase_axis] if phase_axis else ["last", "first"]
     stated_axis = stated and (stated.phase_axis or phase_axis or "last")
 
-    def cut_along(axis: PhaseAxis, comb: Comb | None = None) -> Cut:
+    def cut_along(axis: PhaseAxis, pattern: EquispacedPattern | None = None) -> Cut:
         shape = views[axis].shape[1:]
         if stated and axis == stated_axis and (cut := stated_cut(stated, shape, *spectra[axis])):
             return cut
-        if comb is None:
+        if pattern is None:
             return seen_cut(*spectra[axis])
-        start = comb.n_center / comb.width + 0.2  # the centre's own edge is a step too
-        return seen_cut(*spectra[axis], start) if comb.spacing < 4.1 and start < 0.5 else Cut()
+        start = pattern.n_center / pattern.width + 0.2  # the centre's own edge is a step too
+        return seen_cut(*spectra[axis], start) if pattern.spacing < 4.1 and start < 0.5 else Cut()
 
     all_ghosts = {axis: Ghosts.of(views[axis]) for axis in axes}
     axis = max(axes, key=lambda axis: all_ghosts[axis].strength())
     doubt = 2 if stated and stated.phase_axis not in (None, axis) else 1
-    comb, is_aliased = _comb_of(views[axis], all_ghosts[axis], spectra[axis][0], doubt)
-    if comb:
-        return _known(axis, comb.width, comb, cut_along(axis, comb))
+    pattern, is_aliased = _pattern_of(views[axis], all_ghosts[axis], spectra[axis][0], doubt)
+    if pattern:
+        return _known(axis, pattern.width, pattern, cut_along(axis, pattern))
     if is_aliased:
-        text = f"undersampled {_DIRECTIONS[axis]}, but the lines are unknown: they form no comb"
+        text = f"undersampled {_DIRECTIONS[axis]}, but the lines are unknown: they are not evenly spaced"
         return FoundSampling("unknown", text, axis, is_aliased=True)
     if stated and stated.phase_axis and not phase_axis:
         axes = [stated.phase_axis]
@@ -90,23 +90,23 @@ def find_sampling(
     return FoundSampling("full", "fully sampled: the image shows no skipped lines")
 
 
-def _comb_of(
+def _pattern_of(
     slices: NDArray, ghosts: Ghosts, spectrum: Spectrum, doubt: float
-) -> tuple[Comb | None, bool]:
-    """The comb, and whether there are ghosts at all. ``doubt`` raises the thresholds."""
+) -> tuple[EquispacedPattern | None, bool]:
+    """The pattern, and whether there are ghosts at all. ``doubt`` raises the thresholds."""
     width, strength = slices.shape[2], ghosts.strength() / doubt
-    if strength <= _COMB_STRENGTH:
+    if strength <= _PATTERN_STRENGTH:
         return None, False
-    comb, fit = match_comb(ghosts, spectrum.levels)
-    if fit <= _COMB_FIT:
+    pattern, fit = match_spacing(ghosts, spectrum.levels)
+    if fit <= _PATTERN_FIT:
         # A cut rings, which passes for ghosts at small shifts.
         return None, ghosts.strength(width // 8) / doubt > _GHOST_STRENGTH
-    if comb.spacing in (2, 3, 4):
+    if pattern.spacing in (2, 3, 4):
         # Parallel imaging leaves its noise alike at these shifts, and EPI a faint ghost.
-        is_aliased = copied_share(slices, round(width / comb.spacing)) > _COPIED_SHARE
+        is_aliased = copied_fraction(slices, round(width / pattern.spacing)) > _COPIED_FRACTION
     else:
         is_aliased = strength > _GHOST_STRENGTH
-    return (comb, True) if is_aliased else (None, False)
+    return (pattern, True) if is_aliased else (None, False)
 
 
 def _judged(slices: NDArray) -> NDArray[np.float32]:
@@ -122,20 +122,22 @@ def _judged(slices: NDArray) -> NDArray[np.float32]:
     return chosen[~np.tril(rows @ rows.T > 1 - 1e-6, -1).any(axis=1)]
 
 
-def _known(axis: PhaseAxis, width: int, comb: Comb | None, cut: Cut) -> FoundSampling:
+def _known(
+    axis: PhaseAxis, width: int, pattern: EquispacedPattern | None, cut: Cut
+) -> FoundSampling:
     lines, parts = cut.lines(width), []
-    if comb:
-        lines &= comb.lines
+    if pattern:
+        lines &= pattern.lines
         lines[width // 2] = True
-        parts.append(f"{comb.kind} {comb.rate:g}× with {comb.n_center} centre lines")
+        parts.append(f"{pattern.kind} {pattern.rate:g}× with {pattern.n_center} centre lines")
     if cut.phase_resolution < 1:
         parts.append(f"phase resolution {cut.phase_resolution:.0%}")
     if cut.partial_fourier < 1:
         parts.append(f"partial Fourier {8 * cut.partial_fourier:g}/8")
     source = "the header and the image" if cut.stated else "the image"
     text = f"{', '.join(parts)} {_DIRECTIONS[axis]} ({lines.sum()} of {width} lines), from {source}"
-    kind, rate = (comb.kind, comb.rate) if comb else ("regular", 1)
+    kind, rate = (pattern.kind, pattern.rate) if pattern else ("regular", 1)
     rule = Mask(
         kind, rate, partial_fourier=cut.partial_fourier, phase_resolution=cut.phase_resolution
     )
-    return FoundSampling("known", text, axis, lines, comb is not None, rule)
+    return FoundSampling("known", text, axis, lines, pattern is not None, rule)

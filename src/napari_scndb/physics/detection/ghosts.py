@@ -58,21 +58,23 @@ class Ghosts:
         return float(peak * np.sqrt(self.n_patches))
 
 
-def copied_share(slices: NDArray, shift: int) -> float:
-    """The share of the strongest edges' energy that recurs at this shift, and not near it."""
+def copied_fraction(slices: NDArray, shift: int) -> float:
+    """The fraction of the strongest edges' energy that recurs at this shift, and not near it."""
     steps = np.diff(slices, axis=1)
     energy = _running_mean(np.square(steps - _running_mean(steps, 5)), 3)
     # Under a wide centre, only the finest detail along the rows has ghosts.
     fine = slices - _running_mean(slices, 3)
     finest = np.square(fine - _running_mean(fine, 3))
-    return max(_recurring_share(energy, shift), _recurring_share(finest, shift))
+    return max(_recurring_fraction(energy, shift), _recurring_fraction(finest, shift))
 
 
-def _recurring_share(energy: NDArray, shift: int) -> float:
+def _recurring_fraction(energy: NDArray, shift: int) -> float:
     edges = np.fft.rfft((energy >= np.percentile(energy, 98)).astype(np.float32))
-    shares = np.fft.irfft((edges.conj() * np.fft.rfft(energy)).sum((0, 1)), energy.shape[2])
-    shares = (shares + np.roll(shares[::-1], 1)) / (2 * shares[0] + 1e-30)
-    return float(shares[shift - 1 : shift + 2].max() - np.median(shares[shift - 6 : shift + 7]))
+    fractions = np.fft.irfft((edges.conj() * np.fft.rfft(energy)).sum((0, 1)), energy.shape[2])
+    fractions = (fractions + np.roll(fractions[::-1], 1)) / (2 * fractions[0] + 1e-30)
+    return float(
+        fractions[shift - 1 : shift + 2].max() - np.median(fractions[shift - 6 : shift + 7])
+    )
 
 
 def smallest_shift(width: int) -> int:

@@ -14,7 +14,14 @@ from napari_scndb.cli.terminal import markdown_table
 from scndb_training.evaluation.benchmark.one_slice import Contender
 from scndb_training.evaluation.benchmark.setup import Setup, best_seconds
 
-_TITLES = ["guide", "share of the time", "GFLOP", "GFLOP/s", "matrix product, GFLOP/s", "numbers"]
+_TITLES = [
+    "guide",
+    "fraction of the time",
+    "GFLOP",
+    "GFLOP/s",
+    "matrix product, GFLOP/s",
+    "numbers",
+]
 
 
 class ConvolutionMeter:

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from napari_scndb.data.volume import Volume
 from napari_scndb.io import open_sample
-from napari_scndb.physics.simulate import NOISE_SHARE
+from napari_scndb.physics.simulate import NOISE_FRACTION
 from scndb_training.data.simulated_raw import with_simulated_kspace
 
 KNEE_COILS = 15
@@ -34,7 +34,7 @@ class Setup:
 
     def raw(self, n_slices: int = 1, n_coils: int = KNEE_COILS) -> Volume:
         images = _repeated_slice(n_slices, self.raw_shape)
-        return with_simulated_kspace(images, 0, NOISE_SHARE, n_coils)
+        return with_simulated_kspace(images, 0, NOISE_FRACTION, n_coils)
 
 
 def best_seconds(works: Sequence[Callable[[], object]]) -> list[float]:
