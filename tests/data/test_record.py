@@ -1,15 +1,20 @@
 import json
+import os
+import subprocess
+import sys
 from dataclasses import asdict, fields, replace
 
 import numpy as np
 import pytest
 from builders import coil_kspace, phantom, write_h5, write_series
+from raw_builders import Protocol, readouts_of, write_mrd
 
-from napari_scndb import InputError, Mask, open_volumes, reconstruct
+from napari_scndb import InputError, Lesion, Mask, insert_lesions, open_volumes, reconstruct
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.record import Record, Settings, decode_record
 from napari_scndb.review import journal
 from napari_scndb.review.findings import Review, reviews_folder
+from napari_scndb.review.resume import ResumedRun
 
 ADDED_IN_VERSION_2 = (
     *("center_lines", "partial_fourier", "phase_resolution", "method", "parameters", "lesions"),
@@ -76,7 +81,39 @@ def test_an_early_review_is_found_although_its_scan_is_now_read_otherwise(tiny, 
     folder = reviews_folder() / volume.digest[:24] / "any-name"
     journal.write_json(folder / "run.json", {"settings": as_version_1(result.settings)})
     journal.append(folder, "reader", slice=1, score=4)
-    assert Review.of(result).finding("reader", 1).score == 4
+    assert Review.of(result).rows() == []  # its reader saw another image
+    (review,) = Review.all_of(result)
+    resumed = ResumedRun(review, mended, model_file=tiny.path).result
+    np.testing.assert_array_equal(resumed.reference.image, volume.image)
+    assert Review.of(resumed).finding("reader", 1).score == 4
+
+
+def test_a_raw_scan_is_the_same_on_a_processor_without_vector_instructions(tmp_path):
+    kspace = coil_kspace()
+    protocol = Protocol(
+        (48, 64), readouts=readouts_of(kspace[0]) + readouts_of(1j * kspace[0], average=1)
+    )
+    files = [
+        write_h5(tmp_path / "a.h5", kspace=kspace),
+        write_h5(tmp_path / "b.h5", kspace=kspace, reconstruction_rss=3 * phantom((2, 48, 64))),
+        write_mrd(tmp_path / "c.mrd", protocol),
+    ]
+    program = """if True:
+        import sys
+        from napari_scndb import Lesion, insert_lesions, open_volumes
+        for volume in open_volumes(sys.argv[1:]):
+            print(volume.identity, insert_lesions(volume, [Lesion(0, 14, 32)]).identity)"""
+    features = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", []))
+    theirs = subprocess.check_output(
+        [sys.executable, "-c", program, *files],
+        env=os.environ | {"NPY_DISABLE_CPU_FEATURES": features},
+        text=True,
+    )
+    ours = [
+        v for scan in open_volumes(files) for v in (scan, insert_lesions(scan, [Lesion(0, 14, 32)]))
+    ]
+    assert theirs.split() == [volume.identity for volume in ours]
+    assert len(set(theirs.split())) == 6
 
 
 def test_a_batch_does_an_anonymised_case_again(scndb, tmp_path):

@@ -5,15 +5,19 @@ They are never made again: a test here that fails needs a migration, not new fil
 """
 
 import json
+import re
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
 from csv_files import assert_table_holds, table
 from safetensors.torch import load_file
 
-from napari_scndb import Mask, load_model, open_volumes, reconstruct
+from napari_scndb import Mask, Volume, load_model, open_volumes, reconstruct
+from napari_scndb.methods.packaged import PACKAGED
+from napari_scndb.physics.fourier import root_sum_of_squares, to_image
 from napari_scndb.review.exports import export_findings
 from napari_scndb.review.findings import Review
 from napari_scndb.review.resume import ResumedRun
@@ -33,6 +37,27 @@ TOLERANCE = 1 - 10 ** (-0.05 / 20)
 @pytest.fixture
 def model():
     return load_model(STORED / "twin.safetensors")
+
+
+@pytest.fixture
+def same_processor(monkeypatch):
+    """Its sweeps and sites know a raw scan by pixels that each processor rounds in its own way."""
+    digests = {
+        "raw.h5": "7b78f9f3f897e9edcde57347579ff90a959b95b385d80561cfadb16444353aae",
+        "0.h5": "1d6d0afd48ce5d78f6a675cb11f70dd064b397a34b5c2f92ef2b50c386b81914",
+    }
+    own = Volume.digest.func
+    monkeypatch.setattr(Volume, "digest", property(lambda v: digests.get(v.name) or own(v)))
+
+
+@pytest.fixture
+def other_processor(monkeypatch):
+    """The pixels of raw data differ in their last digit."""
+
+    def combine(coil_images):
+        return np.nextafter(root_sum_of_squares(coil_images), np.float32(0))
+
+    monkeypatch.setattr("napari_scndb.io.raw.assembler.root_sum_of_squares", combine)
 
 
 def scan(name):
@@ -90,7 +115,7 @@ def test_its_results_open_and_can_be_made_again(model, name, source):
         ("batch-dicom", "--format dicom --method zero-filled"),
     ],
 )
-def test_its_batch_goes_on(stored, scndb, folder, options):
+def test_its_batch_goes_on(stored, other_processor, scndb, folder, options):
     earlier = table(f"{folder}/metrics.csv")
     arguments = ["reconstruct", "scans", "--batch", "-o", folder, *options.split()]
     assert scndb(*arguments)[1].startswith("0 done, 4 skipped")
@@ -109,7 +134,7 @@ def test_its_batch_goes_on(stored, scndb, folder, options):
         ("sweep-own-mask", "scans/head.nii.gz --method zero-filled --mask-file lines.txt"),
     ],
 )
-def test_its_sweep_answers_from_its_rows(stored, scndb, folder, options):
+def test_its_sweep_answers_from_its_rows(stored, same_processor, scndb, folder, options):
     earlier = table(f"{folder}/sweep.csv")
     code, printed, _ = scndb("sweep", *options.split(), "-o", folder, "--json")
     seconds = [row["seconds"] for row in json.loads(printed)["rows"]]
@@ -132,7 +157,7 @@ def test_its_sweep_notices_an_edited_mask_file(stored, scndb):
         ("scanner.mrd", "findings-scanner.csv"),
     ],
 )
-def test_its_reviews_open_with_all_that_they_kept(stored, source, findings):
+def test_its_reviews_open_with_all_that_they_kept(stored, other_processor, source, findings):
     """That of ``head.nii.gz`` was made with the weights that 0.3.0 packaged."""
     review, volume = review_of(f"scans/{source}")
     result = ResumedRun(review, volume).result
@@ -152,12 +177,47 @@ def test_its_reviews_open_with_all_that_they_kept(stored, source, findings):
 
 def test_its_review_gains_its_other_slices(stored, model):
     review, volume = review_of("scans/raw.h5")
-    review.run["model_file"] = str(model.path)
-    result = ResumedRun(review, volume).complete()
+    assert not ResumedRun(
+        review, volume, model_file=STORED / "fit/twin/finished.safetensors"
+    ).can_restore
+    result = ResumedRun(review, volume, model_file=model.path).complete()
     options = {"model": model, "steps": 2, "samples": 2}
     again = reconstruct(volume, Mask("random", 3, seed=3), **options)
     assert_same_image(again, result.image)
     assert Review.of(again).folder == review.folder
+
+
+def test_its_review_says_where_the_weights_that_it_packaged_are(stored, model, monkeypatch):
+    monkeypatch.setitem(PACKAGED, "default", model.path)
+    run = ResumedRun(*review_of("scans/head.nii.gz"))
+    assert (run.can_restore, run.result.finished.tolist()) == (False, [True, False])
+    assert re.search("checkpoint b21c94ae.*a new review.*git show 3632fda:src/", run.advice)
+
+
+def test_the_pixels_of_raw_data_keep_every_digit():
+    """Or its sweeps and its runs of ``fit`` and ``adapt`` would no longer know their scans."""
+    volume = scan("scans/raw.h5")
+    with h5py.File(STORED / "scans/raw.h5") as file:
+        power = np.square(np.abs(to_image(file["kspace"][()])), dtype=np.float64).sum(axis=1)
+    np.testing.assert_array_equal(volume.image, np.sqrt(power).astype(np.float32))
+
+
+def test_what_it_misread_is_made_again_and_its_review_still_opens(stored, scndb):
+    with h5py.File("scans/raw.h5", "r+") as file:  # as if a reader had been mended
+        file["kspace"][...] = file["kspace"][()][:, :, ::-1]
+    misread = Path("batch/raw.h5").read_bytes()
+    options = ["--batch", "-o", "batch", "--model", "twin.safetensors", "--steps", 2]
+    assert scndb("reconstruct", "scans", *options)[1].startswith("1 done, 3 skipped")
+    assert Path("batch/kept-1-raw.h5").read_bytes() == misread
+
+    now = reconstruct(open_volumes("scans/raw.h5")[0], method="zero-filled")
+    assert Review.all_of(now) == []
+    (review,) = (review for review in Review.unmatched(now) if review.run["method"] == "SC-NDB")
+    for volume in (now.volume, None):
+        result = ResumedRun(review, volume).result
+        with np.load(next(review.images_folder.iterdir())) as kept:
+            np.testing.assert_array_equal(result.image[0], kept["0_image"])
+        assert (result.reference, Review.of(result).finding("one", 0).score) == (None, 2)
 
 
 def test_its_study_opens_and_exports(stored, scndb):
@@ -191,7 +251,7 @@ def test_its_training_runs_end_with_the_same_weights(stored, command, preset):
     )
 
 
-def test_its_adaptation_ends_with_the_same_weights(stored, command):
+def test_its_adaptation_ends_with_the_same_weights(stored, same_processor, command):
     """It was stopped after four of nine exchanges."""
     stopped = load_file("adapt/progress/server.safetensors")
     options = ["--init", "twin.safetensors", "--steps", 2, "--device", "cpu"]

@@ -2,16 +2,19 @@ import csv
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import nibabel
 import numpy as np
 import pytest
-from builders import AXIAL, phantom
+from builders import AXIAL, coil_kspace, phantom, write_h5
 
 from napari_scndb import InputError, Mask, Volume, open_volumes, reconstruct
 from napari_scndb.data.captions import caption_of
 from napari_scndb.data.lesions import insert_lesions
 from napari_scndb.data.options import Options
+from napari_scndb.data.volume import RawData
+from napari_scndb.physics.fourier import root_sum_of_squares, to_image
 from napari_scndb.physics.lesion import Lesion
 from napari_scndb.pipeline.outside import OutsideRun
 from napari_scndb.pipeline.run import Run
@@ -90,6 +93,29 @@ def test_an_old_review_keeps_its_slices_where_the_file_is_now_cut_otherwise(tiny
     resumed = ResumedRun(Review.all_of(now)[0], now.volume).complete(indices=[5])
     np.testing.assert_array_equal(resumed.image, then.image)
     assert Review.of(resumed).finding("one", 5).score == 2
+
+
+@pytest.mark.parametrize("fault", ["empty lines", "off-centre", "in the corner"])
+def test_an_old_review_keeps_its_images_where_kspace_is_now_read_otherwise(
+    tiny_path, tmp_path, fault
+):
+    kspace = coil_kspace().astype(np.complex64)
+    if fault == "empty lines":
+        kspace[..., [5, 20, 50]] = 0
+    else:
+        kspace = np.roll(kspace, (0, 9) if fault == "off-centre" else (24, 32), (-2, -1))
+    as_stored = RawData(kspace.__getitem__, (48, 64), np.ones(64, bool))
+    scan = Volume.from_array(root_sum_of_squares(to_image(kspace)))
+    then = reconstruct(replace(scan, source="kspace", raw=as_stored), model=tiny_path)
+    review = as_in_0_2_0(reviewed(then))
+    now = reconstruct(open_volumes(write_h5(tmp_path / "a.h5", kspace=kspace))[0], model=tiny_path)
+    review.keep_images(now)  # as release 0.3.0 did
+
+    assert Review.of(now).rows() == []
+    resumed = ResumedRun(*Review.all_of(now), now.volume).complete()
+    np.testing.assert_array_equal(resumed.image, then.image)
+    assert Review.of(resumed).finding("one", 1).score == 2
+    np.testing.assert_array_equal(ResumedRun(review, now.volume).result.image, then.image)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")

@@ -101,7 +101,10 @@ class Record:
 
     def is_of(self, inputs: Sequence[Volume]) -> bool:
         if self.input_identity is not None:
-            return self.input_identity == [volume.identity for volume in inputs]
+            return len(inputs) == len(self.input_identity) and all(
+                any(volume.is_known_as(identity, digest) for digest in self.input_sha256)
+                for volume, identity in zip(inputs, self.input_identity, strict=True)
+            )
         pixels = list(dict.fromkeys(volume.earlier_digest for volume in inputs))
         same_count = len(pixels) == len(self.input_sha256)
         return same_count and all(map(str.startswith, pixels, self.input_sha256))

@@ -70,6 +70,7 @@ def _changed(reference: Volume, flips: tuple[int, ...], gain: float, note: str) 
     return replace(
         reference,
         load=lambda: np.flip(reference.image, flips) * np.float32(gain),
+        stored_values=reference.stored_values or (lambda: [reference.image]),
         load_as_before=reference.load_as_before or (lambda: reference.image),
         notes=(*reference.notes, note),
         raw=None,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -110,6 +110,8 @@ class Volume:
     provenance: dict[str, Any] | None = field(default=None, repr=False)
     exported_tags: Callable[[], str] = field(default=str, repr=False)
     """The values of the tags that an export copies from the file."""
+    stored_values: Callable[[], Iterable[NDArray]] | None = field(default=None, repr=False)
+    """What the file holds, where the pixels are computed from it. Processors round differently."""
     load_as_before: Callable[[], NDArray] | None = field(default=None, repr=False)
     """The pixels that releases up to 0.2.0 read, where they were others."""
     lesions: tuple[Lesion, ...] = ()
@@ -177,20 +179,57 @@ class Volume:
         return hashlib.sha256(pixels.data).hexdigest()
 
     @cached_property
+    def checksum(self) -> str:
+        """Of the values that the file holds: its pixels, or its raw data."""
+        if self.stored_values is None:
+            return self.digest
+        checksum = hashlib.sha256()
+        for values in self.stored_values():
+            checksum.update(np.ascontiguousarray(values).data)
+        return checksum.hexdigest()
+
+    @cached_property
     def identity(self) -> str:
-        """A checksum of pixels, k-space, geometry and exported tags, but not of the file's name."""
+        """A checksum of the stored values, geometry and exported tags, but not of the name."""
+        if self.without_lesions:
+            facts = [self.without_lesions.identity, [*map(asdict, self.lesions)]]
+            return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+        if self.stored_values is None:
+            return self.pixel_identity()
+        return hashlib.sha256(self._facts(self.checksum)).hexdigest()
+
+    def pixel_identity(self, digest: str | None = None) -> str:
+        """By the pixels and the assembled k-space, as release 0.3.0 knew every scan.
+
+        ``digest`` stands for the pixels' own, which another processor computes otherwise.
+        """
+        digest = digest if digest and self.raw else self.digest
+        if digest not in self._pixel_identities:
+            checksum = hashlib.sha256(self._facts(digest))
+            if self.raw:
+                for index in range(self.shape[0]):
+                    checksum.update(np.ascontiguousarray(self.raw.read(index), np.complex64).data)
+            self._pixel_identities[digest] = checksum.hexdigest()
+        return self._pixel_identities[digest]
+
+    def is_known_as(self, identity: object, digest: str | None = None) -> bool:
+        """Whether a stored identity, of any release, is this scan's."""
+        return identity == self.identity or identity == self.pixel_identity(digest)
+
+    @cached_property
+    def _pixel_identities(self) -> dict[str, str]:
+        return {}
+
+    def _facts(self, checksum: str) -> bytes:
         geometry = self.geometry
         places = (geometry.spacing, geometry.orientation, geometry.positions, geometry.thickness)
         # Whole numbers, so that neither round-off nor the sign of a zero counts.
         rounded = [
             p if p is None else np.rint(np.multiply(p, 1e4)).astype(int).tolist() for p in places
         ]
-        facts = [self.digest, [*map(int, self.shape)], rounded, self.exported_tags()]
-        checksum = hashlib.sha256(json.dumps(facts).encode())
-        if self.raw:
-            for index in range(self.shape[0]):
-                checksum.update(np.ascontiguousarray(self.raw.read(index), np.complex64).data)
-        return checksum.hexdigest()
+        return json.dumps(
+            [checksum, [*map(int, self.shape)], rounded, self.exported_tags()]
+        ).encode()
 
     @property
     def recorded_lesions(self) -> list[dict[str, float]]:

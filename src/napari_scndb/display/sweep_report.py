@@ -102,7 +102,7 @@ class SweepReport:
             version=__version__,
             volume=volume,
             scan=one_line(volume),
-            checksum=(volume.without_lesions or volume).digest[:12],
+            checksum=(volume.without_lesions or volume).checksum[:12],
             n_slices=len(self.sweep.slices),
             simulated=any(row["simulation"] for row in done),
             warnings=self.cautions,

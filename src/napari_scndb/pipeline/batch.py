@@ -18,6 +18,7 @@ from napari_scndb.io.folders import case_paths
 from napari_scndb.io.tables import GrowingTable, read_table
 from napari_scndb.pipeline.cases import Case, case_name
 from napari_scndb.pipeline.redaction import redacted
+from napari_scndb.pipeline.released import may_be_misread
 
 TABLE_NAME = "metrics.csv"
 SUFFIXES = {"h5": ".h5", "nifti": ".nii.gz", "dicom": ""}
@@ -106,7 +107,10 @@ class BatchRun:
         with locked(output):
             remove_drafts(output)
             overwrite, is_in_the_way = self.overwrite, False
-            if stored := _saved_record(output):
+            stored = _saved_record(output)
+            if stored and may_be_misread(stored, result.inputs):
+                overwrite, is_in_the_way = True, not overwrite
+            elif stored:
                 record = Record.from_stored(stored, output)
                 if record.describes(result.settings, result.inputs):
                     # An early record does not tell whether the patient's tags have changed since.

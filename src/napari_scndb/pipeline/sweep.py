@@ -85,7 +85,8 @@ class Sweep:
         return list({*self.volume.files, *self.reference.files, *filter(None, files)})
 
     def folder_at(self, path: Path, overwrite: bool = False) -> SweepFolder:
-        return SweepFolder(path, self.identity, self.input_files, overwrite)
+        volumes = {"scan": self._clean, "reference": self._given_reference}
+        return SweepFolder(path, self.identity, volumes, self.input_files, overwrite)
 
     def run(self, folder: SweepFolder) -> Iterator[Row | None]:
         """Yield each setting's row, stored or new, and None after each step of the work."""

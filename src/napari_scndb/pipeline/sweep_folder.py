@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.data.options import Options
+from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, locked, set_aside, write_atomically
 from napari_scndb.io.mask_file import read_mask
@@ -29,8 +30,15 @@ class SweepFolder:
     """One folder serves one scan with one set of lesions, under any number of settings."""
 
     def __init__(
-        self, path: Path, identity: dict[str, object], inputs: Iterable[Path], overwrite: bool
+        self,
+        path: Path,
+        identity: dict[str, object],
+        volumes: dict[str, Volume | None],
+        inputs: Iterable[Path],
+        overwrite: bool,
     ) -> None:
+        """``volumes`` are those that ``identity`` names, which 0.3.0 knew otherwise."""
+        self._volumes = volumes
         self.path, self.table, self._store = path, path / TABLE_NAME, path / _STORE
         self._identity = {"scndb_sweep_format": FORMAT_VERSION, **identity}
         self._rows = GrowingTable(self.table, TABLE_COLUMNS, "id")
@@ -131,8 +139,15 @@ class SweepFolder:
             "lesions": "other lesions",
             "slices": "other slices",
         }
-        others = (text for key, text in words.items() if stored.get(key) != self._identity[key])
-        return next(others, None)
+        return next((text for key, text in words.items() if not self._is_own(key, stored)), None)
+
+    def _is_own(self, key: str, stored: dict[str, object]) -> bool:
+        volume = self._volumes.get(key)
+        return (
+            volume.is_known_as(stored.get(key))
+            if volume
+            else stored.get(key) == self._identity[key]
+        )
 
 
 def _mask_checksum(mask: object) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from napari_scndb.data.captions import caption_of
 from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Result
@@ -24,7 +25,7 @@ FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".tif", ".tiff")
 def export_findings(result: Result, path: Path, *, overwrite: bool = False) -> None:
     """Every reader's findings on this scan, from all of its runs, with scores and settings."""
     check_output(path, result.input_files, overwrite)
-    rows = []
+    rows, checksum = [], _checksum(result)
     for review in Review.all_of(result):
         settings = review.made_with.settings.columns()
         run = {"true_acceleration": review.run["true_acceleration"], **settings}
@@ -32,7 +33,7 @@ def export_findings(result: Result, path: Path, *, overwrite: bool = False) -> N
         for row in review.rows():
             scores = (is_open and slice_scores(result, row["slice"])) or kept.get(row["slice"], {})
             cells = {name: scores.get(name) for name in SCORE_NAMES}
-            rows.append({"scan": _checksum(result), **row, **cells, **run})
+            rows.append({"scan": checksum, **row, **cells, **run})
     if not rows:
         raise InputError("this scan has no findings yet")
     write_table(path, list(rows[0]), rows, overwrite=overwrite)
@@ -85,6 +86,7 @@ def export_report(
     page = templates.get_template("report.html").render(
         notice=RESEARCH_NOTICE,
         result=result,
+        caption=caption_of(result),
         checksum=_checksum(result),
         identity={name: value for name, value in identity.items() if value},
         slices=slices,
@@ -97,4 +99,6 @@ def export_report(
 
 
 def _checksum(result: Result) -> str:
-    return scan_of_review(result.volume).digest[:12]
+    """As its oldest reviews have it, so that old and new exports can be joined."""
+    first = min(Review.all_of(result), key=lambda r: r.run.get("scndb_format", 1), default=None)
+    return (first.folder.parent.name if first else scan_of_review(result.volume).checksum)[:12]

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,12 +17,15 @@ from napari_scndb.data.record import Record
 from napari_scndb.data.result import Result
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
+from napari_scndb.pipeline.released import as_recorded, is_before_0_4_0
 from napari_scndb.review import images, journal
+from napari_scndb.review.released import KeptScan, unlikeness
 
 FLAGS = ("artefact", "lost structure", "invented structure")
 SCORES = {1: "unusable", 2: "poor", 3: "fair", 4: "good", 5: "excellent"}
 MAX_NOTE_LENGTH = 2000
-_RUN_FILE = "run.json"
+_RUN_FILE, _IMAGES = "run.json", "images"
+_MOST_CANDIDATES = 4
 _SHARED_FOLDER = "SCNDB_REVIEWS"
 
 
@@ -67,7 +72,7 @@ class Review:
 
     def __init__(self, folder: Path, run: dict[str, Any]) -> None:
         self.folder, self.run = folder, run
-        self.images_folder = folder / "images"
+        self.images_folder = folder / _IMAGES
         self._result: Result | None = None
         self._kept: set[int] = set()
         # Up to release 0.2.0 only the parent folder's name told the scan.
@@ -88,7 +93,7 @@ class Review:
         volume = scan_of_review(result.volume)
         identity = json.dumps([volume.identity, result.settings.identity()], sort_keys=True)
         name = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        folder = _scan_folder(volume.digest) / name
+        folder = _scan_folder(volume.checksum) / name
         run = {
             **Record.of(result.settings, [volume]).stored(),
             "true_acceleration": result.true_acceleration,
@@ -105,20 +110,55 @@ class Review:
     def all_of(cls, result: Result) -> list["Review"]:
         """Every saved review of this result's scan, whatever its settings."""
         volume = scan_of_review(result.volume)
-        folders = {_scan_folder(volume.digest), _scan_folder(volume.earlier_digest)}
+        # Up to release 0.3.0 a scan's folder was named after its pixels.
+        folders = set(map(_scan_folder, (volume.checksum, volume.digest, volume.earlier_digest)))
+        if isinstance(volume, KeptScan) and volume.review_folder:
+            folders.add(volume.review_folder.parent)
+        elif volume.raw:
+            folders |= cls._likely_folders(volume, folders)
         paths = sorted(path for folder in folders for path in folder.glob(f"[!.]*/{_RUN_FILE}"))
         reviews = (cls(path.parent, journal.read_json(path)) for path in paths)
-        return [review for review in reviews if review.made_with.is_of([volume])]
+        return [review for review in reviews if review.is_of(volume)]
+
+    @classmethod
+    def unmatched(cls, result: Result | None) -> list["Review"]:
+        """Earlier releases' reviews of raw data that kept images, and are not this scan's.
+
+        A file that was misread then has another identity now, or is refused.
+        """
+        if result and not (result.volume.raw or isinstance(result.volume, KeptScan)):
+            return []
+        own = {review.folder for review in cls.all_of(result)} if result else set()
+        return [review for review in cls._earlier_of_raw_data() if review.folder not in own]
+
+    @classmethod
+    def _earlier_of_raw_data(cls) -> Iterator["Review"]:
+        for path in sorted(reviews_folder().glob(f"[!.]*/[!.]*/{_RUN_FILE}")):
+            with suppress(InputError, OSError, KeyError):  # no fault of the scan that is open
+                run = journal.read_json(path)
+                is_raw = run["settings"]["source"] == "kspace" or run["settings"]["mask"] == "file"
+                if is_raw and is_before_0_4_0(run) and path.with_name(_IMAGES).is_dir():
+                    yield cls(path.parent, run)
+
+    @classmethod
+    def _likely_folders(cls, volume: Volume, known: set[Path]) -> set[Path]:
+        """Another processor's pixels gave the folder another name. Each trial reads all k-space."""
+        reviews = (r for r in cls._earlier_of_raw_data() if r.folder.parent not in known)
+        distances = {r.folder.parent: unlikeness(r.images_folder, volume) for r in reviews}
+        nearest = sorted(distances, key=distances.__getitem__)[:_MOST_CANDIDATES]
+        return {folder for folder in nearest if np.isfinite(distances[folder])}
+
+    def is_of(self, volume: Volume) -> bool:
+        return self._is_kept_in(volume) or self.made_with.is_of([volume])
 
     def describes(self, result: Result) -> bool:
         volume = scan_of_review(result.volume)
-        same_record = self.made_with.describes(result.settings, [volume])
-        return same_record and not self.has_other_slices(volume)
+        if self.made_with.settings.identity() != result.settings.identity():
+            return False
+        return self.is_of(volume) and as_recorded(volume, self.made_with) is volume
 
-    def has_other_slices(self, volume: Volume) -> bool:
-        """Up to release 0.2.0 a NIfTI file was cut along its third axis, whatever it said."""
-        is_cut_otherwise = bool(volume.nifti_header is not None and volume.load_as_before)
-        return is_cut_otherwise and self.made_with.input_identity is None
+    def _is_kept_in(self, volume: Volume) -> bool:
+        return isinstance(volume, KeptScan) and volume.review_folder == self.folder
 
     def keep_images(self, result: Result) -> None:
         """Store the finished slices that the review lacks. A kept one is never replaced."""

@@ -6,11 +6,13 @@ share the folder without a lock.
 
 import json
 import secrets
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_scndb.data.result import Result
 from napari_scndb.io.atomic import remove_all_drafts, write_atomically
@@ -48,6 +50,25 @@ def kept_scores(folder: Path) -> SliceScores:
         with reading(path, _WHAT), np.load(path) as file:
             scores = _scores_in(file) | scores
     return scores
+
+
+def zero_filled_slices(folder: Path) -> Iterator[tuple[int, NDArray[np.float32]]]:
+    """Each is read when it is asked for."""
+    for path in _files(folder):
+        yield from _zero_filled_in(path)
+
+
+def hide_unless(folder: Path, is_right: Callable[[int, NDArray[np.float32]], bool]) -> None:
+    """Put a dot before each file whose first zero-filled slice is not right, so it is not read."""
+    for path in _files(folder):
+        if not is_right(*next(_zero_filled_in(path))):
+            path.rename(path.with_name(f".misread-{path.name}"))
+
+
+def _zero_filled_in(path: Path) -> Iterator[tuple[int, NDArray[np.float32]]]:
+    with reading(path, _WHAT), np.load(path) as file:
+        for index in _scores_in(file):
+            yield index, file[f"{index}_zero_filled"]
 
 
 def load_slices(folder: Path, result: Result) -> None:

@@ -7,43 +7,66 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from napari_scndb.data.geometry import Geometry
+import numpy as np
+from numpy.typing import NDArray
+
 from napari_scndb.data.lesions import insert_lesions
 from napari_scndb.data.options import Options
 from napari_scndb.data.record import Settings
 from napari_scndb.data.volume import Source, Volume
 from napari_scndb.errors import InputError, describe
 from napari_scndb.methods.method import Step
+from napari_scndb.methods.packaged import PACKAGED, earlier_weights
 from napari_scndb.physics.lesion import Lesion
 from napari_scndb.physics.masks import Mask
+from napari_scndb.pipeline.released import as_recorded
 from napari_scndb.pipeline.run import Run
 from napari_scndb.pipeline.stored import sampling_options
 from napari_scndb.review.findings import Review, scan_of_review
-from napari_scndb.review.images import load_slices
+from napari_scndb.review.images import hide_unless, load_slices
+from napari_scndb.review.released import KeptScan, how_to_get_weights
+
+_NO_METHOD = "Its method cannot run here as it did; start a new review for the other slices."
+_NO_SCAN = "Its scan is not open, or was misread then; open it to start a new review."
 
 
 class ResumedRun(Run):
     """A review's run, with its kept slices finished. Those that it restores are kept too.
 
     ``result.volume`` is the scan as the review knew it, which may not be the given ``volume``.
+    Without its scan, a review opens on its kept images alone.
+
+    Parameters
+    ----------
+    model_file
+        A checkpoint to use if it is the review's, and that is no longer where it was.
 
     Attributes
     ----------
     can_restore
-        False if the kept slices are all there is, since the model or the method is gone.
+        False if the kept slices are all there is, since the model, the method or the scan is gone.
+    advice
+        In that case, how to get the other slices.
     """
 
-    def __init__(self, review: Review, volume: Volume, reference: Volume | None = None) -> None:
+    def __init__(
+        self,
+        review: Review,
+        volume: Volume | None,
+        reference: Volume | None = None,
+        model_file: Path | None = None,
+    ) -> None:
         self.review, settings = review, review.made_with.settings
-        volume = _as_reviewed(volume, review)
-        if volume.source != "undersampled":
-            reference = None
-        self.can_restore = False
-        with suppress(InputError):
-            super().__init__(volume, _options(review, volume), reference)
-            self.can_restore = self.result.settings.identity() == settings.identity()
+        self.can_restore, self.advice = False, _NO_METHOD
+        volume = volume and scan_of_review(volume)
+        if volume is None or isinstance(volume, KeptScan) or not review.is_of(volume):
+            self.advice = _NO_SCAN
+            n_slices = max((index + 1 for _, index in review.findings), default=0)
+            kept = KeptScan.of(review.folder, review.images_folder, n_slices)
+            super().__init__(kept, Options(method="zero-filled"))
+        else:
+            self._start(volume, reference, model_file)
         if not self.can_restore:
-            super().__init__(volume, _without_method(settings, volume), reference)
             self.result = replace(
                 self.result,
                 settings=settings,
@@ -55,8 +78,32 @@ class ResumedRun(Run):
         load_slices(review.images_folder, self.result)
         if not (self.can_restore or self.result.finished.any()):
             raise InputError(
-                "that review kept no images, and its model is gone; its findings are in the CSV"
+                f"that review kept no images, but its findings are in the CSV. {self.advice}"
             )
+
+    def _start(self, volume: Volume, reference: Volume | None, model_file: Path | None) -> None:
+        review, settings = self.review, self.review.made_with.settings
+        recorded = as_recorded(volume, review.made_with)
+        is_read_otherwise, volume = recorded is not volume, _as_reviewed(recorded, settings)
+        if volume.source != "undersampled":
+            reference = None
+        sha256 = settings.model_sha256
+        model = _model(sha256, _stored_path(review, "model_file"), model_file) if sha256 else None
+        if sha256 and not model:
+            self.advice = _advice_on_weights(sha256)
+        else:
+            with suppress(InputError):
+                super().__init__(volume, _options(settings, volume, model), reference)
+                self.can_restore = self.result.settings.identity() == settings.identity()
+        if not self.can_restore:
+            super().__init__(volume, _without_method(settings, volume), reference)
+        if is_read_otherwise and volume.raw:
+            # Release 0.3.0 kept the images of its own reading for such a review.
+            hide_unless(review.images_folder, self._is_zero_filled)
+
+    def _is_zero_filled(self, index: int, kept: NDArray) -> bool:
+        ours = self.scan.zero_filled(index)
+        return ours.shape == kept.shape and np.allclose(ours, kept, atol=1e-4 * ours.max())
 
     def restore(self, *indices: int) -> Iterator[None]:
         self._require_method()
@@ -72,28 +119,21 @@ class ResumedRun(Run):
 
     def _require_method(self) -> None:
         if not self.can_restore:
-            raise InputError("this review's model or method is gone; only its kept slices open")
+            raise InputError(f"this review opens only its kept slices. {self.advice}")
 
 
-def _as_reviewed(volume: Volume, review: Review) -> Volume:
-    settings, volume = review.made_with.settings, scan_of_review(volume)
-    if review.has_other_slices(volume):
-        assert volume.load_as_before
-        pixels = volume.load_as_before()
-        unplaced = replace(volume, geometry=Geometry(), nifti_header=None)
-        volume = replace(unplaced, shape=pixels.shape, load=pixels.view, load_as_before=None)
+def _as_reviewed(volume: Volume, settings: Settings) -> Volume:
     if not volume.raw and volume.source != settings.source:
         volume = replace(volume, source=cast(Source, settings.source))
     inserted = settings.lesions[len(volume.recorded_lesions) :]
     return insert_lesions(volume, [Lesion(**fields) for fields in inserted])  # type: ignore[arg-type]
 
 
-def _options(review: Review, volume: Volume) -> Options:
-    settings = review.made_with.settings
+def _options(settings: Settings, volume: Volume, model: Any) -> Options:
     same = ("method", "parameters", "guide", "steps", "samples")
     return replace(
         sampling_options(settings, volume),
-        model=_model(settings.model_sha256, review) if settings.model_sha256 else None,
+        model=model,
         **{name: getattr(settings, name) for name in same},
     )
 
@@ -105,17 +145,23 @@ def _without_method(settings: Settings, volume: Volume) -> Options:
     return replace(options, mask=Mask("regular", 1)) if is_unknown else options
 
 
-def _model(sha256: str, review: Review) -> Any:
-    """The checkpoint with this checksum: an earlier release's, the user's or the packaged one."""
+def _model(sha256: str, *files: Path | None) -> Any:
+    """The checkpoint with this checksum, among these files and the packaged ones; or None."""
     from napari_scndb.methods.checkpoints import load_model
-    from napari_scndb.methods.packaged import checkpoint_file, earlier_weights
 
-    places = (earlier_weights(sha256), _stored_path(review, "model_file"), checkpoint_file())
-    for path in filter(None, places):
+    for path in filter(None, (earlier_weights(sha256), *files, *PACKAGED.values())):
         with suppress(InputError, OSError):
             if (model := load_model(path)).sha256 == sha256:
                 return model
-    raise InputError("the model is gone")
+    return None
+
+
+def _advice_on_weights(sha256: str) -> str:
+    ways = (
+        f"Other slices need the checkpoint {sha256[:8]}: choose it as the model and resume again, "
+        "or start a new review with another model."
+    )
+    return " ".join(filter(None, (ways, how_to_get_weights(sha256))))
 
 
 def _stored_path(review: Review, name: str) -> Path | None:

@@ -5,6 +5,7 @@ from builders import coil_kspace, phantom, write_h5, write_nifti, write_series
 
 from napari_scndb import InputError
 from scndb_training.data.corpus import SPLITS, read_corpus
+from scndb_training.data.released import RELEASED_RULES
 
 
 def splits(path):
@@ -48,6 +49,7 @@ def test_a_manifest_in_the_folder_decides(tmp_path, text):
         ("file,split\na.nii,training", "'training'"),
         ("file,split,subject\na.nii,train,1\nb.nii,test,1", "in two splits"),
         ("file\nb.nii", "no such file"),
+        ("file,fully_sampled\na.nii,R2", "is 'R2', not yes or no"),
         ("file,set\na.nii,test", "'set' looks like 'split'"),
         ("file,split,Patient ID\na.nii,test,1", "looks like 'subject'"),
     ],
@@ -67,7 +69,11 @@ def test_bad_manifests(tmp_path, text, cause):
         ("T1/smith.nii T2/smith.nii T2/jones.nii", "smith.nii smith.nii jones.nii"),
         ("sub-01/anat/a.nii sub-01/func/b.nii P02_a.nii p02_b.nii", "sub-01 sub-01 P02 P02"),
         ("all/scan1.nii all/scan2.nii", "all/scan1.nii all/scan2.nii"),
-        ("a/tse_p2.nii b/tse_p2.nii", "a/tse_p2.nii b/tse_p2.nii"),
+        ("a/tse_p2.nii b/tse_p2.nii", "a/p2.nii b/p2.nii"),
+        ("jones_T1.nii.gz jones_T2.nii.gz axel_T1.nii", "jones.nii.gz jones.nii.gz axel.nii"),
+        ("AxT2-lee-brain.nii lee.nii.gz leeFLAIR.nii lee2.nii", "lee.nii lee.nii lee.nii lee2.nii"),
+        ("lee_T1/scan.nii lee_ses-2_T2w/scan.nii kim_T1/scan.nii", "lee lee kim"),
+        ("knee_1.nii brain_1.nii T1_7.nii T2_7.nii", "knee_1.nii brain_1.nii 7.nii 7.nii"),
     ],
 )
 def test_subjects_come_from_the_path(tmp_path, names, subjects):
@@ -75,6 +81,15 @@ def test_subjects_come_from_the_path(tmp_path, names, subjects):
     entries = read_corpus(tmp_path / "patient9", SPLITS, print)
     assert sorted(entry.subject for entry in entries) == sorted(subjects.split())
     assert len({entry.subject for entry in entries if entry.split == "val"}) == 1
+
+
+def test_every_way_to_say_no_leaves_a_file_out(tmp_path):
+    cells = ["", "Yes", "TRUE", "1", "No", "FALSE", "0", "0.0", "n"]
+    write_scans(tmp_path, *(f"{number}.nii" for number in range(len(cells))))
+    rows = (f"{number}.nii,{cell}" for number, cell in enumerate(cells))
+    (tmp_path / "manifest.csv").write_text("\n".join(["file,fully_sampled", *rows]))
+    assert sorted(splits(tmp_path)) == ["0.nii", "1.nii", "2.nii", "3.nii"]
+    assert len(read_corpus(tmp_path, SPLITS, print, RELEASED_RULES["0.3.0"])) == len(cells) - 1
 
 
 def test_the_same_patient_is_held_out_in_any_order(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from builders import coil_kspace, phantom, write_h5, write_nifti
 
 from napari_scndb import Mask, load_model
+from napari_scndb.io.atomic import locked
 from scndb_training.cli import main
 from scndb_training.federated import comparison
 from scndb_training.federated.config import read_config
@@ -80,7 +81,14 @@ def test_adapt_takes_any_raw_format(command, cascade_path, tiny_path, tmp_path):
     code, _, lines = command(main, *arguments, cascade_path)
     assert (code, "withheld lines" in lines[-2]) == (0, True)
     assert "is finished" in command(main, *arguments, cascade_path)[2][0]
-    assert load_model(tmp_path / "run/model.safetensors").card.name == "adapted"
+    card = load_model(tmp_path / "run/model.safetensors").card
+    assert (card.training["kept_stages"], card.name, card.data) == ({}, "tiny", {})
+    np.save(tmp_path / "scans/a.npy", 2 * kspace)
+    code, _, lines = command(main, *arguments, cascade_path)
+    assert (code, "the scans changed" in lines[-1]) == (1, True)
+    with locked(tmp_path / "run/run"):
+        code, _, lines = command(main, *arguments, cascade_path)
+    assert (code, "still going" in lines[-1]) == (1, True)
     assert not (tmp_path / "run/.scndb-training-data").exists()
 
 
@@ -122,6 +130,10 @@ def test_the_comparison_gives_every_method_and_site(
         comparison.FederationComparison, "run", lambda c, *a: run(replace(c, plan=short), *a)
     )
     options = ["-o", tmp_path / "out", "--seeds", 1, "--acceleration", 4, "--init", cascade_path]
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/scores.csv").write_text("my,own")
+    assert "move it" in command(main, "federation", "compare", tmp_path, *options)[2][0]
+    (tmp_path / "out/scores.csv").unlink()
     code, table, _ = command(main, "federation", "compare", tmp_path, *options)
     with (tmp_path / "out/scores.csv").open() as file:
         scores = list(csv.DictReader(file))

@@ -201,6 +201,7 @@ def test_a_harmful_mean_is_left_aside(make_sites, plan, cascade, weights, tmp_pa
     site.answer(Request("run", plan, 1, weights | {"offsets": weights["offsets"] + 20}))
     model = load_model(site.folder / "model.safetensors")
     assert model.card.training["kept_stages"] == kept
+    assert model.card.name == ("large" if kept else "tiny")
     assert differ(model.networks.state_dict(), cascade.networks.state_dict()) == bool(kept)
     assert model.card.scores["withheld_loss"] <= model.card.scores["start_withheld_loss"]
 
@@ -292,6 +293,17 @@ def test_a_failed_exchange_resumes_to_the_same_weights(run, plan, monkeypatch, t
     assert read_state(tmp_path / "parts/server").request.exchange == failing
     assert not list(tmp_path.glob("parts/*/.scndb-training-data"))
     torch.testing.assert_close(run("parts", plan), whole, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("stage", [0, 1])
+def test_a_checkpoint_of_the_user_s_is_never_replaced(
+    make_sites, plan, weights, cascade, tmp_path, stage
+):
+    site, theirs = make_sites(tmp_path)[1], deepcopy(cascade.networks)
+    theirs.raw.offsets.data += 1
+    save_model(theirs, cascade.card, stage_file(site.folder, stage))
+    with pytest.raises(InputError, match="holds a model already"):
+        site.answer(Request("run", plan, 0, weights))
 
 
 def test_a_folder_never_mixes_two_runs(run, make_sites, plan, tmp_path):

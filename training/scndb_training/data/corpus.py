@@ -10,8 +10,8 @@ from napari_scndb.io import format_of, open_volumes
 from napari_scndb.io.folders import walk_files
 from napari_scndb.io.formats import is_stray
 from napari_scndb.io.tables import Row, read_table
-from scndb_training.data.splits import Ledger, held_out
-from scndb_training.data.subjects import earlier_subject_of, one_spelling, subject_of
+from scndb_training.data.splits import CURRENT_RULES, Ledger, SplitRules, held_out
+from scndb_training.data.subjects import one_spelling
 
 SPLITS = ("train", "val", "test", "ood")
 _COLUMNS = {
@@ -26,7 +26,6 @@ _COLUMNS = {
 }
 
 Notify = Callable[[str], object]
-SubjectRule = Callable[[Volume, Path], str]
 
 
 @dataclass(frozen=True)
@@ -50,42 +49,41 @@ def with_slices(volume: Volume, kept: list[int]) -> Volume:
         volume,
         shape=(len(kept), *volume.shape[1:]),
         load=lambda: volume.image[kept],
+        stored_values=None,
         raw=raw and replace(raw, read=lambda index: raw.read(kept[index])),
     )
 
 
 def read_corpus(
-    path: Path, splits: tuple[str, ...], notify: Notify, *, as_before: bool = False
+    path: Path, splits: tuple[str, ...], notify: Notify, rules: SplitRules = CURRENT_RULES
 ) -> list[Entry]:
     """The fully sampled magnitude or raw volumes of these splits.
 
     A folder that holds a ``manifest.csv`` is read through it, so its test files stay out.
-    ``as_before`` splits as releases up to 0.2.0 did, for the runs that they began.
     """
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    rule = earlier_subject_of if as_before else subject_of
     manifest = path / "manifest.csv" if path.is_dir() else path
-    ledger = None if as_before else Ledger(manifest)
     if manifest.is_file() and manifest.suffix.lower() in (".csv", ".tsv"):
-        entries = list(_manifest_entries(manifest, splits, rule, ledger, notify))
+        entries = list(_manifest_entries(manifest, splits, rules, notify))
     else:
         found = _find_volumes(path, notify)
-        entries = [Entry(volume, rule(volume, manifest.parent), "") for volume in found]
+        entries = [Entry(volume, rules.subject_of(volume, manifest.parent), "") for volume in found]
         entries = [entry for entry in entries if _is_usable(entry.volume, notify)]
-    if not as_before:
-        spelling = one_spelling(entry.subject for entry in entries)
+    if rules.subject_key:
+        spelling = one_spelling((entry.subject for entry in entries), rules.subject_key)
         entries = [replace(entry, subject=spelling[entry.subject]) for entry in entries]
     if not any(entry.split for entry in entries):
-        copies = [] if as_before else [(entry.subject, entry.volume) for entry in entries]
+        copies = [(e.subject, e.volume) for e in entries] if rules.subject_key else []
         val = held_out({entry.subject for entry in entries}, copies)
         entries = [replace(e, split="val" if e.subject in val else "train") for e in entries]
     return [entry for entry in entries if entry.split in splits]
 
 
 def _manifest_entries(
-    path: Path, splits: tuple[str, ...], rule: SubjectRule, ledger: Ledger | None, notify: Notify
+    path: Path, splits: tuple[str, ...], rules: SplitRules, notify: Notify
 ) -> Iterator[Entry]:
+    ledger = Ledger(path, rules.subject_key) if rules.subject_key else None
     for row in _rows(path, notify):
         name, split, subject = row["file"], row["split"], row["subject"]
         file, is_wanted = path.parent / name.replace("\\", "/"), split in (*splits, "")
@@ -95,16 +93,21 @@ def _manifest_entries(
         if not is_wanted:
             if ledger and not subject:
                 for volume in _readable_volumes(file):
-                    ledger.enter_subject(rule(volume, path.parent), name, split, guessed=True)
+                    own = rules.subject_of(volume, path.parent)
+                    ledger.enter_subject(own, name, split, guessed=True)
             continue
-        if row["fully_sampled"].lower() == "no":
+        is_full = rules.is_fully_sampled(row["fully_sampled"])
+        if is_full is None:
+            cell = row["fully_sampled"]
+            raise InputError(f"{path}: fully_sampled of {name} is '{cell}', not yes or no")
+        if not is_full:
             notify(f"skipped {name}: it is not fully sampled")
             continue
         credit = ", ".join(filter(None, (row["credit"], row["licence"])))
         for volume in open_volumes(file, notify):
             if not _is_usable(volume, notify):
                 continue
-            own = subject or rule(volume, path.parent)
+            own = subject or rules.subject_of(volume, path.parent)
             if ledger and split:
                 ledger.enter_subject(own, name, split, guessed=not subject)
                 ledger.enter_scan(volume, name, split)

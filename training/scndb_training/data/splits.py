@@ -3,31 +3,52 @@
 import filecmp
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from napari_scndb.data.options import YES_NO
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
-from scndb_training.data.subjects import subject_key
+from scndb_training.data.subjects import subject_key, subject_of
 
-_VALIDATION_SHARE = 0.1
+_VALIDATION_FRACTION = 0.1
 _SAMPLED_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class SplitRules:
+    """All that decides where a scan lands. A stored run keeps those that it began with."""
+
+    subject_of: Callable[[Volume, Path], str]
+    subject_key: Callable[[str], str] | None
+    """Equal for all spellings of a subject. None looks for neither spellings nor copies."""
+    is_fully_sampled: Callable[[str], bool | None]
+    """From a manifest's cell; None if that says neither."""
+
+
+def _is_fully_sampled(cell: str) -> bool | None:
+    spellings = YES_NO | {"": True, "y": True, "t": True, "n": False, "f": False}
+    return spellings.get(cell.lower().removesuffix(".0"))
+
+
+CURRENT_RULES = SplitRules(subject_of, subject_key, _is_fully_sampled)
 
 
 class Ledger:
     """Notes the split of all that a manifest lists, and refuses whatever turns up in a second."""
 
-    def __init__(self, manifest: Path) -> None:
-        self.manifest = manifest
+    def __init__(self, manifest: Path, key: Callable[[str], str]) -> None:
+        self.manifest, self._key = manifest, key
         self._first: dict[Hashable, tuple[str, str]] = {}
         self._alike: dict[tuple[int, int], list[Path]] = defaultdict(list)
 
     def enter_subject(self, subject: str, name: str, split: str, guessed: bool = False) -> None:
         how = " (going by the header or the path, as no subject is listed)" * guessed
         if subject:
-            self._enter(subject_key(subject), f"the subject {subject}{how}", name, split)
+            self._enter(self._key(subject), f"the subject {subject}{how}", name, split)
 
     def enter_file(self, file: Path, name: str, split: str) -> None:
         """By its bytes, so that a split which is not wanted need not be opened."""
@@ -67,7 +88,7 @@ def held_out(subjects: set[str], scans: Iterable[tuple[str, Volume]]) -> set[str
     for subject, volume in scans:
         people.merge(subject, owners.setdefault(_fingerprint(volume), subject))
     groups = sorted(people.subsets(), key=lambda group: min(map(_lot, group)))
-    count = max(1, round(_VALIDATION_SHARE * len(groups))) if len(groups) > 1 else 0
+    count = max(1, round(_VALIDATION_FRACTION * len(groups))) if len(groups) > 1 else 0
     return set().union(*groups[:count])
 
 

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from napari_scndb.cli.arguments import Axes, Domain, Variable
 from napari_scndb.cli.terminal import make_app, require_extra, tell
+from napari_scndb.errors import InputError
 from napari_scndb.pipeline.grid import listed, numbers
 from scndb_training.options import Data, Device, Folder, Name
 
@@ -32,22 +33,29 @@ def adapt(
     device: Device = "auto",
 ) -> None:
     """Adapt the network for raw data to your undersampled scans, with no reference images."""
-    from napari_scndb.io.atomic import locked
+    from napari_scndb.io.atomic import check_writable, locked
     from napari_scndb.methods.devices import pick_device
     from scndb_training.federated.in_process import run_in_process
     from scndb_training.federated.scans import SiteScans
-    from scndb_training.federated.server import STATE_FILE, plan_for, read_state
-    from scndb_training.federated.site import Site, describe_outcome
+    from scndb_training.federated.server import STATE_FILE, plan_for, prepare
+    from scndb_training.federated.site import Site, describe_outcome, initial_weights
+    from scndb_training.federated.state import MODEL_FILE, stored_scans
 
     found = SiteScans(scans, axes=axes, variable=variable, domain=domain)
     site = Site(name, found, output, init, pick_device(device))
     progress = output / "progress"
-    if (progress / STATE_FILE).exists() and read_state(progress).is_finished:
-        tell(f"the run in {output} is finished; choose a new folder for another")
-        return
-    tell(f"training on {len(found.training)} slices, withholding {len(found.withheld)}")
-    with locked(progress / "run"):
-        run_in_process(progress, plan_for(progress, {"steps": steps, "seed": seed}), [site], tell)
+    check_writable(output / MODEL_FILE)
+    with locked(output / "run", wait=False):
+        plan = plan_for(progress, {"steps": steps, "seed": seed})
+        if (progress / STATE_FILE).exists():
+            stored = prepare(progress, plan, [name], lambda: initial_weights(init))
+            if stored.is_finished:
+                site.require_own_run(stored.request)
+                tell(f"the run in {output} is finished; choose a new folder for another")
+                return
+        found = site.scans = found.known_as(stored_scans(output))
+        tell(f"training on {len(found.training)} slices, withholding {len(found.withheld)}")
+        run_in_process(progress, plan, [site], tell)
     tell(describe_outcome(output))
 
 
@@ -144,15 +152,23 @@ def compare(
     device: Device = "auto",
 ) -> None:
     """Compare the method with its parts and with supervised training, on made-up sites."""
-    from napari_scndb.io.tables import write_table
+    from napari_scndb.io.atomic import check_writable
+    from napari_scndb.io.tables import read_table, write_table
     from napari_scndb.methods.devices import pick_device
     from scndb_training.federated import comparison
     from scndb_training.federated.plan import Plan
 
-    rates = numbers(acceleration, "--acceleration")
+    rates, table = numbers(acceleration, "--acceleration"), output / "scores.csv"
+    check_writable(table)
+    if table.exists():
+        # Only an earlier comparison's table is replaced.
+        try:
+            read_table(table, "zero_filled_tissue_psnr")[0]["site"]
+        except (InputError, LookupError):
+            raise InputError(f"{table} is no table of a comparison; move it") from None
     plan = Plan(stages=stages, steps=steps, learning_rate=learning_rate)
     rows = comparison.FederationComparison(
         plan, rates, seeds, listed(method), slices, split, mask, init, pick_device(device)
     ).run(data, output)
-    write_table(output / "scores.csv", list(rows[0]), rows)
+    write_table(table, list(rows[0]), rows)
     print(comparison.comparison_table(rows))

@@ -110,7 +110,7 @@ def refine(networks: CascadeNetworks, own: SiteSlice, device: str) -> Tensor:
     task = Task(own.measured().to(device), own.lines, own.full_lines, own.lines)
     *_, prediction = task.outcomes(networks, networks.architecture.default_raw_steps, 0)
     coils, missing = prediction.memory.coils, own.full_lines & ~own.lines
-    generator = torch.Generator().manual_seed(int(own.scan.volume.identity[:8], 16) + own.index)
+    generator = torch.Generator().manual_seed(own.seed)
     white = torch.randn(coils.shape, dtype=coils.dtype, generator=generator).to(device)
     level = (_noise_power(prediction) / float(coils.shape[1] * missing.mean())).sqrt()
     return coils + keep_lines(white * level, torch.from_numpy(missing).to(device))

@@ -1,8 +1,11 @@
 """A site's undersampled scans: the slices that it trains on, and those that it withholds."""
 
 import hashlib
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 import torch
@@ -19,7 +22,8 @@ from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.model import ScaledBatch
 from napari_scndb.physics.coils.compression import compress_coils
 from napari_scndb.physics.masks import Lines, calibration_lines
-from scndb_training.data.subjects import subject_key, subject_of
+from scndb_training.data.released import RELEASED_RULES
+from scndb_training.data.splits import CURRENT_RULES
 
 _WITHHELD_STRIDE, _MOST_WITHHELD_SLICES = 5, 16
 
@@ -30,6 +34,7 @@ class SiteSlice:
     index: int
     lines: Lines
     full_lines: Lines
+    seed: int
 
     def measured(self) -> Tensor:
         """``[1, coil, row, column]``, scaled and compressed as the network is given them."""
@@ -54,10 +59,22 @@ class SiteScans:
         if not files:
             raise InputError(f"{path} holds no raw data; training needs undersampled k-space")
         self.scans = [_scan_of(volume) for volume in open_volumes(files, warn, **layout)]
+        self._rules = CURRENT_RULES
+        self._identity: Callable[[Volume], str] = attrgetter("identity")
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(" ".join(s.volume.identity for s in self.scans).encode()).hexdigest()
+        identities = (self._identity(scan.volume) for scan in self.scans)
+        return hashlib.sha256(" ".join(identities).encode()).hexdigest()
+
+    def known_as(self, fingerprint: str | None) -> "SiteScans":
+        """These scans as a stored run has them: release 0.3.0 knew and split them otherwise."""
+        if fingerprint in (None, self.fingerprint):
+            return self
+        earlier = copy(self)
+        vars(earlier).pop("_split", None)
+        earlier._rules, earlier._identity = RELEASED_RULES["0.3.0"], Volume.pixel_identity
+        return earlier if earlier.fingerprint == fingerprint else self
 
     @property
     def training(self) -> list[SiteSlice]:
@@ -70,10 +87,15 @@ class SiteScans:
     @cached_property
     def _split(self) -> tuple[list[SiteSlice], list[SiteSlice]]:
         """Every fifth subject is withheld or, with fewer than five, every fifth slice."""
-        slices = [own for scan in self.scans for own in _usable_slices(scan)]
+        slices = [
+            own
+            for scan in self.scans
+            for own in _usable_slices(scan, int(self._identity(scan.volume)[:8], 16))
+        ]
         if len(slices) < 2:
             raise InputError(f"{self.path}: training needs two slices, as one is withheld")
-        owner = {scan: subject_key(subject_of(scan.volume, self.path)) for scan in self.scans}
+        key, subject_of = self._rules.subject_key or str, self._rules.subject_of
+        owner = {scan: key(subject_of(scan.volume, self.path)) for scan in self.scans}
         groups: list[str] | list[int] = [owner[own.scan] for own in slices]
         if len(set(groups)) < _WITHHELD_STRIDE:
             groups = list(range(len(slices)))
@@ -98,10 +120,10 @@ def _scan_of(volume: Volume) -> Scan:
     return scan
 
 
-def _usable_slices(scan: Scan) -> list[SiteSlice]:
+def _usable_slices(scan: Scan, seed: int = 0) -> list[SiteSlice]:
     assert scan.sampling
     return [
-        SiteSlice(scan, index, lines, scan.sampling.full_lines[index])
+        SiteSlice(scan, index, lines, scan.sampling.full_lines[index], seed + index)
         for index, lines in enumerate(scan.sampling.measured)
         if 0 < calibration_lines(lines).sum() < lines.sum()
     ]

@@ -51,7 +51,7 @@ def write_site(folder: Path, scans: dict[str, Planned]) -> None:
     """The files hold the measured lines and their mask, and nothing else."""
     if folder.exists():
         return  # written whole by an earlier start of this run
-    with write_atomically(folder) as draft:
+    with write_atomically(folder, overwrite=False) as draft:
         draft.mkdir()
         for name, (volume, mask) in scans.items():
             write_kspace(draft / name, volume, mask)

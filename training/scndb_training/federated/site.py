@@ -4,7 +4,7 @@ same reply."""
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -74,7 +74,7 @@ class Site:
         if isinstance(plan, EarlierPlan):
             site = earlier.EarlierSite(self.name, self.scans, self.mask_kind, self.folder)
             return site.answer(request, plan, self.device)
-        last = state.last_state(self.folder, request, self.scans.fingerprint)
+        last = self._last_state(request)
         start = self._start(request)
         first = start.networks.to(self.device)
         networks = deepcopy(first)
@@ -102,13 +102,24 @@ class Site:
     def last_model(self, request: Request) -> Model:
         """What a finished run's training ended with, whether or not the site kept it."""
         request = replace(request, exchange=request.plan.n_exchanges)
-        last = state.last_state(self.folder, request, self.scans.fingerprint)
+        last = self._last_state(request)
         assert last
         start = self._start(request)
         networks = start.networks.to(self.device)
         tasks = self.withheld_tasks(networks, request.plan)
         self._personalise(networks, last["weights"], request, tasks)
         return as_model(networks, start.card)
+
+    def require_own_run(self, request: Request) -> None:
+        """A finished run is this site's result only if it had these scans and this start."""
+        if not isinstance(request.plan, EarlierPlan):
+            request = replace(request, exchange=request.plan.n_exchanges)
+            self._last_state(request)
+            self._start(request)
+
+    def _last_state(self, request: Request) -> dict[str, Any] | None:
+        self.scans = self.scans.known_as(state.stored_scans(self.folder))
+        return state.last_state(self.folder, request, self.scans.fingerprint)
 
     def withheld_tasks(self, start: CascadeNetworks, plan: Plan) -> list[Task]:
         return withheld_tasks(start, self.scans.withheld, plan.kept_share, self.device)
@@ -142,7 +153,10 @@ class Site:
         if not request.exchange:
             if not _are_equal(request.weights, ours):
                 raise ModelMismatch("the server starts from other weights than this site")
-            save_model(start.networks, start.card, stage_file(self.folder, 0))
+            if not (copy := stage_file(self.folder, 0)).exists():
+                save_model(start.networks, start.card, copy)
+            elif not _are_equal(initial_weights(copy), ours):
+                raise state.OtherRun(f"{self.folder} holds a model already; choose a new folder")
         elif self.init and not _are_equal(initial_weights(self.init), ours):
             raise state.OtherRun(f"{self.folder} holds a run from other weights than {self.init}")
         return start
@@ -186,8 +200,9 @@ class Site:
         counts = {"volumes": len(self.scans.scans), "slices": len(self.scans.training)}
         card = replace(
             start.card,
-            name=self.name,
-            data=start.card.data | {"adapted_to": counts},
+            # Weights that stayed as they were keep their name, which every result records.
+            name=self.name if kept else start.card.name,
+            data=start.card.data | ({"adapted_to": counts} if kept else {}),
             scores=dict(zip(_LOSSES, (first_loss, loss), strict=True)),
             training={
                 "plan": asdict(plan),

@@ -11,12 +11,15 @@ from typing import Any
 import torch
 
 from napari_scndb.cli.terminal import progress, tell, warn
+from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
-from napari_scndb.io.atomic import remove_all_drafts
+from napari_scndb.io.atomic import check_writable, remove_all_drafts
 from napari_scndb.methods.checkpoints import new_networks
 from napari_scndb.methods.model import Model
 from scndb_training.data.corpus import Entry, read_corpus
+from scndb_training.data.released import RELEASED_RULES
 from scndb_training.data.slices import batches_of
+from scndb_training.data.splits import CURRENT_RULES
 from scndb_training.fitting.card import describe_data, make_card
 from scndb_training.fitting.checkpointer import Checkpointer
 from scndb_training.fitting.module import BridgeTraining
@@ -34,7 +37,9 @@ def fit(data: Path, folder: Path, request: FitRequest, name: str, hardware: Hard
     run = request.continued(stored, folder) if stored else request.new_run()
     recipe = run.recipe
     hardware.check(recipe)
-    entries = read_corpus(data, ("train", "val"), warn, as_before=run.splits_as_before)
+    check_writable(folder / RESUME_FILE)
+    rules = RELEASED_RULES.get(run.split_as_in, CURRENT_RULES)
+    entries = read_corpus(data, ("train", "val"), warn, rules)
     training, val = ([entry for entry in entries if entry.split == s] for s in ("train", "val"))
     if not training:
         raise InputError(f"{data}: no fully sampled volume is in the train split")
@@ -71,9 +76,16 @@ def fit(data: Path, folder: Path, request: FitRequest, name: str, hardware: Hard
 def _bound_to_scans(
     run: StoredRun, training: list[Entry], val: list[Entry], folder: Path
 ) -> StoredRun:
-    listing = sorted(f"{entry.split} {entry.volume.identity}" for entry in training + val)
-    scans, data = hashlib.sha256(" ".join(listing).encode()).hexdigest(), describe_data(training)
-    if run.step and (run.scans != scans if run.scans else run.data != data):
+    def checksum(identity: Callable[[Volume], str]) -> str:
+        listing = sorted(f"{entry.split} {identity(entry.volume)}" for entry in training + val)
+        return hashlib.sha256(" ".join(listing).encode()).hexdigest()
+
+    scans, data = checksum(lambda volume: volume.identity), describe_data(training)
+    if run.scans:
+        is_same = run.scans == scans or run.scans == checksum(Volume.pixel_identity)
+    else:
+        is_same = run.data == data
+    if run.step and not is_same:
         raise InputError(f"{folder} holds a run on other scans or splits; choose a new folder")
     return replace(run, scans=scans, data=data)
 

@@ -13,7 +13,7 @@ from scndb_training.recipes.presets import stored_recipe
 from scndb_training.recipes.recipe import Recipe
 
 MODEL_FILE, RESUME_FILE = "model.safetensors", "resume.ckpt"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 STATE_KEY = "_Keeper"
 
 Gains = dict[str, float]
@@ -31,8 +31,8 @@ class StoredRun:
     """The counts on the card, by which releases up to 0.2.0 knew the scans."""
     scans: str = ""
     """A checksum of every scan's identity and split."""
-    splits_as_before: bool = False
-    """Subjects are told apart as up to release 0.2.0, so that the same ones stay held out."""
+    split_as_in: str = ""
+    """The earlier release whose rules split the scans, so that the same ones stay held out."""
     step: int = 0
     cpu_seconds: float = 0.0
     start_gains: Gains | None = None
@@ -63,6 +63,8 @@ def read_run(folder: Path) -> StoredRun | None:
             raise InputError(f"{path} was written by a newer napari-scndb; upgrade to resume it")
         if version == 1:
             saved = _from_version_1(saved)
+        elif version == 2:
+            saved["split_as_in"] = "0.2.0" if saved.pop("splits_as_before") else "0.3.0"
         run = StoredRun(**saved | {"recipe": stored_recipe(saved["recipe"])})
     return run if run.step else None
 
@@ -76,7 +78,7 @@ def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
         "preset": None,
         "started_from": start and {"sha256": start},
         "data": data,
-        "splits_as_before": True,
+        "split_as_in": "0.2.0",
         "step": saved["step"],
         "cpu_seconds": saved.get("cpu_seconds", 0.0),
     }

@@ -94,6 +94,7 @@ def assemble(kspace: Kspace) -> Volume:
         geometry=geometry,
         phase_axis=found.phase_axis,
         signed=False,
+        stored_values=kspace.all_stored_values,
         files=(kspace.path,),
         notes=tuple(notes),
         raw=RawData(read, read.matrix, found.full_lines, found.mask, header.is_fastmri, covariance),

@@ -1,7 +1,7 @@
 """What a raw reader hands to the assembler: k-space as it is stored, and what its file claims."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,6 +84,8 @@ class Kspace:
         ``[coil, sample]`` of a noise scan.
     is_from_image
         It is the transform of a stored image, which must come back as it was.
+    stored_values
+        Gives the samples as the file holds them, if ``read`` does any arithmetic.
     """
 
     path: Path
@@ -98,6 +100,18 @@ class Kspace:
     noise: NDArray | None = None
     is_from_image: bool = False
     notes: tuple[str, ...] = ()
+    stored_values: Callable[[], Iterable[NDArray]] | None = None
+
+    def all_stored_values(self) -> Iterator[NDArray]:
+        """All that the volume is made from, which sets its identity."""
+        if self.stored_values:
+            yield from self.stored_values()
+        else:
+            yield from map(self.read, range(self.shape[0]))
+        yield from (part for part in (self.mask, self.noise) if part is not None)
+        if self.target and self.target.read:
+            yield self.target.read(())
+        yield np.array([*self.shape, self.is_from_image], np.int64)
 
 
 def check_kspace_size(path: Path, shape: tuple[int, ...]) -> None:

@@ -26,9 +26,9 @@ def write_site_key(path: Path) -> None:
         if file.exists():
             raise InputError(f"{file} exists; a key is never replaced")
     key, ssh = ec.generate_private_key(ec.SECP384R1()), serialization.Encoding.OpenSSH
-    with write_atomically(public_key_file(path)) as draft:
+    with write_atomically(public_key_file(path), overwrite=False) as draft:
         draft.write_bytes(key.public_key().public_bytes(ssh, serialization.PublicFormat.OpenSSH))
-    with write_atomically(path) as draft:
+    with write_atomically(path, overwrite=False, private=True) as draft:
         _write_private(draft, key, serialization.PrivateFormat.OpenSSH)
 
 
@@ -72,7 +72,7 @@ def server_credentials(server_folder: Path, host: str) -> Path:
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .sign(key, hashes.SHA384())
     )
-    with write_atomically(folder) as draft:
+    with write_atomically(folder, overwrite=False) as draft:
         draft.mkdir()
         (draft / CERTIFICATE).write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
         _write_private(draft / PRIVATE_KEY, key, serialization.PrivateFormat.PKCS8)

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from napari_scndb.errors import InputError
+from napari_scndb.io.atomic import locked
 from napari_scndb.io.scratch import remove_scratch, writing_scratch
 from scndb_training.federated.examples import leaving_no_examples
 from scndb_training.federated.flower import handover
@@ -20,15 +19,18 @@ _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 
 class Process:
-    def __init__(self, title: str, supervisor: subprocess.Popen[bytes], log: Path) -> None:
-        self.title, self.supervisor, self.log = title, supervisor, log
+    def __init__(
+        self, title: str, supervisor: subprocess.Popen[bytes], log: Path, start: int
+    ) -> None:
+        self.title, self.supervisor, self.log, self._start = title, supervisor, log, start
 
     @property
     def has_ended(self) -> bool:
         return self.supervisor.poll() is not None
 
     def output(self) -> str:
-        return self.log.read_text("utf-8", "replace")
+        """Its own part of the log, which goes on from start to start."""
+        return self.log.read_bytes()[self._start :].decode("utf-8", "replace")
 
     def check(self) -> None:
         if self.has_ended:
@@ -69,7 +71,8 @@ class Launcher:
     def start(self, title: str, name: str, command: list[object], **variables: str) -> Process:
         log = self.folder / "logs" / f"{name}.log"
         log.parent.mkdir(exist_ok=True)
-        with log.open("wb") as output:
+        with log.open("ab") as output:
+            start = output.tell()
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", _SUPERVISOR, *map(str, command)],
                 stdin=subprocess.PIPE,
@@ -79,7 +82,7 @@ class Launcher:
                 env=self.environment(**variables),
                 start_new_session=True,
             )
-        process = Process(title, supervisor, log)
+        process = Process(title, supervisor, log, start)
         self._stack.callback(process.stop)
         return process
 
@@ -88,12 +91,8 @@ class Launcher:
 def launcher(folder: Path) -> Iterator[Launcher]:
     """Hold ``folder``, and at the end stop whatever was started for it."""
     folder = folder.absolute()
-    folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(folder / ".lock", timeout=0))
-        except Timeout:
-            raise InputError(f"{folder} is in use by a run that is still going") from None
+        stack.enter_context(locked(folder / "run", wait=False))
         stack.enter_context(leaving_no_examples(folder))
         made = Launcher(folder, stack)
         with writing_scratch(made.scratch):

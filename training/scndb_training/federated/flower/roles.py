@@ -19,7 +19,7 @@ from scndb_training.federated.flower.route import Route, routes_to
 from scndb_training.federated.plan import Plan
 from scndb_training.federated.scans import SiteScans
 from scndb_training.federated.server import plan_for, prepare, read_state
-from scndb_training.federated.site import initial_weights
+from scndb_training.federated.site import Site, initial_weights
 
 # A site bears a gap in the network this long. Flower's server drops it soon after.
 _PATIENCE_SECONDS = 45
@@ -27,12 +27,16 @@ _LAST_REPLY_SECONDS = 15
 
 
 def run_on_loopback(config: Config, folder: Path, device: str) -> None:
-    for site in config.sites.values():
-        SiteScans(Path(site.data))
+    scans = {name: SiteScans(Path(site.data)) for name, site in config.sites.items()}
     plan = plan_for(folder / "server", config.plan)
     with ExitStack() as stack:
         server = stack.enter_context(launcher(folder / "server"))
         if not _has_work(server.folder, config, plan):
+            request, init = read_state(server.folder).request, config.init
+            for name, own in scans.items():
+                Site(name, own, folder / name, Path(init) if init else None).require_own_run(
+                    request
+                )
             return
         stack.enter_context(_saying_how_to_resume(server.folder))
         credentials = keys.server_credentials(server.folder, LOOPBACK)

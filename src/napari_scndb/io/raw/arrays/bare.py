@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -70,8 +71,10 @@ def kspaces_in(layout: Layout, *notes: str) -> Iterator[Kspace]:
     path, shape, is_image = layout.array.path, _shape(layout), layout.domain == "image"
     for name, at in _places(layout):
         read = partial(_slice_kspace, layout, at)
+        stored = partial(_stored_slices, layout, at)
+        kspace = Kspace(path, name, shape, read, notes=notes, stored_values=stored)
         if is_image or layout.size("partition") == 1:
-            yield Kspace(path, name, shape, read, is_from_image=is_image, notes=notes)
+            yield replace(kspace, is_from_image=is_image)
             continue
         power = np.square(np.abs(_coil_partitions(layout, at, shape[1] // 2)), dtype=np.float64)
         for lines in (power.sum(axis=1), power.sum(axis=2)):
@@ -80,7 +83,7 @@ def kspaces_in(layout: Layout, *notes: str) -> Iterator[Kspace]:
         strongest = int(power.sum(axis=(1, 2)).argmax())
         glimpse = partial(_same_plane, read, strongest)
         listed = np.tile(measured_lines(power[strongest].sum(axis=0)), (shape[0], 1))
-        yield Kspace(path, name, shape, slab, glimpse=glimpse, listed=listed, notes=notes)
+        yield replace(kspace, read=slab, glimpse=glimpse, listed=listed)
 
 
 def _shape(layout: Layout) -> tuple[int, ...]:
@@ -105,6 +108,10 @@ def _slice(layout: Layout, at: dict[int, int], index: int) -> NDArray:
     at = at | dict.fromkeys(layout.axes("slice", "partition"), index)
     values = layout.array.part(layout.axes("coil", "row", "column"), at)
     return values.reshape(-1, *values.shape[-2:])
+
+
+def _stored_slices(layout: Layout, at: dict[int, int]) -> Iterator[NDArray]:
+    return (_slice(layout, at, index) for index in range(_shape(layout)[0]))
 
 
 def _slice_kspace(layout: Layout, at: dict[int, int], index: int) -> NDArray:

@@ -1,7 +1,8 @@
 """Sorts a scanner's single readouts into volumes of k-space. Twix and ISMRMRD both come here."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from napari_scndb.io.raw.scanner.reference_scan import calibrated, reference_rea
 from napari_scndb.io.raw.scanner.slices import slab_slices, sorted_slices
 
 MAX_READOUTS = 4_000_000
+_HASHED_AT_ONCE = 256
 READOUT = np.dtype(
     [
         ("source", "i8"),  # where the file keeps it
@@ -89,8 +91,19 @@ def volumes_of(measurement: Measurement) -> list[Volume]:
         if own["is_image"].any():
             labels = [f"{name} {values[rows[0]]}" for name, values in counters.items()]
             kspace = _kspace(measurement, own, borrowed)
+            stored = partial(_stored_values, measurement.fetch, own, borrowed)
+            kspace = replace(kspace, stored_values=stored)
             volumes.append(assemble(replace(kspace, name=", ".join([kspace.name, *labels]))))
     return volumes
+
+
+def _stored_values(
+    fetch: Callable[[NDArray], Iterable[NDArray]], *parts: NDArray
+) -> Iterator[NDArray]:
+    for rows in parts:
+        yield from (rows[name] for name in ("line", "partition", "slice", "is_image"))
+        for start in range(0, len(rows), _HASHED_AT_ONCE):
+            yield from fetch(rows[start : start + _HASHED_AT_ONCE])
 
 
 def _ranks(rows: NDArray) -> NDArray:
