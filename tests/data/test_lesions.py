@@ -69,7 +69,9 @@ def test_padding_stays_empty_and_a_crop_keeps_the_place(tmp_path):
     assert np.argwhere(change > change.max() / 2).mean(axis=0) == pytest.approx([28, 26], abs=0.3)
 
 
-@pytest.mark.parametrize(("method", "model"), [*((m, "tiny") for m in METHODS), ("scndb", "twin")])
+@pytest.mark.parametrize(
+    ("method", "model"), [*((m, "tiny") for m in METHODS), ("scndb", "cascade")]
+)
 @pytest.mark.parametrize("source", ["volume", "raw"])
 def test_under_a_full_mask_every_method_keeps_all_of_it_and_changes_nothing_else(
     method, model, source, request

@@ -27,7 +27,9 @@ def as_version_1(settings):
 
 def test_every_setting_but_the_device_tells_runs_apart(volume):
     identity = reconstruct(volume, method="zero-filled").settings.identity()
-    assert {item.name for item in fields(Settings)} - identity.keys() == {"device"}
+    follow_from_the_rest = {"found_lines"}
+    names = {item.name for item in fields(Settings)} - follow_from_the_rest
+    assert names - identity.keys() == {"device"}
 
 
 def test_a_stored_record_describes_its_own_result_alone(volume):
