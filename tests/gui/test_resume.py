@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from napari_scndb import Mask
 from napari_scndb.methods.packaged import earlier_weights
@@ -54,3 +55,33 @@ def test_a_review_from_0_2_0_opens_on_its_slices_and_gains_its_images(
         panel.panes.go_to(index)
         shown.append((panel.review.title.text(), panel.workspace.points, panel.review.note.text()))
     assert shown == [("Slice 1: poor", [(19, 41)], ""), ("Slice 2: unread", [], "é, blurred")]
+
+
+@pytest.fixture
+def reviews_of_0_3_0(tmp_path, monkeypatch):
+    stored = Path(__file__).parents[1] / "released/0.3.0"
+    monkeypatch.setenv("SCNDB_REVIEWS", str(shutil.copytree(stored / "reviews", tmp_path / "r")))
+    return stored
+
+
+def test_a_review_takes_its_checkpoint_from_the_user(empty_panel, settle, reviews_of_0_3_0):
+    panel = empty_panel
+    panel.open(reviews_of_0_3_0 / "scans/raw.h5")
+    panel.show_tab(panel.review)
+    for finished in ([True, False], [True, True]):
+        settle()
+        panel.review.earlier.activated.emit(0)
+        settle()
+        assert panel.result.finished.tolist() == finished
+        assert ("need the checkpoint 0fb8bfc8" in panel.status.text()) == (not finished[1])
+        panel.run_tab.method_form.use_file(reviews_of_0_3_0 / "twin.safetensors")
+
+
+def test_a_review_of_raw_data_opens_without_its_scan(empty_panel, settle, reviews_of_0_3_0):
+    panel = empty_panel
+    panel.show_tab(panel.review)
+    settle()
+    assert panel.review.earlier.itemText(0).startswith("one: OTHER OR MISREAD SCAN, 20")
+    panel.review.earlier.activated.emit(0)
+    settle()
+    assert (panel.review.title.text(), panel.workspace.points) == ("Slice 1: poor", [(19, 41)])

@@ -151,6 +151,7 @@ def test_a_review_with_inserted_lesions_is_found_from_the_plain_scan(volume):
     resumed = ResumedRun(*Review.all_of(plain), volume)
     assert resumed.can_restore
     np.testing.assert_array_equal(resumed.result.reference.image, sick.image)
+    assert ResumedRun(resumed.review, None).result.notices == ["LESIONS INSERTED"]
 
 
 def test_a_review_of_a_reconstruction_made_elsewhere_opens_without_its_file(volume):

@@ -154,15 +154,17 @@ class Panel(QWidget):
             self._settings_changed()
 
     def _resume(self, review: Review) -> None:
-        assert self.source.volume
+        chosen = self.run_tab.method_form.checkpoint.value
         try:
-            run = ResumedRun(review, self.source.volume, self.source.reference)
+            run = ResumedRun(review, self.source.volume, self.source.reference, chosen)
         except InputError as error:
             self.status.fail(describe(error))
             return
         self.switch_to(run)
         if run.can_restore:
             self.workspace.reconstruct()
+        elif not run.result.finished.all():
+            self.status.say(run.advice)
 
     def _tab_changed(self) -> None:
         tab = self.tabs.currentWidget().widget()

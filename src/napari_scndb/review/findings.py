@@ -182,6 +182,13 @@ class Review:
     def readers(self) -> list[str]:
         return sorted({reader for reader, _ in self.findings})
 
+    def title(self, is_unmatched: bool) -> str:
+        """For a list. One that is not the open scan's says so, and when it was last used."""
+        if not is_unmatched:
+            return str(self.run["name"])
+        day = max((finding.time for finding in self.findings.values()), default="")[:10]
+        return f"OTHER OR MISREAD SCAN, {day}, {self.run['name']}"
+
     def finding(self, reader: str, index: int) -> Finding:
         return self.findings.get((reader, index)) or Finding()
 

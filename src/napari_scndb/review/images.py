@@ -62,7 +62,8 @@ def hide_unless(folder: Path, is_right: Callable[[int, NDArray[np.float32]], boo
     """Put a dot before each file whose first zero-filled slice is not right, so it is not read."""
     for path in _files(folder):
         if not is_right(*next(_zero_filled_in(path))):
-            path.rename(path.with_name(f".misread-{path.name}"))
+            with reading(path, _WHAT):
+                path.rename(path.with_name(f".misread-{path.name}"))
 
 
 def _zero_filled_in(path: Path) -> Iterator[tuple[int, NDArray[np.float32]]]:

@@ -20,6 +20,11 @@ class KeptScan(Volume):
     """Stands in for a review's scan, with nothing but the zero-filled slices that it kept."""
 
     review_folder: Path | None = None
+    shown_lesions: tuple[dict[str, float], ...] = ()
+
+    @property
+    def recorded_lesions(self) -> list[dict[str, float]]:
+        return [*self.shown_lesions, *super().recorded_lesions]
 
     @classmethod
     def of(cls, review_folder: Path, images_folder: Path, n_slices: int) -> "KeptScan":

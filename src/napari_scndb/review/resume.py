@@ -63,6 +63,7 @@ class ResumedRun(Run):
             self.advice = _NO_SCAN
             n_slices = max((index + 1 for _, index in review.findings), default=0)
             kept = KeptScan.of(review.folder, review.images_folder, n_slices)
+            kept = replace(kept, shown_lesions=tuple(settings.lesions))
             super().__init__(kept, Options(method="zero-filled"))
         else:
             self._start(volume, reference, model_file)

@@ -41,7 +41,7 @@ def cached_folder(sweep: Sweep) -> SweepFolder:
     name = hashlib.sha256(json.dumps([__version__, sweep.identity]).encode()).hexdigest()[:16]
     folder = sweep.folder_at(sweeps_folder() / name)
     folder.path.touch()
-    by_age = sorted(sweeps_folder().glob("*/"), key=lambda path: -path.stat().st_mtime)
+    by_age = sorted(sweeps_folder().glob("[0-9a-f]" * 16), key=lambda path: -path.stat().st_mtime)
     for path in by_age[_KEPT_SWEEPS:]:
         shutil.rmtree(path, ignore_errors=True)
     return folder

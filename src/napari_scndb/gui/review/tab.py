@@ -157,14 +157,16 @@ class ReviewTab(QWidget):
 
     def _load(self) -> None:
         self.save_note()
-        result, self.review, reviews = self.workspace.result, None, []
-        if result and self.isVisible():
+        result, self.review, reviews, others = self.workspace.result, None, [], []
+        if self.isVisible():
             try:
-                self.review, reviews = Review.of(result), Review.all_of(result)
+                if result:
+                    self.review, reviews = Review.of(result), Review.all_of(result)
+                others = Review.unmatched(result)
             except (InputError, OSError) as error:
                 self.workspace.failed.emit(describe(error))
-        self._saved = [(review, reader) for review in reviews for reader in review.readers]
-        names = [f"{reader}: {review.run['name']}" for review, reader in self._saved]
+        self._saved = [(review, reader) for review in reviews + others for reader in review.readers]
+        names = [f"{reader}: {review.title(review in others)}" for review, reader in self._saved]
         fill_box(self.earlier, names, -1)
         self.earlier.setEnabled(bool(names))
         self._show()
