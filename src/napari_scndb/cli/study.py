@@ -42,7 +42,7 @@ def create(
         str, Option(help="Diameters in mm, or pixels without spacing, as 3,6. Default: 4.")
     ] = "",
     lesion_contrast: Annotated[
-        str, Option(help="Changes in signal, as shares. Default: 0.5,-0.5.")
+        str, Option(help="Changes in signal, as fractions. Default: 0.5,-0.5.")
     ] = "",
     slices: Annotated[
         int | None, Option(min=1, help="Show at most this many per case, evenly spread.")
@@ -134,7 +134,7 @@ _ESTIMATES = ("sensitivity", "mean_score", "mean_difference", "quadratic_kappa")
 
 
 def _summary(tables: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
-    from napari_scndb.study.exports import SHARE_FOUND
+    from napari_scndb.study.exports import LESIONS_FOUND
 
     by_question: dict[str, list[str]] = {}
     for (name, line), column in zip(_LINES.items(), _ESTIMATES, strict=True):
@@ -143,7 +143,7 @@ def _summary(tables: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
             estimate = "undefined" if row[column] is None else format(row[column], style)
             if row["ci_low"] is not None:
                 estimate += f" (95% CI {row['ci_low']:{style}} to {row['ci_high']:{style}})"
-            lines = by_question.setdefault(row.get("question", SHARE_FOUND), [])
+            lines = by_question.setdefault(row.get("question", LESIONS_FOUND), [])
             lines.append(f"  {line.format(estimate, **row)}")
     for question, lines in by_question.items():
         yield from (question, *lines)

@@ -169,7 +169,8 @@ def _from_header(
             names = [cell.strip().lower() for cell in row]
             if required in names:
                 return names, rows
-            first_rows += names * (place == 0)
+            if place == 0:
+                first_rows += names
     meant = {required: known[required]}
     guess = next((name for name in first_rows if _lookalike(name, meant)), None)
     hint = f"; rename '{guess}' if it is that one" if guess else ""
@@ -194,7 +195,8 @@ def _places(
                 "clearly other name if it means something else"
             )
     if unknown:
-        on_note(f"{path}: ignored the column{'s' * (len(unknown) > 1)} {', '.join(unknown)}")
+        columns = "columns" if len(unknown) > 1 else "column"
+        on_note(f"{path}: ignored the {columns} {', '.join(unknown)}")
     return places
 
 

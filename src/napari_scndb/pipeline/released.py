@@ -19,7 +19,7 @@ def as_recorded(volume: Volume, record: Record) -> Volume:
     if record.input_identity is not None or volume.load_as_before is None:
         return volume
     if volume.raw:
-        from napari_scndb.io.raw.earlier import volume_as_before
+        from napari_scndb.io.raw.released import volume_as_before
 
         before = volume_as_before(volume.files[0])
         if _is_read_alike(before, volume):

@@ -10,7 +10,7 @@ from napari_scndb.study.blinded import Study
 from napari_scndb.study.statistics import Row
 from napari_scndb.study.unblind import Unblinded
 
-SHARE_FOUND = "Share of lesions found"
+LESIONS_FOUND = "Share of lesions found"
 # Programs read these files even where they have no rows.
 _EMPTY_COLUMNS = {
     "tests": (
@@ -47,8 +47,10 @@ def tables_of(study: Study, found: Unblinded) -> dict[str, list[Row]]:
     if study.asks_for_marks and study.may_hold_lesions:
         tables["lesions"] = found.lesions
         tables["sensitivity"] = statistics.sensitivity(found.searches, conditions)
-        shares = [r | {"score": r["found"] / r["lesions"]} for r in found.searches if r["lesions"]]
-        add("tests", SHARE_FOUND, statistics.paired_tests(shares, conditions, task, 1))
+        fractions = [
+            r | {"score": r["found"] / r["lesions"]} for r in found.searches if r["lesions"]
+        ]
+        add("tests", LESIONS_FOUND, statistics.paired_tests(fractions, conditions, task, 1))
     return tables
 
 

@@ -47,12 +47,12 @@ def share_interval(hits: NDArray, totals: NDArray, n_independent: int) -> Interv
     """
     if (n_cases := len(totals)) < 2:
         return None, None
-    share = hits.sum() / totals.sum()
-    variance = n_cases / (n_cases - 1) * np.sum((hits - share * totals) ** 2) / totals.sum() ** 2
-    size = min(share * (1 - share) / variance, n_independent) if variance else n_independent
+    fraction = hits.sum() / totals.sum()
+    variance = n_cases / (n_cases - 1) * np.sum((hits - fraction * totals) ** 2) / totals.sum() ** 2
+    size = min(fraction * (1 - fraction) / variance, n_independent) if variance else n_independent
     weight = _t_quantile(n_cases) ** 2 / size
-    reach = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
-    low, high = ((share + weight / 2 + np.array([-reach, reach])) / (1 + weight)).clip(0, 1)
+    reach = np.sqrt(weight * fraction * (1 - fraction) + weight**2 / 4)
+    low, high = ((fraction + weight / 2 + np.array([-reach, reach])) / (1 + weight)).clip(0, 1)
     return float(low), float(high)
 
 

@@ -48,7 +48,7 @@ def test_hiding_keeps_the_centre_and_adds_no_line():
 
 
 @pytest.mark.parametrize("rate", [2, 3, 4])
-def test_a_scanner_s_fixed_comb_gives_tasks_with_its_own_gaps(rate):
+def test_a_scanner_s_fixed_mask_gives_tasks_with_its_own_gaps(rate):
     lines = Mask("regular", rate).lines(128)
     thinned = hiding.thin_center(lines)
     assert not (thinned & ~lines).any()
@@ -102,15 +102,32 @@ def test_only_refinement_sees_lines_that_were_not_measured(
         assert (abs(loss(other) - loss(measured)) > 0.1) == refine
 
 
+def test_a_refined_slice_is_turned_so_that_its_mask_hides_what_the_readout_measured(
+    make_sites, plan, tmp_path, monkeypatch
+):
+    site, turned, unturned = make_sites(tmp_path)[0], [], []
+    monkeypatch.setattr(local, "supervised_loss", lambda _, coils, *rest: turned.append(coils))
+    monkeypatch.setattr(local, "task_loss", lambda _, start, task, rng: unturned.append(task.coils))
+    # Square, so that no shape tells. It varies along the readout alone.
+    images = np.tile(np.arange(1, 65, dtype=np.complex64)[:, None], (1, 2, 1, 64))
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        site.loss(None, None, images, site.scans.training[0], plan, rng)
+    assert 60 < len(turned) < 90
+    for strips, varying, constant in ((turned, -1, -2), (unturned, -2, -1)):
+        assert torch.cat(strips).diff(dim=varying).abs().min() > 0.5
+        assert not torch.cat(strips).diff(dim=constant).any()
+
+
 @pytest.mark.parametrize("part", ["bound", "noise"])
 def test_the_bound_and_the_noise_term_are_held_near_the_start(
     make_sites, cascade, tmp_path, monkeypatch, part
 ):
-    monkeypatch.setattr(local, "_ANCHORED_SHARE", 1)
+    monkeypatch.setattr(local, "_ANCHORED_FRACTION", 1)
     own, drifted = make_sites(tmp_path)[0].scans.training[0], deepcopy(cascade.networks)
     with torch.no_grad():
         (drifted.raw.bound.output.bias if part == "bound" else drifted.raw.offsets[-1, -1]).add_(2)
-    task = local.measured_task(own.measured(), own, 0.7, np.random.default_rng(0))
+    task = local.ssdu_task(own.measured(), own, 0.7, np.random.default_rng(0))
     held, free = (
         local.task_loss(drifted, start, task, np.random.default_rng(0))
         for start in (cascade.networks, drifted)
@@ -192,11 +209,13 @@ def test_both_ends_of_lambda(run, make_sites, plan, tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("any_gain_counts")
 @pytest.mark.parametrize(
-    ("shares", "kept"), [((0.0, 1.0), {"1": {"local_share": 1}}), ((0.0,), {})]
+    ("fractions", "kept"), [((0.0, 1.0), {"1": {"local_share": 1}}), ((0.0,), {})]
 )
-def test_a_harmful_mean_is_left_aside(make_sites, plan, cascade, weights, tmp_path, shares, kept):
+def test_a_harmful_mean_is_left_aside(
+    make_sites, plan, cascade, weights, tmp_path, fractions, kept
+):
     site = make_sites(tmp_path)[0]
-    plan = replace(plan, stages=1, exchanges=1, steps=12, local_share=shares, refine=False)
+    plan = replace(plan, stages=1, exchanges=1, steps=12, local_share=fractions, refine=False)
     site.answer(Request("run", plan, 0, weights))
     site.answer(Request("run", plan, 1, weights | {"offsets": weights["offsets"] + 20}))
     model = load_model(site.folder / "model.safetensors")
@@ -227,9 +246,9 @@ def test_the_checkpoint_is_the_best_stage_that_clearly_beats_the_start(
     np.testing.assert_array_equal(last.raw.offsets.detach(), sent[2]["offsets"])
 
 
-@pytest.mark.parametrize(("lead", "share"), [(0.2, 0), (0.3, 1)])
+@pytest.mark.parametrize(("lead", "fraction"), [(0.2, 0), (0.3, 1)])
 def test_a_small_site_keeps_its_own_weights_only_if_they_clearly_lead(
-    make_sites, plan, weights, tmp_path, monkeypatch, lead, share
+    make_sites, plan, weights, tmp_path, monkeypatch, lead, fraction
 ):
     site = make_sites(tmp_path)[1]
     plan = replace(plan, stages=1, exchanges=1, local_share=(0.0, 1.0))
@@ -238,7 +257,7 @@ def test_a_small_site_keeps_its_own_weights_only_if_they_clearly_lead(
     for exchange in range(2):
         site.answer(Request("run", plan, exchange, weights))
     card = load_model(site.folder / "model.safetensors").card
-    assert card.training["kept_stages"] == {"1": {"local_share": share}}
+    assert card.training["kept_stages"] == {"1": {"local_share": fraction}}
 
 
 def test_weights_are_judged_on_measured_samples_that_they_are_not_given(

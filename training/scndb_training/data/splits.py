@@ -46,7 +46,7 @@ class Ledger:
         self._alike: dict[tuple[int, int], list[Path]] = defaultdict(list)
 
     def enter_subject(self, subject: str, name: str, split: str, guessed: bool = False) -> None:
-        how = " (going by the header or the path, as no subject is listed)" * guessed
+        how = " (going by the header or the path, as no subject is listed)" if guessed else ""
         if subject:
             self._enter(self._key(subject), f"the subject {subject}{how}", name, split)
 

@@ -1,4 +1,4 @@
-"""Masks that make a training task out of a scan's own."""
+"""Masks that make an SSDU task out of a scan's own."""
 
 import numpy as np
 from numpy.random import Generator
@@ -9,16 +9,16 @@ from napari_scndb.physics.masks import Lines, calibration_lines
 _FEWEST_CENTER_LINES = 12
 
 
-def hide_lines(lines: Lines, kept_share: float, rng: Generator) -> Lines:
-    """Λ: the calibration lines, which the coil maps need, and a share of the others."""
+def hide_lines(lines: Lines, kept_fraction: float, rng: Generator) -> Lines:
+    """Λ: the calibration lines, which the coil maps need, and a fraction of the others."""
     outer = np.flatnonzero(lines & ~calibration_lines(lines))
     kept = lines.copy()
-    kept[rng.choice(outer, max(1, round((1 - kept_share) * len(outer))), replace=False)] = False
+    kept[rng.choice(outer, max(1, round((1 - kept_fraction) * len(outer))), replace=False)] = False
     return kept
 
 
 def thin_center(lines: Lines) -> Lines | None:
-    """The mask with its comb carried on into the outer half of the centre; None if that is small.
+    """The mask with its usual gaps in the outer half of the centre too; None if that is small.
 
     A scanner that always skips the same lines never measures a line in one of its gaps. Only here
     are there gaps of the usual length whose content is known.

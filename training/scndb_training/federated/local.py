@@ -22,10 +22,10 @@ from scndb_training.federated.scans import SiteSlice
 from scndb_training.fitting.cascade_loss import cascade_loss
 from scndb_training.recipes.recipe import CascadeRecipe
 
-_CENTER_SHARE = 1 / 3
+_CENTER_FRACTION = 1 / 3
 _RECIPE = CascadeRecipe(CascadeArchitecture(), walk_steps=(1, 2, 2, 3), l2_share=0.8)
 # The starting weights' outputs cost a pass of their own, so only some steps are held to them.
-_ANCHORED_SHARE, _ANCHOR_WEIGHT = 1 / 4, 0.4
+_ANCHORED_FRACTION, _ANCHOR_WEIGHT = 1 / 4, 0.4
 # In units of bright tissue. Smaller errors are not worth chasing.
 _SMALLEST_ERROR = 1e-3
 
@@ -40,7 +40,7 @@ class Task:
     judged: NDArray[np.bool_]
     """Over centred k-space: lines, or single samples as ``[row, column]``."""
 
-    def outcomes(
+    def predictions(
         self, networks: CascadeNetworks, n_steps: int, seed: int
     ) -> Iterator[Prediction[CoilState]]:
         seen = keep_lines(self.coils, torch.from_numpy(self.given).to(self.coils.device))
@@ -60,10 +60,10 @@ class Task:
         return (power + _SMALLEST_ERROR**2).log().mean() / 2
 
 
-def measured_task(coils: Tensor, own: SiteSlice, kept_share: float, rng: Generator) -> Task:
-    """Predict measured lines that were hidden. No other line enters."""
-    given = thin_center(own.lines) if rng.random() < _CENTER_SHARE else None
-    given = hide_lines(own.lines, kept_share, rng) if given is None else given
+def ssdu_task(coils: Tensor, own: SiteSlice, kept_fraction: float, rng: Generator) -> Task:
+    """SSDU: predict measured lines that were hidden. No other line enters."""
+    given = thin_center(own.lines) if rng.random() < _CENTER_FRACTION else None
+    given = hide_lines(own.lines, kept_fraction, rng) if given is None else given
     return Task(coils, given, own.full_lines, own.lines & ~given)
 
 
@@ -72,13 +72,13 @@ def task_loss(
 ) -> Tensor:
     """The error on the task's lines, and a pull towards ``start`` for what no line can teach."""
     n_steps, seed = int(rng.choice(_RECIPE.walk_steps)), int(rng.integers(MAX_SEED))
-    outcomes = list(task.outcomes(networks, n_steps, seed))
-    loss = torch.stack([task.log_error(prediction) for prediction in outcomes]).mean()
-    if rng.random() >= _ANCHORED_SHARE:
+    predictions = list(task.predictions(networks, n_steps, seed))
+    loss = torch.stack([task.log_error(prediction) for prediction in predictions]).mean()
+    if rng.random() >= _ANCHORED_FRACTION:
         return loss
     with torch.no_grad():
-        anchors = torch.stack([_untaught(o) for o in task.outcomes(start, n_steps, seed)])
-    drift = torch.stack([_untaught(prediction) for prediction in outcomes]) - anchors
+        anchors = torch.stack([_untaught(p) for p in task.predictions(start, n_steps, seed)])
+    drift = torch.stack([_untaught(prediction) for prediction in predictions]) - anchors
     return loss + _ANCHOR_WEIGHT * drift.square().mean()
 
 
@@ -108,7 +108,7 @@ def refine(networks: CascadeNetworks, own: SiteSlice, device: str) -> Tensor:
     The completed lines get the noise that they would have had, or they would pass for clean data.
     """
     task = Task(own.measured().to(device), own.lines, own.full_lines, own.lines)
-    *_, prediction = task.outcomes(networks, networks.architecture.default_raw_steps, 0)
+    *_, prediction = task.predictions(networks, networks.architecture.default_raw_steps, 0)
     coils, missing = prediction.memory.coils, own.full_lines & ~own.lines
     generator = torch.Generator().manual_seed(own.seed)
     white = torch.randn(coils.shape, dtype=coils.dtype, generator=generator).to(device)

@@ -1,14 +1,13 @@
 """What all sites agree on, and what passes between them and the server."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.errors import InputError
-from napari_scndb.methods.released.architecture import UnrolledArchitecture
 from scndb_training.recipes.settings import changed
 
 Weights = dict[str, NDArray[np.float32]]
@@ -28,7 +27,7 @@ class Plan:
     refine: bool = True
     """Also train on what the stage's first weights make of the measurements."""
     kept_share: float = 0.75
-    """Of the measured lines outside the centre, those that stay in the input."""
+    """Of the measured lines outside the centre, the fraction that stays in SSDU's input."""
     learning_rate: float = 5e-4
     batch_pixels: int = 8192
     seed: int = 0
@@ -37,8 +36,8 @@ class Plan:
         for name in ("stages", "exchanges", "steps", "learning_rate", "batch_pixels"):
             if not getattr(self, name) > 0:
                 raise InputError(f"{name} must be above 0")
-        shares_fit = all(0 <= share <= 1 for share in self.local_share or [-1])
-        if not (shares_fit and 0 < self.kept_share < 1):
+        are_fractions = self.local_share and all(0 <= value <= 1 for value in self.local_share)
+        if not (are_fractions and 0 < self.kept_share < 1):
             raise InputError("local_share must be from 0 to 1, and kept_share between them")
         if self.seed < 0:
             raise InputError("the seed must not be negative")
@@ -48,31 +47,12 @@ class Plan:
         return self.stages * self.exchanges
 
     def changed(self, changes: dict[str, Any]) -> "Plan":
-        if isinstance(share := changes.get("local_share"), int | float):
-            changes = changes | {"local_share": [share]}
-        if "network" in changes and not isinstance(self, EarlierPlan):
-            raise InputError("sites start from a checkpoint, so a plan has no network; remove it")
+        if isinstance(value := changes.get("local_share"), int | float):
+            changes = changes | {"local_share": [value]}
         return changed(self, changes)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
-
-    @staticmethod
-    def from_json(text: str) -> "Plan":
-        settings = json.loads(text)
-        return (EarlierPlan() if "network" in settings else Plan()).changed(settings)
-
-
-@dataclass(frozen=True)
-class EarlierPlan(Plan):
-    """That of a run which release 0.2.0 began."""
-
-    network: UnrolledArchitecture = field(default_factory=UnrolledArchitecture)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not (0 < self.network.n_stages <= 32 and 0 < self.network.width <= 256):
-            raise InputError("the network has 1 to 32 stages and a width of 1 to 256")
 
 
 @dataclass(frozen=True)
@@ -115,6 +95,6 @@ def plain_mean(weights: list[Weights]) -> Weights:
     return {name: np.mean([site[name] for site in weights], axis=0) for name in weights[0]}
 
 
-def personalised(local: Weights, shared: Weights, local_share: float) -> Weights:
+def personalised(local: Weights, shared: Weights, fraction: float) -> Weights:
     """θ_p = λ θ_k + (1 − λ) θ_g."""
-    return {name: local_share * local[name] + (1 - local_share) * shared[name] for name in local}
+    return {name: fraction * local[name] + (1 - fraction) * shared[name] for name in local}

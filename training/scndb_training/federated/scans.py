@@ -25,7 +25,7 @@ from napari_scndb.physics.masks import Lines, calibration_lines
 from scndb_training.data.released import RELEASED_RULES
 from scndb_training.data.splits import CURRENT_RULES
 
-_WITHHELD_STRIDE, _MOST_WITHHELD_SLICES = 5, 16
+_WITHHELD_ONE_IN, _MOST_WITHHELD_SLICES = 5, 16
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,11 @@ class SiteScans:
         key, subject_of = self._rules.subject_key or str, self._rules.subject_of
         owner = {scan: key(subject_of(scan.volume, self.path)) for scan in self.scans}
         groups: list[str] | list[int] = [owner[own.scan] for own in slices]
-        if len(set(groups)) < _WITHHELD_STRIDE:
+        if len(set(groups)) < _WITHHELD_ONE_IN:
             groups = list(range(len(slices)))
         ordered = list(dict.fromkeys(groups))
         out = {
-            ordered[i] for i in spread_indices(len(ordered), -(-len(ordered) // _WITHHELD_STRIDE))
+            ordered[i] for i in spread_indices(len(ordered), -(-len(ordered) // _WITHHELD_ONE_IN))
         }
         training, withheld = (
             [own for own, group in zip(slices, groups, strict=True) if (group in out) == is_out]

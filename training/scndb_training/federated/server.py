@@ -21,6 +21,7 @@ from scndb_training.federated.plan import (
     check_weights,
     plain_mean,
 )
+from scndb_training.federated.released.plan import EarlierPlan
 
 STATE_FILE = "server.safetensors"
 STATE_FORMAT_VERSION = 2
@@ -40,6 +41,11 @@ class ServerState:
     @property
     def is_finished(self) -> bool:
         return self.request.exchange > self.request.plan.n_exchanges
+
+
+def plan_from_json(text: str) -> Plan:
+    settings = json.loads(text)
+    return (EarlierPlan() if "network" in settings else Plan()).changed(settings)
 
 
 def plan_for(folder: Path, changes: dict[str, Any]) -> Plan:
@@ -112,7 +118,7 @@ def read_state(folder: Path) -> ServerState:
         if int(saved["format_version"]) > STATE_FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer napari-scndb; upgrade to resume it")
         weights = {name: file.get_tensor(name) for name in names}
-        request = Request(saved["run"], Plan.from_json(saved["plan"]), int(saved["next"]), weights)
+        request = Request(saved["run"], plan_from_json(saved["plan"]), int(saved["next"]), weights)
         return ServerState(request, json.loads(saved["sites"]), json.loads(saved["losses"]))
 
 

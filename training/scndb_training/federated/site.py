@@ -17,11 +17,10 @@ from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import as_model, load_model, save_model
 from napari_scndb.methods.model import Model
-from scndb_training.federated import earlier, examples, local, state
+from scndb_training.federated import examples, local, state
 from scndb_training.federated.hiding import like_lines
 from scndb_training.federated.local import Task
 from scndb_training.federated.plan import (
-    EarlierPlan,
     ModelMismatch,
     Plan,
     Reply,
@@ -30,6 +29,8 @@ from scndb_training.federated.plan import (
     check_weights,
     personalised,
 )
+from scndb_training.federated.released.plan import EarlierPlan
+from scndb_training.federated.released.site import EarlierSite
 from scndb_training.federated.scans import SiteScans, SiteSlice
 from scndb_training.federated.state import MODEL_FILE, load_weights, stage_file, weights_of
 from scndb_training.federated.withheld import withheld_loss, withheld_tasks
@@ -37,10 +38,10 @@ from scndb_training.fitting.optimizer import make_optimizer
 
 _WARMUP_STEPS = 10
 _STRIP_HEIGHT = 32
-_TURNED_SHARE = 0.75
+_TURNED_FRACTION = 0.75
 # One withheld slice does not show that a site's own weights are overfitted, so they must beat the
 # mean by this factor. It shrinks with the root of the number of slices.
-_OWN_HANDICAP = 10 ** (0.25 / 20)
+_OWN_MARGIN = 10 ** (0.25 / 20)
 _LOSSES = "start_withheld_loss", "withheld_loss"
 
 
@@ -72,7 +73,7 @@ class Site:
     def answer(self, request: Request) -> Reply:
         plan, exchange = request.plan, request.exchange
         if isinstance(plan, EarlierPlan):
-            site = earlier.EarlierSite(self.name, self.scans, self.mask_kind, self.folder)
+            site = EarlierSite(self.name, self.scans, self.mask_kind, self.folder)
             return site.answer(request, plan, self.device)
         last = self._last_state(request)
         start = self._start(request)
@@ -80,10 +81,10 @@ class Site:
         networks = deepcopy(first)
         own = last["weights"] if last else request.weights
         tasks = self.withheld_tasks(first, plan)
-        withheld, share = self._personalise(networks, own, request, tasks)
+        withheld, fraction = self._personalise(networks, own, request, tasks)
         stage, place = divmod(exchange, plan.exchanges)
         if stage and not place:
-            withheld = self._finish_stage(networks, start, plan, stage, withheld, share, tasks)
+            withheld = self._finish_stage(networks, start, plan, stage, withheld, fraction, tasks)
         if exchange == plan.n_exchanges:
             examples.remove_examples(self.folder)
             return Reply({}, {"withheld": withheld})
@@ -137,12 +138,12 @@ class Site:
         plan: Plan,
         rng: Generator,
     ) -> Tensor:
-        if plan.refine and rng.random() < _TURNED_SHARE:
+        if plan.refine and rng.random() < _TURNED_FRACTION:
             # Turned by a right angle, a mask hides detail that the readout really measured.
             turned = self.strips(images.swapaxes(-1, -2), plan, rng)
             lines = like_lines(own.lines, turned.shape[-1], rng)
             return local.supervised_loss(networks, turned, lines, rng)
-        task = local.measured_task(self.strips(images, plan, rng), own, plan.kept_share, rng)
+        task = local.ssdu_task(self.strips(images, plan, rng), own, plan.kept_share, rng)
         return local.task_loss(networks, start, task, rng)
 
     def _start(self, request: Request) -> CascadeModel:
@@ -164,13 +165,13 @@ class Site:
     def _personalise(
         self, networks: CascadeNetworks, own: Weights, request: Request, tasks: list[Task]
     ) -> tuple[float, float]:
-        """Load the mix with the lowest withheld loss, and give that loss and its local share."""
+        """Load the mix with the lowest withheld loss, and give that loss and its λ."""
         shared, losses = request.weights, {}
-        for share in [1.0] if _are_equal(own, shared) else request.plan.local_share:
-            load_weights(networks.raw, personalised(own, shared, share))
-            losses[share] = withheld_loss(networks, tasks)
-        handicap = _OWN_HANDICAP ** len(self.scans.withheld) ** -0.5
-        best = min(losses, key=lambda share: losses[share] * handicap**share)
+        for fraction in [1.0] if _are_equal(own, shared) else request.plan.local_share:
+            load_weights(networks.raw, personalised(own, shared, fraction))
+            losses[fraction] = withheld_loss(networks, tasks)
+        margin = _OWN_MARGIN ** len(self.scans.withheld) ** -0.5
+        best = min(losses, key=lambda fraction: losses[fraction] * margin**fraction)
         load_weights(networks.raw, personalised(own, shared, best))
         return losses[best], best
 
@@ -181,7 +182,7 @@ class Site:
         plan: Plan,
         stage: int,
         loss: float,
-        share: float,
+        fraction: float,
         tasks: list[Task],
     ) -> float:
         """The stage's checkpoint has these weights if they are the best so far, or else the last
@@ -194,7 +195,7 @@ class Site:
             first_loss = best_loss = withheld_loss(start.networks, tasks)
             kept = {}
         if loss < min(best_loss, first_loss / self.least_gain):
-            kept = kept | {str(stage): {"local_share": share}}
+            kept = kept | {str(stage): {"local_share": fraction}}
         else:
             networks, loss = before.networks, best_loss
         counts = {"volumes": len(self.scans.scans), "slices": len(self.scans.training)}

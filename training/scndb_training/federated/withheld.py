@@ -18,7 +18,7 @@ def n_draws(slices: list[SiteSlice]) -> int:
 
 
 def withheld_tasks(
-    start: CascadeNetworks, slices: list[SiteSlice], kept_share: float, device: str
+    start: CascadeNetworks, slices: list[SiteSlice], kept_fraction: float, device: str
 ) -> list[Task]:
     """The same at every call. Half hide measured lines, and half hide points along the readout.
 
@@ -28,7 +28,7 @@ def withheld_tasks(
     for own in slices:
         coils, turned = own.measured().to(device), refine(start, own, device).mT.contiguous()
         for _ in range(n_draws(slices)):
-            given = hide_lines(own.lines, kept_share, rng)
+            given = hide_lines(own.lines, kept_fraction, rng)
             tasks.append(Task(coils, given, own.full_lines, own.lines & ~given))
             given = like_lines(own.lines, turned.shape[-1], rng)
             tasks.append(Task(turned, given, np.ones_like(given), np.outer(own.lines, ~given)))
@@ -38,5 +38,5 @@ def withheld_tasks(
 @torch.no_grad()
 def withheld_loss(networks: CascadeNetworks, tasks: list[Task]) -> float:
     """The geometric mean of the tasks' errors."""
-    errors = [task.log_error([*task.outcomes(networks, _JUDGED_STEPS, 0)][-1]) for task in tasks]
+    errors = [task.log_error([*task.predictions(networks, _JUDGED_STEPS, 0)][-1]) for task in tasks]
     return float(torch.stack(errors).mean().exp().nan_to_num(np.inf))

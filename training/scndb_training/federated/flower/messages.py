@@ -2,7 +2,8 @@
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
-from scndb_training.federated.plan import Plan, Reply, Request, Weights
+from scndb_training.federated.plan import Reply, Request, Weights
+from scndb_training.federated.server import plan_from_json
 
 # A site reports a failure by its number alone: an error's text may name files and patients.
 FAILURES = {
@@ -23,7 +24,7 @@ def pack_request(request: Request) -> RecordDict:
 
 def unpack_request(content: RecordDict) -> Request:
     settings = content.config_records["settings"]
-    plan, exchange = Plan.from_json(str(settings["plan"])), int(str(settings["exchange"]))
+    plan, exchange = plan_from_json(str(settings["plan"])), int(str(settings["exchange"]))
     return Request(str(settings["run"]), plan, exchange, _unpack(content))
 
 

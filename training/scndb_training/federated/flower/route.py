@@ -50,7 +50,7 @@ class Route:
     def refusal(self) -> str | None:
         """Why waiting would not help."""
         if "CERTIFICATE_VERIFY_FAILED" in self.obstacle:
-            inspects = ", or the proxy inspects TLS" * bool(self.proxy)
+            inspects = ", or the proxy inspects TLS" if self.proxy else ""
             return f"the server's certificate is another, or does not cover its name{inspects}"
         if self.obstacle.startswith("ProxyError: 4"):
             return (

@@ -24,9 +24,9 @@ from napari_scndb.io.raw.arrays.layout import (
 )
 from napari_scndb.io.raw.arrays.stored_array import SMALLEST_SIDE, Array, scans_among
 from napari_scndb.io.raw.assembler import assemble
-from napari_scndb.io.raw.earlier import pixels_as_before
 from napari_scndb.io.raw.ismrmrd_header import parse_header
 from napari_scndb.io.raw.kspace import Header, Kspace, Target, not_cartesian
+from napari_scndb.io.raw.released import pixels_as_before
 from napari_scndb.io.raw.scanner import mrd
 from napari_scndb.io.reading import reading
 

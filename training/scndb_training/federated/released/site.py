@@ -31,7 +31,8 @@ from napari_scndb.physics.masks import (
 )
 from scndb_training.federated import examples, state
 from scndb_training.federated.hiding import hide_lines
-from scndb_training.federated.plan import EarlierPlan, Reply, Request, check_weights, personalised
+from scndb_training.federated.plan import Reply, Request, check_weights, personalised
+from scndb_training.federated.released.plan import EarlierPlan
 from scndb_training.federated.scans import SiteScans
 from scndb_training.fitting.optimizer import make_optimizer
 

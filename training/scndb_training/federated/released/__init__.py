@@ -1,0 +1,1 @@
+"""Frozen: what only the runs that release 0.2.0 began need."""
