@@ -17,7 +17,7 @@ from napari_scndb.gui.launch import fill_screen
 _N_RUNS = 20
 
 
-def settle(panel: QWidget) -> list[float]:
+def wait_idle(panel: QWidget) -> list[float]:
     """Run the event loop until the panel is idle, and return how long each turn took."""
     turns: list[float] = []
     while any(job.is_running for job in panel.findChildren(Job)) or len(turns) < 10:
@@ -50,7 +50,7 @@ def bare_napari_seconds() -> float:
         viewer.add_image(open_sample().image)
     viewer.canvas.grid.enabled = True
     viewer.reset_view()
-    settle(filler)
+    wait_idle(filler)
     seconds = slice_change_seconds(viewer)
     viewer.close()
     return seconds
@@ -67,15 +67,15 @@ def main() -> None:
     _, panel = viewer.window.add_plugin_dock_widget("napari-scndb", "Reconstruct")
     fill_screen(viewer, panel)
     panel.source.offer([open_sample()], [])
-    settle(panel)
+    wait_idle(panel)
     panel.workspace.reconstruct()
-    print(f"longest pause of the window during a run: {max(settle(panel)):.2f} s")
+    print(f"longest pause of the window during a run: {max(wait_idle(panel)):.2f} s")
 
     panel.workspace.set_marks((slice(80, 160), slice(80, 160)), [])
     seconds = {}
     for place in range(panel.tabs.count()):
         panel.tabs.setCurrentIndex(place)
-        settle(panel)
+        wait_idle(panel)
         seconds[panel.tabs.tabText(place)] = slice_change_seconds(viewer)
     for tab, ours in seconds.items():
         ratios = f"{ours / bare:.2f} × bare napari's, {ours / seconds['Run']:.2f} × the Run tab's"
@@ -85,12 +85,12 @@ def main() -> None:
     sizes = []
     for seed in range(1, _N_RUNS + 1):
         panel.source.offer([open_sample()], [])
-        settle(panel)
+        wait_idle(panel)
         panel.run_tab.mask_form.seed.value = seed
         panel.workspace.keep()
-        settle(panel)
+        wait_idle(panel)
         panel.compare.run_closed.emit()
-        settle(panel)
+        wait_idle(panel)
         sizes.append(resident_megabytes())
     listed = ", ".join(f"{sizes[run - 1]:.0f} MB after {run}" for run in (1, 5, 10, 15, _N_RUNS))
     print(f"memory as runs are opened and closed: {listed}")

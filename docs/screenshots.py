@@ -57,7 +57,7 @@ class Stage:
     def sample(self) -> Any:
         """A fresh panel that shows the sample."""
         self.dock().source.sample_button.click()
-        self.settle()
+        self.wait_idle()
         return self.panel
 
     def clear(self) -> None:
@@ -66,7 +66,7 @@ class Stage:
         self.panel = None
         self.viewer.layers.clear()
 
-    def settle(self) -> None:
+    def wait_idle(self) -> None:
         quiet_since = time.monotonic()
         while time.monotonic() - quiet_since < _QUIET_SECONDS:
             time.sleep(0.02)
@@ -82,7 +82,7 @@ class Stage:
         cursor.position = panes.layers[role].data_to_world((panes.index, *shown))
 
     def shoot(self, name: str) -> None:
-        self.settle()
+        self.wait_idle()
         self.window.grab().save(str(self.output / f"{name}.png"))
 
 
@@ -124,7 +124,7 @@ def bound(stage: Stage) -> None:
     scan = acquire(sample, Mask("regular", 3))
     image = np.stack([scan.zero_filled(index) for index in range(len(scan))])
     panel.source.offer([replace(sample, name="aliased.nii.gz", load=image.view)], [])
-    stage.settle()
+    stage.wait_idle()
     panel.source.undersampled.click()
     stage.shoot("bound")
 
@@ -145,7 +145,7 @@ def bench(stage: Stage) -> None:
     panel = stage.dock()
     pages, sweep = panel.bench.pages, panel.bench.sweep
     panel.open(_RAW_SCAN)
-    stage.settle()
+    stage.wait_idle()
     panel.run_tab.mask_form.kind.value = "regular"
     panel.show_tab(panel.bench)
     pages.setCurrentWidget(panel.bench.acquisition)
@@ -156,7 +156,7 @@ def bench(stage: Stage) -> None:
     stage.shoot("bench-lesions")
     pages.setCurrentWidget(sweep)
     sweep.start_button.click()
-    stage.settle()
+    stage.wait_idle()
     at_four = [row["id"] for row in sweep.rows if row["acceleration"] == 4]
     for key in reversed(at_four):
         sweep.plot.picked.emit(key)

@@ -10,6 +10,14 @@ from qtpy.QtWidgets import QDockWidget
 from napari_scndb.methods.released.guided_bridge_model import GuidedBridgeModel
 
 
+@pytest.fixture(autouse=True)
+def short_collections():
+    """napari collects garbage whenever a layer goes. It need not search what is there already."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture(scope="session")
 def window(qapp):
     """One napari for all tests, because each costs seconds under software OpenGL."""
@@ -19,23 +27,33 @@ def window(qapp):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(settings, "_SETTINGS", settings.NapariSettings(config_path=None))
         viewer = napari.Viewer()
-        gc.freeze()  # napari collects garbage whenever a layer goes
         yield viewer
-        gc.unfreeze()
         viewer.close()
 
 
 @pytest.fixture
 def viewer(request):
-    """Plain napari at 1366 × 768, with no layer and no dock of ours."""
+    """napari's window for a test that takes ``hands`` or ``dock``, and else its model alone.
+
+    Drawing takes most of a test's time under software OpenGL.
+    """
     if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
         pytest.skip("needs a display; run the tests under xvfb-run")
+    if {"hands", "dock"} & set(request.fixturenames):
+        return request.getfixturevalue("shown_viewer")
+    from napari.components import ViewerModel
+
+    return ViewerModel()
+
+
+@pytest.fixture
+def shown_viewer(window, qtbot):
+    """Plain napari at 1366 × 768, with no layer and no dock of ours."""
     from napari_scndb.gui.canvas.navigation import Navigation
     from napari_scndb.gui.canvas.panes import Panes
     from napari_scndb.gui.panel import Panel
 
-    viewer, qtbot = request.getfixturevalue("window"), request.getfixturevalue("qtbot")
-    window = viewer.window._qt_window
+    viewer, window = window, window.window._qt_window
     for dock in window.findChildren(QDockWidget):
         if dock.objectName() in ("layer controls", "layer list"):
             dock.show()
@@ -63,28 +81,42 @@ def dock(viewer):
 
 
 @pytest.fixture
-def settle(dock, qtbot):
+def new_panel(viewer, request):
+    """Docked if there is a window, and else in one of its own."""
+    from napari_scndb.gui.panel import Panel
+
+    if hasattr(viewer, "window"):
+        return request.getfixturevalue("dock")[1]
+    qtbot, panel = request.getfixturevalue("qtbot"), Panel(viewer)
+    qtbot.addWidget(panel, before_close_func=Panel.release)
+    panel.resize(350, 700)
+    panel.show()
+    return panel
+
+
+@pytest.fixture
+def wait_idle(new_panel, qtbot):
     """Wait until the panel has no background work."""
     from napari_scndb.gui.common.job import Job
 
     def is_idle():
-        timers = [timer for timer in dock[1].findChildren(QTimer) if timer.isSingleShot()]
-        busy = [job.is_running for job in dock[1].findChildren(Job)]
+        timers = [timer for timer in new_panel.findChildren(QTimer) if timer.isSingleShot()]
+        busy = [job.is_running for job in new_panel.findChildren(Job)]
         return not any(busy + [timer.isActive() for timer in timers])
 
     return lambda: qtbot.waitUntil(is_idle, timeout=120_000)
 
 
 @pytest.fixture
-def empty_panel(dock, tiny_path, settle):
-    dock[1].run_tab.method_form.use_file(tiny_path)
-    return dock[1]
+def empty_panel(new_panel, tiny_path):
+    new_panel.run_tab.method_form.use_file(tiny_path)
+    return new_panel
 
 
 @pytest.fixture
-def panel(empty_panel, scan_file, settle):
+def panel(empty_panel, scan_file, wait_idle):
     empty_panel.open(scan_file)
-    settle()
+    wait_idle()
     return empty_panel
 
 
@@ -115,21 +147,21 @@ def hands(viewer, qtbot):
 
 
 @pytest.fixture
-def finished(panel, click, settle):
+def finished(panel, click, wait_idle):
     click(panel.all_button)
-    settle()
+    wait_idle()
     return panel
 
 
 @pytest.fixture
-def gate(monkeypatch):
-    """Each slice waits for ``gate.release()``, so that a test decides when the worker moves."""
+def permits(monkeypatch):
+    """Each slice waits for ``permits.release()``, so that a test decides when the worker moves."""
     semaphore, restore = threading.Semaphore(0), GuidedBridgeModel.restore
 
-    def gated(*arguments, **options):
+    def when_permitted(*arguments, **options):
         assert semaphore.acquire(timeout=60)
         yield from restore(*arguments, **options)
 
-    monkeypatch.setattr(GuidedBridgeModel, "restore", gated)
+    monkeypatch.setattr(GuidedBridgeModel, "restore", when_permitted)
     yield semaphore
     semaphore.release(100)

@@ -1,4 +1,4 @@
-"""Real key and mouse events for a napari window."""
+"""Real key and mouse events for a napari window, and what it shows."""
 
 import numpy as np
 from qtpy.QtCore import QPoint, QPointF, Qt
@@ -6,6 +6,12 @@ from qtpy.QtGui import QWheelEvent
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
+
+PANES = ["Reference", "Zero-filled (simulated)", "SC-NDB (simulated)", "Error, % of peak"]
+
+
+def shown(viewer):
+    return [layer.name for layer in viewer.layers if layer.visible]
 
 
 class Hands:

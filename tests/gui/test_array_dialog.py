@@ -11,7 +11,7 @@ def choose(box, text):
 
 
 def test_an_unclear_array_is_asked_about_with_a_preview(
-    empty_panel, settle, click, qtbot, tmp_path
+    empty_panel, wait_idle, click, qtbot, tmp_path
 ):
     def wait():
         qtbot.waitUntil(lambda: not dialog.job.is_running, timeout=30_000)
@@ -19,7 +19,7 @@ def test_an_unclear_array_is_asked_about_with_a_preview(
     kspace = coil_kspace((3, 1, 48, 40))[:, 0].transpose(1, 2, 0)
     savemat(tmp_path / "a.mat", {"other": np.ones((9, 9)), "scan": kspace})
     empty_panel.open(tmp_path / "a.mat")
-    settle()
+    wait_idle()
     dialog = empty_panel.findChild(ArrayDialog)
     wait()
     choose(dialog.variable, "scan")
@@ -39,18 +39,18 @@ def test_an_unclear_array_is_asked_about_with_a_preview(
     choose(dialog.axes[2], "slice")
     wait()
     click(dialog.open_button)
-    settle()
+    wait_idle()
     np.testing.assert_allclose(empty_panel.source.volume.image, phantom((3, 48, 40)), atol=1e-3)
     assert empty_panel.source.axes_button.isVisible()
 
 
-def test_each_real_file_shows_its_reference(empty_panel, settle, shared):
+def test_each_real_file_shows_its_reference(empty_panel, wait_idle, shared):
     references = sorted((shared / "raw").glob("*_rss.npy"))
     assert references
     for reference in references:
         path = min((shared / "raw").glob(reference.name.replace("_rss.npy", ".*")))
         empty_panel.open(path)
-        settle()
+        wait_idle()
         wanted = np.load(reference)
         shown = empty_panel.source.volume.image.reshape(wanted.shape)
         np.testing.assert_allclose(shown, wanted, atol=1e-5 * wanted.max())

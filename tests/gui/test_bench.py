@@ -17,7 +17,7 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def turn_to(empty_panel, settle):
+def turn_to(empty_panel, wait_idle):
     """Click on one of the bench's pages."""
 
     def turn(page):
@@ -25,7 +25,7 @@ def turn_to(empty_panel, settle):
         pages = empty_panel.bench.pages
         place = pages.tabBar().tabRect(pages.indexOf(page)).center()
         QTest.mouseClick(pages.tabBar(), Qt.LeftButton, pos=place)
-        settle()
+        wait_idle()
         area = empty_panel.tabs.currentWidget()
         assert page.isVisible()
         assert area.widget().width() <= area.viewport().width()
@@ -36,28 +36,28 @@ def turn_to(empty_panel, settle):
 
 
 @pytest.fixture
-def save_as(monkeypatch, settle):
+def save_as(monkeypatch, wait_idle):
     def save(action, path):
         monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, **__: (str(path), ""))
         action()
-        settle()
+        wait_idle()
         return path
 
     return save
 
 
 def test_from_a_raw_file_to_the_report(
-    shared, empty_panel, turn_to, hands, click, settle, save_as, scndb, tiny_path, tmp_path
+    shared, empty_panel, turn_to, hands, click, wait_idle, save_as, scndb, tiny_path, tmp_path
 ):
     panel, path = empty_panel, shared / "mri" / "kspace" / "brain_midas-1_t1.h5"
     panel.open(path)
-    settle()
+    wait_idle()
     lesions = turn_to(panel.bench.lesions)
     assert lesions.diameter.text() == "4.0 pixels"
     click(lesions.place_button)
     spot = hands.spot(panel.panes, "result", (150, 80))
     hands.drag(spot, spot)
-    settle()
+    wait_idle()
     (lesion,) = panel.workspace.volume.lesions
     assert vars(lesion) == pytest.approx(vars(Lesion(0, 150, 80, 4, 0.5)), abs=1)
     assert re.search(r"1\. 4 pixels, \+50%: \d+% ", lesions.findings.text())
@@ -66,13 +66,13 @@ def test_from_a_raw_file_to_the_report(
 
     sweep = turn_to(panel.bench.sweep)
     click(sweep.start_button)
-    settle()
+    wait_idle()
     turn_to(sweep)  # it still fits, with the answer
     assert re.search(r"GRAPPA: [\d.]+× \(regular R\d\)", sweep.answer.text())
     point, view = sweep.plot.points[1].points()[1], sweep.plot.plot
     place = view.mapFromScene(view.getViewBox().mapViewToScene(QPointF(point.pos())))
     QTest.mouseClick(view.viewport(), Qt.LeftButton, pos=place)
-    settle()
+    wait_idle()
     settings = panel.result.settings
     assert (settings.method, settings.mask, settings.acceleration) == ("grappa", "regular", 3)
     assert panel.result.metrics.reconstruction.tissue_psnr == pytest.approx(
@@ -92,36 +92,36 @@ def test_from_a_raw_file_to_the_report(
 
 
 def test_a_cancelled_sweep_goes_on_and_another_scan_clears_it(
-    panel, turn_to, click, settle, qtbot, request, tmp_path
+    panel, turn_to, click, wait_idle, qtbot, request, tmp_path
 ):
-    sweep, gate = turn_to(panel.bench.sweep), request.getfixturevalue("gate")
+    sweep, permits = turn_to(panel.bench.sweep), request.getfixturevalue("permits")
     sweep.form.methods.entries["grappa"].trigger()
     sweep.form.rates.setText("2, 3, 4")
     sweep.form.slices.setValue(1)
     click(sweep.start_button)
-    gate.release()
+    permits.release()
     qtbot.waitUntil(lambda: len(sweep.rows) == 1)
     click(sweep.start_button)
-    gate.release()
-    settle()
+    permits.release()
+    wait_idle()
     assert (len(sweep.rows), sweep.start_button.text()) == (1, "Sweep")
-    gate.release(3)
+    permits.release(3)
     click(sweep.start_button)
-    settle()
+    wait_idle()
     assert len(sweep.rows) == 3
-    assert gate.acquire(blocking=False)  # the first row was not made again
+    assert permits.acquire(blocking=False)  # the first row was not made again
 
-    sweep.form.also.setText("ridge=1")
+    sweep.form.also.setText("smoothing=1")
     click(sweep.start_button)
-    assert "none of these methods has the setting 'ridge'" in panel.status.text()
-    gate.release(10)
+    assert "none of these methods has the setting 'smoothing'" in panel.status.text()
+    permits.release(10)
     panel.open(write_nifti(tmp_path / "other.nii", phantom() + 1))
-    settle()
+    wait_idle()
     assert (sweep.rows, sweep.export_button.isEnabled()) == ([], False)
 
 
 def test_runs_side_by_side_with_one_from_elsewhere(
-    panel, methods, turn_to, click, settle, save_as, monkeypatch, tmp_path
+    panel, methods, turn_to, click, wait_idle, save_as, monkeypatch, tmp_path
 ):
     for method in ("scndb", "zero-filled"):
         methods.method.value = method
@@ -133,7 +133,7 @@ def test_runs_side_by_side_with_one_from_elsewhere(
     QTest.keyClicks(outside.title, "Vendor")
     outside.same_mask.setChecked(True)
     click(outside.buttons.button(QDialogButtonBox.StandardButton.Ok))
-    settle()
+    wait_idle()
     places = panel.panes.places()
     assert [places[0, place] for place in range(4)] == ["reference", "run 1", "run 2", "run 3"]
     assert [places[1, place] for place in range(4)] == [
@@ -143,7 +143,7 @@ def test_runs_side_by_side_with_one_from_elsewhere(
     assert "Vendor" in panel.panes.layers["run 3"].name
 
     panel.panes.go_to(0)
-    settle()
+    wait_idle()
     for number, run in enumerate(panel.workspace.runs, 1):
         assert np.isfinite(run.result.image[0]).all()
         assert panel.panes.shown[f"run {number}"].pixels is run.result.image
@@ -164,18 +164,18 @@ def test_runs_side_by_side_with_one_from_elsewhere(
             not n_runs,
         )
     click(lesions.clear_button)
-    settle()
+    wait_idle()
     assert not panel.result.notices
 
 
-def test_the_acquisition_follows_the_mask(empty_panel, turn_to, settle, tmp_path):
+def test_the_acquisition_follows_the_mask(empty_panel, turn_to, wait_idle, tmp_path):
     panel = empty_panel
     panel.open(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))
-    settle()
+    wait_idle()
     page = turn_to(panel.bench.acquisition)
     page.coil.setValue(4)
     panel.run_tab.mask_form.acceleration.value = 2
-    settle()
+    wait_idle()
     shown = {role: pane.pixels[panel.panes.index] for role, pane in panel.panes.shown.items()}
     assert list(shown) == ["zero_filled", "kspace", "coils", "amplification"]
     assert all(np.isfinite(pixels).all() for pixels in shown.values())

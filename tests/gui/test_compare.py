@@ -30,10 +30,10 @@ def test_the_wheel_turns_slices_and_right_drag_sets_one_window(viewer, panel, ha
     assert (hands.spot(panel.panes, "error", (8, 50)) - pointer).manhattanLength() <= 2
 
 
-def test_zero_signed_error_is_black(panel, masks, methods, hands, settle):
+def test_zero_signed_error_is_black(panel, masks, methods, hands, wait_idle):
     methods.method.value, masks.kind.value, masks.acceleration.value = "zero-filled", "regular", 1
     panel.workspace.show_error("signed")
-    settle()
+    wait_idle()
     colours = hands.colour(
         *(hands.spot(panel.panes, role, (24, 30)) for role in ("result", "error"))
     )
@@ -41,7 +41,7 @@ def test_zero_signed_error_is_black(panel, masks, methods, hands, settle):
 
 
 def test_keys_flicker_change_the_map_and_find_the_worst_slice(
-    viewer, finished, hands, settle, qtbot
+    viewer, finished, hands, wait_idle, qtbot
 ):
     panel = finished
     panel.show_tab(panel.compare)
@@ -51,7 +51,7 @@ def test_keys_flicker_change_the_map_and_find_the_worst_slice(
     layer, seen = viewer.layers[3], {}
     for _ in range(5):
         hands.type("e")
-        settle()
+        wait_idle()
         assert np.isfinite(layer.data).all()
         seen[layer.name] = (
             *layer.contrast_limits,
@@ -73,14 +73,16 @@ def test_keys_flicker_change_the_map_and_find_the_worst_slice(
     assert panel.panes.index == 0
 
 
-def test_an_roi_and_a_ruler_drawn_in_one_pane_measure_in_all(panel, hands, tmp_path, click, settle):
+def test_an_roi_and_a_ruler_drawn_in_one_pane_measure_in_all(
+    panel, hands, tmp_path, click, wait_idle
+):
     # Stored transposed and flipped, so that the screen and the array differ.
     panel.open(
         write_nifti(tmp_path / "turned.nii", phantom(), AXIAL[:, [1, 0, 2, 3]] * [-1, 1, 1, 1])
     )
-    settle()
+    wait_idle()
     click(panel.all_button)
-    settle()
+    wait_idle()
     panel.show_tab(panel.compare)
     hands.type("r")
     hands.drag(*(hands.spot(panel.panes, "error", pixel) for pixel in ((10, 20), (29, 44))))
@@ -98,21 +100,21 @@ def test_an_roi_and_a_ruler_drawn_in_one_pane_measure_in_all(panel, hands, tmp_p
     assert not any("±" in text or "20.0" in text for text in hands.read(panel.panes, "result"))
 
 
-def test_runs_are_kept_switched_whole_and_freed(finished, masks, methods, hands, click, settle):
+def test_runs_are_kept_switched_whole_and_freed(finished, masks, methods, hands, click, wait_idle):
     panel, first = finished, finished.result
     masks.acceleration.value = 8
     methods.steps.value, methods.samples.value = 2, 2
     click(panel.all_button)
-    settle()
+    wait_idle()
     second = weakref.ref(panel.result)
     panel.workspace.show_error("spread")
-    settle()
+    wait_idle()
     np.testing.assert_allclose(
         panel.panes.layers["error"].data, 100 * second().spread / phantom().max(), 1e-5
     )
     panel.show_tab(panel.compare)
     hands.type("t")
-    settle()
+    wait_idle()
     assert (panel.result, masks.acceleration.value, methods.steps.value) == (
         first,
         4,
@@ -123,12 +125,12 @@ def test_runs_are_kept_switched_whole_and_freed(finished, masks, methods, hands,
     assert panel.panes.shown["result"].pixels is first.image
     hands.type("t")
     click(panel.compare.close_button)
-    settle()
+    wait_idle()
     gc.collect()
     assert (panel.result, second(), panel.compare.runs.count()) == (first, None, 1)
 
 
-def test_switching_runs_leaves_the_guide_on_auto(panel, methods, hands, tmp_path, click, settle):
+def test_switching_runs_leaves_the_guide_on_auto(panel, methods, hands, tmp_path, click, wait_idle):
     click(panel.keep_button)
     methods.guide.value = "none"
     click(panel.keep_button)
@@ -136,5 +138,5 @@ def test_switching_runs_leaves_the_guide_on_auto(panel, methods, hands, tmp_path
         hands.type("t")
         assert (panel.result.settings.guide, methods.guide.value) == (guide, in_form)
     panel.open(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))
-    settle()
+    wait_idle()
     assert panel.result.settings.guide == "raw"

@@ -9,7 +9,7 @@ from napari_scndb.methods.packaged import earlier_weights
 
 
 def test_a_review_opens_without_its_checkpoint_and_mask_file(
-    panel, masks, methods, hands, click, settle, tiny_path, tmp_path
+    panel, masks, methods, hands, click, wait_idle, tiny_path, tmp_path
 ):
     files = [shutil.copy(tiny_path, tmp_path / "own.safetensors"), tmp_path / "own.npy"]
     np.save(files[1], Mask("random").lines(64))
@@ -17,7 +17,7 @@ def test_a_review_opens_without_its_checkpoint_and_mask_file(
     masks.use_file(files[1])
     panel.show_tab(panel.review)
     click(panel.all_button)
-    settle()
+    wait_idle()
     hands.type("4")
     seen = panel.result
 
@@ -26,25 +26,25 @@ def test_a_review_opens_without_its_checkpoint_and_mask_file(
         file.unlink()
     panel.open(*seen.volume.files)
     masks.kind.value = "random"
-    settle()
+    wait_idle()
     assert panel.review.tally.text() == "0 of 3 slices scored"
     panel.review.earlier.activated.emit(0)
-    settle()
+    wait_idle()
     assert (panel.result is seen, panel.review.tally.text()) == (False, "1 of 3 slices scored")
     np.testing.assert_array_equal(panel.result.image, seen.image)
 
 
 def test_a_review_from_0_2_0_opens_on_its_slices_and_gains_its_images(
-    empty_panel, settle, tmp_path, monkeypatch
+    empty_panel, wait_idle, tmp_path, monkeypatch
 ):
     panel, stored = empty_panel, Path(__file__).parents[1] / "released/0.2.0"
     reviews = shutil.copytree(stored / "reviews", tmp_path / "reviews")
     monkeypatch.setenv("SCNDB_REVIEWS", str(reviews))
     panel.open(stored / "scans/head.nii.gz")
     panel.show_tab(panel.review)
-    settle()
+    wait_idle()
     panel.review.earlier.activated.emit(0)
-    settle()
+    wait_idle()
     assert (panel.result.model_file, panel.result.finished.all()) == (
         earlier_weights("ff80580d"),
         True,

@@ -14,21 +14,21 @@ def rows_of(path):
 
 
 def test_a_review_by_keyboard_is_saved_exported_and_resumed(
-    panel, masks, hands, scan_file, tmp_path, click, settle, monkeypatch
+    panel, masks, hands, scan_file, tmp_path, click, wait_idle, monkeypatch
 ):
     masks.acceleration.value, masks.seed.value = 8, 3
     panel.show_tab(panel.review)
     panel.review.score(5)
     assert "not reconstructed yet" in panel.status.text()
-    settle()
+    wait_idle()
     hands.move(hands.spot(panel.panes, "result", (12, 40)))
     hands.type("2limn=1+1 fg 4\nu")
-    settle()
+    wait_idle()
     hands.type("4aan<script>")
     hands.wheel(1)
     panel.review.note.clearFocus()
     hands.type("u")
-    settle()
+    wait_idle()
     hands.type("3u")
     assert panel.status.text() == "Every slice has a score."
 
@@ -37,7 +37,7 @@ def test_a_review_by_keyboard_is_saved_exported_and_resumed(
     )
     for button in panel.review.exports.buttons.values():
         click(button)
-        settle()
+        wait_idle()
     names = (
         "slice",
         "score",
@@ -58,22 +58,22 @@ def test_a_review_by_keyboard_is_saved_exported_and_resumed(
 
     masks.acceleration.value, masks.seed.value = 4, 0
     panel.open(scan_file.rename(tmp_path / "renamed.nii.gz"))
-    settle()
+    wait_idle()
     assert panel.review.tally.text() == "0 of 3 slices scored"
     panel.review.earlier.activated.emit(0)
-    settle()
+    wait_idle()
     assert (panel.result.settings.acceleration, panel.result.finished.all()) == (8, True)
     assert (panel.review.note.text(), panel.workspace.points) == ("=1+1 fg 4", [(12, 40)])
 
 
 def test_a_review_of_earlier_packaged_weights_opens_on_its_own_image(
-    panel, methods, hands, click, settle
+    panel, methods, hands, click, wait_idle
 ):
     earlier = earlier_weights("f2c27cb6")
     methods.use_file(earlier)
     panel.show_tab(panel.review)
     click(panel.all_button)
-    settle()
+    wait_idle()
     hands.type("4")
     image = panel.result.image.copy()
     (run_file,) = Path(os.environ["SCNDB_REVIEWS"]).rglob("run.json")
@@ -82,9 +82,9 @@ def test_a_review_of_earlier_packaged_weights_opens_on_its_own_image(
 
     methods.checkpoint.value = checkpoint_file()
     panel.open(*panel.result.volume.files)
-    settle()
+    wait_idle()
     assert panel.review.tally.text() == "0 of 3 slices scored"
     panel.review.earlier.activated.emit(0)
-    settle()
+    wait_idle()
     assert panel.review.tally.text() == "1 of 3 slices scored"
     np.testing.assert_array_equal(panel.result.image, image)

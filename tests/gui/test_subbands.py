@@ -16,7 +16,7 @@ def tile(panel, caption):
 
 
 def test_the_explorer_shows_the_tensors_that_the_network_receives(
-    viewer, panel, methods, hands, settle, monkeypatch
+    viewer, panel, methods, hands, wait_idle, monkeypatch
 ):
     received = []
 
@@ -26,21 +26,21 @@ def test_the_explorer_shows_the_tensors_that_the_network_receives(
 
     monkeypatch.setattr(cdem, "contourlet", spy)
     methods.steps.value = 3
-    settle()
+    wait_idle()
     explorer = panel.subbands
     panel.show_tab(explorer)
     amplitude = np.percentile(abs(contourlet(phantom()[1]).bands[0].numpy()), 99)
     gain = intensity_scale(panel.result.zero_filled[1]) / amplitude
     for step in (1, 2, 3):
         explorer.step.setValue(step)
-        settle()
+        wait_idle()
         wanted = received[step - 1].bands[0][0, 5] * gain
         np.testing.assert_allclose(tile(panel, "L0 11°"), wanted, atol=1e-4)
     after = explorer.details.bars["reconstruction"].opts["height"]
     np.testing.assert_allclose(after, subband_errors(phantom()[1], panel.result.image[1]))
     explorer.source.value = "Reference"
     hands.wheel(-1)
-    settle()
+    wait_idle()
     lowpass = contourlet(phantom()[2]).lowpass.numpy() / np.percentile(phantom()[2], 99)
     np.testing.assert_allclose(tile(panel, "Low-pass")[::8, ::8], 2 * lowpass - 1, atol=1e-5)
 
@@ -53,7 +53,7 @@ def test_the_explorer_shows_the_tensors_that_the_network_receives(
 
 
 def test_each_step_is_shown_and_both_pictures_are_exported(
-    panel, methods, tmp_path, click, settle, monkeypatch
+    panel, methods, tmp_path, click, wait_idle, monkeypatch
 ):
     methods.steps.value = 3
     explorer = panel.subbands
@@ -63,9 +63,9 @@ def test_each_step_is_shown_and_both_pictures_are_exported(
         monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, chosen=chosen, **__: chosen)
         explorer.source.value = source
         for button in (explorer.figure_button, explorer.arrays_button):
-            settle()
+            wait_idle()
             click(button)
-        settle()
+        wait_idle()
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     result, bands, steps = (
         panel.result,

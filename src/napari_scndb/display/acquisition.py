@@ -40,7 +40,7 @@ class AcquisitionViews:
         return self.scan.turned(level.clip(*KSPACE_LIMITS))
 
     def coil(self, index: int, coil: int, as_measured: bool) -> NDArray:
-        """As a share of a bright value among all coils, so that they compare."""
+        """As a fraction of a bright value among all coils, so that they compare."""
         return self.scan.to_volume_frame(_scaled(self._coils(index, as_measured))[coil])
 
     def mosaic(self, index: int, as_measured: bool) -> NDArray:

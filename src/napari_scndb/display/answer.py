@@ -40,7 +40,7 @@ CURVES = {
 
 @dataclass(frozen=True)
 class Threshold:
-    """The least tissue PSNR and SSIM, and the share of its contrast that every lesion must keep.
+    """The least tissue PSNR and SSIM, and the fraction of its contrast that every lesion must keep.
 
     Zero asks for nothing.
     """

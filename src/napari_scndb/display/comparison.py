@@ -137,8 +137,8 @@ class Comparison:
         enlarged = colormaps["gray"](grey(image[self.region]), bytes=True)
         self._paint(axes, enlarged, left, below, small)
         if error is not None:
-            share = Normalize(*_ERROR.limits)(100 * error / self._peak)
-            colours = colormaps.get_cmap(_ERROR.colours)(share, bytes=True)
+            fraction = Normalize(*_ERROR.limits)(100 * error / self._peak)
+            colours = colormaps.get_cmap(_ERROR.colours)(fraction, bytes=True)
             self._paint(axes, colours, left + 0.5 + _GAP / 4, below, small)
         else:
             self._mark(axes)
@@ -178,14 +178,15 @@ class Comparison:
     def _describe(self, note: str) -> str:
         rows, count = [cell.row for cell in self.cells], self.reference.shape[0]
         simulations = " and ".join(dict.fromkeys(filter(None, (r["simulation"] for r in rows))))
-        scored = {row["slices"] for row in rows}
+        n_scored = max(row["slices"] for row in rows)
+        extent = f" over {n_scored} slices" if n_scored > 1 else ""
+        has_lesions = rows[0].get("each_lesion")
         sentences = [
             self.reference.lesion_notice,
-            simulations and f"SIMULATED ({simulations}) from a magnitude image",
+            f"SIMULATED ({simulations}) from a magnitude image" if simulations else "",
             f"Slice {self.index + 1} of {count}, with its marked region enlarged and its error",
-            "Figures are tissue PSNR and SSIM" + f" over {max(scored)} slices" * (max(scored) > 1),
-            "The lesion's is the contrast that the weakest keeps"
-            * bool(rows[0].get("each_lesion")),
+            f"Figures are tissue PSNR and SSIM{extent}",
+            "The lesion's is the contrast that the weakest keeps" if has_lesions else "",
             note,
         ]
         return " ".join([*(f"{sentence}." for sentence in sentences if sentence), RESEARCH_NOTICE])
@@ -197,7 +198,8 @@ def _write(axes: Axes, x: float, y: float, text: str, **style: Any) -> None:
 
 def _scores(row: Row) -> str:
     psnr, ssim, contrast = (curve.text(row) for curve in CURVES.values())
-    return f"{psnr} dB, {ssim}" + f", lesion {contrast}" * bool(row.get("each_lesion"))
+    text = f"{psnr} dB, {ssim}"
+    return f"{text}, lesion {contrast}" if row.get("each_lesion") else text
 
 
 def _default_region(volume: Volume, index: int) -> Region:

@@ -31,11 +31,10 @@ class ErrorMap:
 
 
 def _pair(result: Result, index: int) -> tuple[NDArray, NDArray]:
-    """The reference and the result, as shares of the reference volume's peak."""
+    """The reference and the result, as fractions of the reference volume's peak."""
     assert result.reference and result.data_range
-    return result.reference.image[index] / result.data_range, result.image[
-        index
-    ] / result.data_range
+    peak = result.data_range
+    return result.reference.image[index] / peak, result.image[index] / peak
 
 
 def _signed(result: Result, index: int) -> NDArray:
@@ -52,14 +51,17 @@ def _kspace(result: Result, index: int) -> NDArray:
     return 20 * np.log10(np.abs(to_kspace(image - truth)) + 1e-9)
 
 
-def _share(result: Result, images: NDArray | None, index: int) -> NDArray:
+def _percent_of_peak(result: Result, images: NDArray | None, index: int) -> NDArray:
     assert images is not None
     # Without a reference the scale comes from the scan itself.
     return 100 * images[index] / (result.data_range or float(result.volume.image.max()) or 1.0)
 
 
 def _change(result: Result, index: int) -> NDArray:
-    return _share(result, result.image, index) - _share(result, result.zero_filled, index)
+    after, before = (
+        _percent_of_peak(result, images, index) for images in (result.image, result.zero_filled)
+    )
+    return after - before
 
 
 def _has_bound(result: Result) -> bool:
@@ -82,14 +84,14 @@ ERROR_MAPS = {
         "Error bound, % of peak",
         "inferno",
         (0, 10),
-        lambda result, index: _share(result, result.error_bound, index),
+        lambda result, index: _percent_of_peak(result, result.error_bound, index),
         _has_bound,
     ),
     "spread": ErrorMap(
         "Spread, % of peak",
         "inferno",
         (0, 3),
-        lambda result, index: _share(result, result.spread, index),
+        lambda result, index: _percent_of_peak(result, result.spread, index),
         lambda result: result.spread is not None,
     ),
     "change": ErrorMap("Change from input, %", BLACK_AT_ZERO, (-10, 10), _change, lambda _: True),

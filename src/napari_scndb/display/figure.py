@@ -98,6 +98,6 @@ def _add_scale_and_letters(axes: Axes, view: View, width: int, dx: float) -> Non
         axes.text(*_LETTER_PLACES[edge], letters, dict(style), va="center")
     if view.geometry.spacing:
         millimetres = scale_bar_length(width * dx)
-        share = millimetres / (width * dx)
-        axes.plot([0.96 - share, 0.96], [0.03, 0.03], color="white", transform=axes.transAxes)
-        axes.text(0.96 - share / 2, 0.05, f"{millimetres:g} mm", dict(style))
+        fraction = millimetres / (width * dx)
+        axes.plot([0.96 - fraction, 0.96], [0.03, 0.03], color="white", transform=axes.transAxes)
+        axes.text(0.96 - fraction / 2, 0.05, f"{millimetres:g} mm", dict(style))

@@ -13,7 +13,8 @@ _SOURCES = {"kspace": "fully sampled k-space", "undersampled": "undersampled"}
 def one_line(volume: Volume) -> str:
     """Size, spacing and kind. Reads pixels only if their sign decides the kind."""
     n_slices, rows, columns = volume.shape
-    parts = [f"{n_slices} slice{'s' * (n_slices > 1)} of {rows} × {columns}"]
+    slices = "1 slice" if n_slices == 1 else f"{n_slices} slices"
+    parts = [f"{slices} of {rows} × {columns}"]
     if spacing := volume.geometry.spacing:
         parts.append(" × ".join(f"{step:.3g}" for step in spacing) + " mm")
     parts.append(_SOURCES.get(volume.source) or volume.kind)

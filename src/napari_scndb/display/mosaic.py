@@ -135,16 +135,16 @@ def subband_errors(reference: NDArray, image: NDArray) -> NDArray:
 def frequency_plane(
     shape: tuple[int, int], lines: NDArray | None, tile: int
 ) -> tuple[NDArray, float | None]:
-    """A subband's wedge in orange over the sampled lines, and the share of it that is sampled."""
+    """A subband's wedge in orange over the sampled lines, and its sampled fraction."""
     gain = _response(shape, *divmod(tile, N_DIRECTIONS))
     sampled = np.broadcast_to(np.ones(shape[1]) if lines is None else lines, shape)
     brightness = 0.3 + 0.7 * sampled
     colours = np.array([255, 160, 30])[:, None, None] * gain * brightness + 110 * sampled * (
         1 - gain
     )
-    share = (
+    fraction = (
         None
         if lines is None or not gain.any()
         else float((gain**2 * sampled).sum() / (gain**2).sum())
     )
-    return colours.clip(0, 255).astype(np.uint8), share
+    return colours.clip(0, 255).astype(np.uint8), fraction

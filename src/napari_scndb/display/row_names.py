@@ -43,7 +43,7 @@ def mask_name(row: Row, with_rate: bool = True) -> str:
 
 
 def rate_tick(rate: float) -> str:
-    """A true rate, with its share of the scan time."""
+    """A true rate, with its fraction of the scan time."""
     return f"{rate:.3g}×\n{1 / rate:.0%}" if rate > 0 else ""
 
 
@@ -75,7 +75,11 @@ class RowNames:
         """The rows that a plot joins by a line, in the order of their true rates."""
         rows = [row for row in rows if row["true_acceleration"]]
         several = self._has_rates and len({self.mask(row, False) for row in rows}) > 1
-        curves = grouped(rows, lambda r: self.method(r) + f"; {self.mask(r, False)}" * several)
+
+        def name(row: Row) -> str:
+            return f"{self.method(row)}; {self.mask(row, False)}" if several else self.method(row)
+
+        curves = grouped(rows, name)
         return {k: sorted(own, key=lambda r: r["true_acceleration"]) for k, own in curves.items()}
 
 

@@ -61,7 +61,7 @@ class SweepReport:
     def figure(self) -> Figure:
         cells = cells_of(self.done, lambda row: self.folder.picture(row["id"]))
         n_left_out, sweep = len(self.done) - len(cells), self.sweep
-        note = f"{n_left_out} further settings are in the table alone" * bool(n_left_out)
+        note = f"{n_left_out} further settings are in the table alone" if n_left_out else ""
         shown = (sweep.reference, sweep.shown_slice, cells)
         return Comparison(*shown, self.region, self.window, note).figure()
 
@@ -83,7 +83,7 @@ class SweepReport:
                 axes.axhline(limits[name], color="grey", linestyle=":")
             if name == "contrast":
                 axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-            axes.set(xlabel="true acceleration, and share of the scan time", ylabel=curve.title)
+            axes.set(xlabel="true acceleration, and fraction of the scan time", ylabel=curve.title)
             axes.xaxis.set_major_formatter(lambda rate, _: rate_tick(rate))
             axes.locator_params(axis="x", nbins=6)
         labels = [name.replace("$", r"\$") for name in lines]
@@ -124,12 +124,12 @@ class SweepReport:
         titles = [f"{size:g} {lesion_unit(volume)}, {contrast:+.0%}" for size, contrast in kinds]
 
         def kept(row: Row, kind: tuple[float, float]) -> str:
-            shares = [
+            fractions = [
                 score["kept"]
                 for score in row["each_lesion"]
                 if (score["lesion"]["diameter"], score["lesion"]["contrast"]) == kind
             ]
-            return f"{np.mean(shares):.0%}"
+            return f"{np.mean(fractions):.0%}"
 
         lines = [[*self._name(row), *(kept(row, kind) for kind in kinds)] for row in self.done]
         return [["Method", "Mask", *titles], *lines]

@@ -13,6 +13,7 @@ from napari_scndb.data.scan import scan_of
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.bench.tab import BenchTab
 from napari_scndb.gui.canvas.navigation import Navigation, bind_keys
+from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import (
     Message,
     StatusLine,
@@ -23,7 +24,6 @@ from napari_scndb.gui.common.widgets import (
     text_label,
 )
 from napari_scndb.gui.compare.tab import CompareTab
-from napari_scndb.gui.compare.tools import Tools
 from napari_scndb.gui.review.tab import ReviewTab
 from napari_scndb.gui.run.save_button import SaveButton
 from napari_scndb.gui.run.source_box import SourceBox
@@ -103,6 +103,13 @@ class Panel(QWidget):
         self.status.say(f"Showing {short_name(result)}")
         workspace.keep(run)
         workspace.use(run.scan, run)
+
+    def release(self) -> None:
+        """Stop all work, and give the viewer back as it was found."""
+        if not self._released:
+            self._released = True
+            for part in (self.source, self.tools, self.subbands, self.workspace, self.navigation):
+                part.release()
 
     def _lay_out(self) -> None:
         self.add_tab("Run", self.run_tab)
@@ -195,14 +202,8 @@ class Panel(QWidget):
 
     def changeEvent(self, event: QEvent) -> None:
         # The dock's close button sends no closeEvent; it only takes the panel's parent away.
-        if (
-            event.type() == QEvent.Type.ParentChange
-            and self.parent() is None
-            and not self._released
-        ):
-            self._released = True
-            for part in (self.source, self.tools, self.subbands, self.workspace, self.navigation):
-                part.release()
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self.release()
         super().changeEvent(event)
 
 

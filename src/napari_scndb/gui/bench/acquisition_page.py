@@ -70,7 +70,8 @@ class AcquisitionPage(QWidget):
     def _coil_pane(self, views: AcquisitionViews) -> Pane:
         scan, number = views.scan, self.coil.value()
         as_measured = self.as_measured.isChecked() or scan.volume.source == "undersampled"
-        stamp = stamp_of(scan) if as_measured else "SIMULATED" * bool(scan.simulation)
+        unmasked = "SIMULATED" if scan.simulation else ""
+        stamp = stamp_of(scan) if as_measured else unmasked
         name = pane_name(f"Coil {number}" if number else "Coils", scan.volume)
         if number:
             one = partial(views.coil, coil=number - 1, as_measured=as_measured)

@@ -14,8 +14,8 @@ from napari_scndb.data.lesions import insert_lesions, lesion_unit, scatter_lesio
 from napari_scndb.errors import InputError
 from napari_scndb.gui.canvas.pane import Pane
 from napari_scndb.gui.common.job import Job
+from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import button, column, form, row, text_label
-from napari_scndb.gui.compare.tools import Tools
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.physics.lesion import MAX_CONTRAST, Lesion
 from napari_scndb.pipeline.run import Run
@@ -166,9 +166,9 @@ class LesionsPage(QWidget):
             self._scored = run, index
 
             def score() -> Iterator[tuple[list[LesionScore], list[tuple[int, int]]] | None]:
-                if twin := run.without_lesions():
-                    yield from twin.restore(index)
-                    pair = (run.result, twin.result, index)
+                if lesion_free := run.without_lesions():
+                    yield from lesion_free.restore(index)
+                    pair = (run.result, lesion_free.result, index)
                     yield score_lesions(*pair), false_spots(*pair)
 
             self.job.start(
@@ -185,7 +185,8 @@ class LesionsPage(QWidget):
                 f"{number}. {lesion}, {score.lesion.contrast:+.0%}: {score.kept:.0%} "
                 f"({score.zero_filled_kept:.0%}), ghost {score.ghost:.0%}"
             )
-        lines += [f"and {len(scores) - _MOST_LISTED} more"] * (len(scores) > _MOST_LISTED)
+        if len(scores) > _MOST_LISTED:
+            lines.append(f"and {len(scores) - _MOST_LISTED} more")
         self.findings.setText("\n".join([*lines, f"False spots, where none was put: {len(spots)}"]))
         if spots:
             self.workspace.rearrange()

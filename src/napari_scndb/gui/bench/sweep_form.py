@@ -76,7 +76,7 @@ class SweepForm(QWidget):
         limits = {
             self.least_psnr: "The least tissue PSNR",
             self.least_ssim: "The least tissue SSIM",
-            self.least_contrast: "The share of its contrast that every lesion must keep",
+            self.least_contrast: "The fraction of its contrast that every lesion must keep",
         }
         for box, tip in limits.items():
             box.setToolTip(f"{tip}; 0 asks for nothing")

@@ -134,7 +134,8 @@ class SweepPage(QWidget):
         self.progress.setValue(len(self.rows))
         self.plot.show_rows(done, CURVES[name], threshold.limits(done).get(name))
         lines = answers(done, threshold) or ["The highest rate that each method allows comes here."]
-        lines += ["SIMULATED from a magnitude image."] * any(r["simulation"] for r in done)
+        if any(row["simulation"] for row in done):
+            lines.append("SIMULATED from a magnitude image.")
         if n_failed := len(self.rows) - len(done):
             lines.append(f"Settings that could not run: {n_failed}.")
         self.answer.setText("\n".join(lines))

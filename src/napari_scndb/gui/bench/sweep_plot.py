@@ -12,8 +12,8 @@ from qtpy.QtWidgets import QWidget
 
 from napari_scndb.display.answer import Curve
 from napari_scndb.display.row_names import RowNames, rate_tick
+from napari_scndb.gui.common.plots import still_plot
 from napari_scndb.gui.common.widgets import column
-from napari_scndb.gui.compare.slice_plot import still_plot
 from napari_scndb.pipeline.rows import Row
 
 _COLOURS = colormaps["tab10"]

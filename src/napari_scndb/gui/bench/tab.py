@@ -7,8 +7,8 @@ from napari_scndb.gui.bench.lesions_page import LesionsPage
 from napari_scndb.gui.bench.runs_page import RunsPage
 from napari_scndb.gui.bench.sweep_page import SweepPage
 from napari_scndb.gui.canvas.pane import Pane
+from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import column
-from napari_scndb.gui.compare.tools import Tools
 from napari_scndb.gui.run.tab import RunTab
 from napari_scndb.gui.workspace import Workspace
 

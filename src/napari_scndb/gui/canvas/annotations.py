@@ -119,9 +119,11 @@ class Sheet(QWidget):
         """A pane's texts. One whose place is taken moves toward the middle, or is left out."""
         metrics = QFontMetricsF(self.font())
         inner = cell.adjusted(_MARGIN, _TITLE_HEIGHT, -_MARGIN, -_MARGIN + 3)
-        taken = [QRectF(QPointF(), _COLOUR_BAR_ROOM)] * self.panes.layers[role].colorbar.visible
-        for bar in taken:
+        taken = []
+        if self.panes.layers[role].colorbar.visible:
+            bar = QRectF(QPointF(), _COLOUR_BAR_ROOM)
             bar.moveBottomRight(cell.bottomRight())
+            taken.append(bar)
         labels = []
         for text, colour, (across, down), anchor in self._texts(role, cell):
             text = metrics.elidedText(text, Qt.TextElideMode.ElideRight, inner.width())
@@ -161,7 +163,8 @@ class Sheet(QWidget):
             low, high = panes.window
             window = f"W {number_text(high - low)}  L {number_text((low + high) / 2)}"
             lines.append((f"Slice {index + 1} of {panes.shape[0]}", "white"))
-            lines.append((window * (not pane.colours), "white"))
+            if not pane.colours:
+                lines.append((window, "white"))
         yield from ((text, colour, (0, 1), None) for text, colour in lines if text)
         if not self._is_upright():
             return

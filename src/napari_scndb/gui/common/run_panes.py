@@ -25,8 +25,9 @@ def stamp_of(source: Scan | Result) -> str:
 
 def pane_name(title: str, volume: Volume, is_simulated: bool = True) -> str:
     """Names say what is not real too, because napari's own screenshots keep them."""
-    marks = ["simulated"] * (is_simulated and volume.source == "magnitude")
-    marks += ["lesions"] * bool(volume.lesion_notice)
+    marks = ["simulated"] if is_simulated and volume.source == "magnitude" else []
+    if volume.lesion_notice:
+        marks.append("lesions")
     return f"{title} ({', '.join(marks)})" if marks else title
 
 

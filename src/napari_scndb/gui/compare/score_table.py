@@ -4,8 +4,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel
 
 from napari_scndb.data.result import Metrics
+from napari_scndb.gui.common.plots import COLOURS
 
-COLOURS = {"zero_filled": "#9aa0a6", "reconstruction": "#4fc3f7"}
 _PARTS = ("volume", "slice", "region")
 _COLUMNS = ("PSNR", "SSIM", "PSNR", "SSIM", "NMSE")
 _TIGHT = "padding: 0; margin: 0"

@@ -8,17 +8,8 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
 from napari_scndb.data.result import Result
+from napari_scndb.gui.common.plots import COLOURS, still_plot
 from napari_scndb.gui.common.widgets import column
-from napari_scndb.gui.compare.score_table import COLOURS
-
-
-def still_plot(height: int, **labels: str) -> Any:
-    plot = pyqtgraph.PlotWidget(labels=labels)
-    plot.setMenuEnabled(False)
-    plot.setMouseEnabled(False, False)
-    plot.hideButtons()
-    plot.setFixedHeight(height)
-    return plot
 
 
 class SlicePlot(QWidget):

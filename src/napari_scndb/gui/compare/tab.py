@@ -6,10 +6,10 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QWidget
 
 from napari_scndb.data.captions import short_name
+from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import button, column, fill_box, form, narrow, row
 from napari_scndb.gui.compare.score_table import ScoreTable
 from napari_scndb.gui.compare.slice_plot import SlicePlot
-from napari_scndb.gui.compare.tools import Tools
 from napari_scndb.gui.workspace import Workspace
 
 

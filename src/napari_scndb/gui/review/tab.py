@@ -196,6 +196,5 @@ class ReviewTab(QWidget):
         findings = [review.finding(self._name(), index) for index in range(self.panes.shape[0])]
         flagged = ", ".join(str(n) for n, finding in enumerate(findings, 1) if finding.flags)
         scored = sum(bool(finding.score) for finding in findings)
-        return f"{scored} of {len(findings)} slices scored" + f"; flags on {flagged}" * bool(
-            flagged
-        )
+        tally = f"{scored} of {len(findings)} slices scored"
+        return f"{tally}; flags on {flagged}" if flagged else tally

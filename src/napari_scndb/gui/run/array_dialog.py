@@ -96,7 +96,7 @@ class ArrayDialog(QDialog):
     def _show_preview(self) -> None:
         def read() -> Iterator[tuple[list[Volume], NDArray, str]]:
             volumes = open_volumes(self.path, axes=axes, variable=variable, domain=domain)
-            count = f"{len(volumes)} volumes, each " * (len(volumes) > 1)
+            count = f"{len(volumes)} volumes, each " if len(volumes) > 1 else ""
             yield volumes, _middle_slice(volumes[0]), count + one_line(volumes[0])
 
         def show(reading: tuple[list[Volume], NDArray, str]) -> None:

@@ -47,21 +47,25 @@ class MaskForm(Form):
             [("horizontal", "last"), ("vertical", "first")], "The direction in which ghosts lie"
         )
         self.center = FloatSpinBox(
-            max=0.99, step=0.01, tooltip="Fully sampled share; auto is 0.32/R"
+            max=0.99, step=0.01, tooltip="Fully sampled fraction; auto is 0.32/R"
         )
         self.center_lines = FloatSpinBox(
             value=_AUTO_LINES,
             min=_AUTO_LINES,
             max=MAX_SIDE,
             step=1,
-            tooltip="The centre as a count of lines, in place of the share",
+            tooltip="The centre as a count of lines, in place of the fraction",
         )
         self.center_lines.native.setDecimals(0)
         self.partial_fourier = FloatSpinBox(
-            value=1, min=0.5, max=1, step=0.125, tooltip="The share kept from one side: 6/8 is 0.75"
+            value=1,
+            min=0.5,
+            max=1,
+            step=0.125,
+            tooltip="The fraction kept from one side: 6/8 is 0.75",
         )
         self.phase_resolution = FloatSpinBox(
-            value=1, min=0.01, max=1, step=0.05, tooltip="The share kept about the centre"
+            value=1, min=0.01, max=1, step=0.05, tooltip="The fraction kept about the centre"
         )
         for box in (self.center, self.partial_fourier, self.phase_resolution):
             box.native.setDecimals(3)
@@ -91,7 +95,7 @@ class MaskForm(Form):
         }
         more = {
             "Own mask": self.browse,
-            "Centre share": self.center.native,
+            "Centre fraction": self.center.native,
             "Centre lines": self.center_lines.native,
             "Partial Fourier": self.partial_fourier.native,
             "Resolution": self.phase_resolution.native,
@@ -124,7 +128,7 @@ class MaskForm(Form):
             _offer(self.kind, own + [entry for entry in offered if entry[1] != _OWN])
             self.kind.value = _OWN if own else self._kind_for_full_scans
             is_found = bool(own) and not volume.raw
-            _offer(self.phase_axis, own * is_found + axes)
+            _offer(self.phase_axis, own + axes if is_found else axes)
             self.phase_axis.value = _OWN if is_found else volume.phase_axis
 
     def restore(self, settings: Settings, mask_file: Path | None) -> None:
@@ -134,8 +138,8 @@ class MaskForm(Form):
             elif settings.mask and settings.acceleration:
                 self.kind.value, self.acceleration.value = settings.mask, settings.acceleration
                 usual = Mask(settings.mask, settings.acceleration)
-                share, count = settings.center_fraction, settings.center_lines
-                self.center.value = 0 if share in (None, usual.center) else share
+                fraction, count = settings.center_fraction, settings.center_lines
+                self.center.value = 0 if fraction in (None, usual.center) else fraction
                 self.center_lines.value = (
                     _AUTO_LINES if count in (None, usual.center_count) else count
                 )

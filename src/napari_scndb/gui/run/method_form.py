@@ -116,8 +116,9 @@ class MethodForm(Form):
         return settings | {"steps": int(self.steps.value) or None, "samples": self.samples.value}
 
     def count_hidden_changes(self) -> int:
-        is_learned = method_class(self.method.value).is_learned
-        return super().count_hidden_changes() * is_learned + self.parameters.count_changes()
+        if method_class(self.method.value).is_learned:
+            return super().count_hidden_changes()
+        return self.parameters.count_changes()
 
     def _show_method(self) -> bool:
         """Show the chosen method's fields, and tell whether it takes a checkpoint."""

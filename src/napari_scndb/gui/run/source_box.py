@@ -224,7 +224,7 @@ class SourceBox(QWidget):
     def _describe(self) -> None:
         volume, opened = self.volume, self._opened
         notes = [*(volume.notes if volume else ()), *self._skipped]
-        more = [f"and {len(notes) - _MAX_NOTES} more"] * (len(notes) > _MAX_NOTES)
+        more = [f"and {len(notes) - _MAX_NOTES} more"] if len(notes) > _MAX_NOTES else []
         set_text(self.notes, "\n".join(notes[:_MAX_NOTES] + more))
         self.notes.setToolTip("".join(f"<p>{html.escape(note)}</p>" for note in notes))
         self.undersampled.setVisible(bool(opened and opened.source == "magnitude"))

@@ -65,6 +65,7 @@ class RunTab(QWidget):
     def _show_more(self) -> None:
         is_open, forms = self.more_button.isChecked(), (self.mask_form, self.method_form)
         count = sum(form.count_hidden_changes() for form in forms)
-        self.more_button.setText("▾▸"[not is_open] + " More" + f" ({count} changed)" * bool(count))
+        title = "▾ More" if is_open else "▸ More"
+        self.more_button.setText(f"{title} ({count} changed)" if count else title)
         for form in forms:
             form.more.setVisible(is_open)

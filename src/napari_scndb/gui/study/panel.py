@@ -31,11 +31,12 @@ _LESION_NOTICE = "LESIONS MAY BE INSERTED"
 
 def _hints(study: Study) -> str:
     lines = ["Each answer is saved at once; a trial's last brings the next trial.", ""]
-    lines += ["M: mark a lesion under the pointer", "Shift+M: take a mark back"] * (
-        study.asks_for_marks
-    )
-    lines += ["Q: next question"] * (len(study.questions) > 1)
-    lines += ["F: flicker A and B; G: side by side"] * (study.task == "ab")
+    if study.asks_for_marks:
+        lines += ["M: mark a lesion under the pointer", "Shift+M: take a mark back"]
+    if len(study.questions) > 1:
+        lines.append("Q: next question")
+    if study.task == "ab":
+        lines.append("F: flicker A and B; G: side by side")
     lines += ["Wheel: slice; Shift+wheel: zoom", "Right-drag: window; H: reset it"]
     return "\n".join([*lines, "Comma, full stop: previous, next trial"])
 
@@ -90,7 +91,7 @@ class StudyPanel(QWidget):
             self.panes.clear()
             self.status.fail("This trial's image is missing or damaged; tell the study's owner.")
         else:
-            stamp = _LESION_NOTICE * self.study.may_hold_lesions
+            stamp = _LESION_NOTICE if self.study.may_hold_lesions else ""
             panes = {
                 name: Pane(f"Image {name}".strip(), image, (0, WHITE), stamp=stamp)
                 for name, image in zip("AB" if images[1:] else [""], images, strict=True)
@@ -208,7 +209,7 @@ class StudyPanel(QWidget):
         self.title.setText(title)
         listed = ", ".join(str(index + 1) for index, _, _ in sorted(marks))
         text = f"Marks on slice {listed}" if marks else "Mark any lesions (M) before you answer."
-        set_text(self.marks, text * self.study.asks_for_marks)
+        set_text(self.marks, text if self.study.asks_for_marks else "")
 
     def _show_answers(self) -> None:
         for place, box in enumerate(self.boxes):

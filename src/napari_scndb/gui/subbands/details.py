@@ -5,9 +5,8 @@ import pyqtgraph
 from qtpy.QtWidgets import QLabel, QWidget
 
 from napari_scndb.display.mosaic import N_SUBBANDS, frequency_plane, subband_errors
+from napari_scndb.gui.common.plots import COLOURS, still_plot
 from napari_scndb.gui.common.widgets import column, pixmap, row, text_label
-from napari_scndb.gui.compare.score_table import COLOURS
-from napari_scndb.gui.compare.slice_plot import still_plot
 from napari_scndb.gui.subbands.mosaics import SubbandMosaic
 from napari_scndb.physics.subbands import N_DIRECTIONS, N_LEVELS
 
@@ -50,9 +49,11 @@ class SubbandDetails(QWidget):
         rows, columns = mosaic.cropped_shape
         lines = scan.sampling.measured[index] if scan.sampling else None
         shape = (rows, columns if lines is None else len(lines))
-        colours, share = frequency_plane(shape, lines, self.tile)
+        colours, fraction = frequency_plane(shape, lines, self.tile)
         self.diagram.setPixmap(pixmap(mosaic.turn(colours), _DIAGRAM_SIDE, _DIAGRAM_SIDE))
         sampled = (
-            "The mask is unknown." if share is None else f"The mask samples {share:.0%} of it."
+            "The mask is unknown."
+            if fraction is None
+            else f"The mask samples {fraction:.0%} of it."
         )
         self.about_tile.setText(f"{mosaic.tiling.captions[self.tile]} in k-space.\n{sampled}")

@@ -10,7 +10,7 @@ from napari_scndb.study.blinded import Study
 
 
 @pytest.fixture
-def opened(viewer, monkeypatch):
+def opened(viewer, hands, monkeypatch):
     """Lends the tests' window to a command, and gives the panel that it docked."""
     from npe2 import PluginManager
 
@@ -29,7 +29,7 @@ def opened(viewer, monkeypatch):
 
 @pytest.mark.parametrize("is_named", [True, False])
 def test_view_shows_the_scan_or_else_the_sample(scndb, opened, qtbot, scan_file, is_named):
-    assert scndb("view", *[scan_file] * is_named)[0] == 0
+    assert scndb("view", *([scan_file] if is_named else []))[0] == 0
     panel, wanted = opened(Panel), open_volumes(scan_file)[0] if is_named else open_sample()
     qtbot.waitUntil(lambda: panel.result is not None, timeout=60_000)
     np.testing.assert_array_equal(panel.result.volume.image, wanted.image)

@@ -47,7 +47,7 @@ def state(viewer, hands):
 
 
 def test_the_viewer_is_shared_and_given_back(
-    viewer, own_layers, callbacks, dock, empty_panel, hands, scan_file, click, settle, qtbot
+    viewer, own_layers, callbacks, dock, empty_panel, hands, scan_file, click, wait_idle, qtbot
 ):
     panel, panes, points = empty_panel, empty_panel.panes, own_layers[2]
     viewer.dims.set_current_step(0, 2)
@@ -55,7 +55,7 @@ def test_the_viewer_is_shared_and_given_back(
     qtbot.wait(100)
     before = state(viewer, hands)
     panel.open(scan_file)
-    settle()
+    wait_idle()
     assert viewer.canvas.grid.actual_shape(viewer.layers) == (2, 2)
     assert (viewer.dims.nsteps[0], own_layers[0].visible) == (3, False)
     for role in panes.layers:
@@ -64,7 +64,7 @@ def test_the_viewer_is_shared_and_given_back(
 
     shapes = viewer.add_shapes(ndim=3, edge_color="red", edge_width=3)
     shapes.mode = "add_line"
-    settle()
+    wait_idle()
     hands.drag(*(hands.spot(panes, "reference", pixel) for pixel in ((42, 30), (42, 50))))
     viewer.layers.selection.clear()
     np.testing.assert_allclose(shapes.data[0], [[1, 42, 30], [1, 42, 50]], atol=0.5)
@@ -75,7 +75,7 @@ def test_the_viewer_is_shared_and_given_back(
     viewer.layers.remove(shapes)
     click(panel.all_button)
     panel.show_tab(panel.subbands)
-    settle()
+    wait_idle()
 
     dock[0].title.close_button.click()
     assert state(viewer, hands) == before
@@ -89,14 +89,14 @@ def test_the_viewer_is_shared_and_given_back(
     assert (points.mode, viewer.dims.current_step[0]) == ("add", 2)
 
 
-def test_keys_of_a_selected_layer_write_no_finding(viewer, panel, hands, click, settle):
+def test_keys_of_a_selected_layer_write_no_finding(viewer, panel, hands, click, wait_idle):
     review = panel.review
     panel.show_tab(review)
     hands.canvas.setFocus()
     for add, key, mode in ((viewer.add_points, "2", "add"), (viewer.add_shapes, "l", "add_line")):
         # As napari's own buttons make them: in millimetres, with a scale of one.
         layer = add(ndim=3, units=viewer.layers.extent.units)
-        settle()
+        wait_idle()
         hands.type(key)
         assert (layer.mode, review.review.rows(), viewer.dims.nsteps[0]) == (mode, [], 3)
     click(review.keys_button)
@@ -105,7 +105,9 @@ def test_keys_of_a_selected_layer_write_no_finding(viewer, panel, hands, click, 
     assert not review.keys_button.isVisible()
 
 
-def test_any_image_layer_is_reconstructed_where_it_lies(viewer, dock, empty_panel, click, settle):
+def test_any_image_layer_is_reconstructed_where_it_lies(
+    viewer, dock, empty_panel, click, wait_idle
+):
     panel, series = empty_panel, np.stack([phantom(), 2 * phantom()])
     placing = {
         "scale": (1, 3000, 500, 750),
@@ -117,12 +119,12 @@ def test_any_image_layer_is_reconstructed_where_it_lies(viewer, dock, empty_pane
     menu = panel.source.layer_button.menu()
     menu.aboutToShow.emit()
     menu.actions()[0].trigger()
-    settle()
+    wait_idle()
     volume = panel.result.volume
     np.testing.assert_array_equal(volume.image, series[1])
     assert (volume.name, volume.geometry.spacing) == ("R&D", pytest.approx((3, 0.5, 0.75)))
     click(panel.all_button)
-    settle()
+    wait_idle()
     image = panel.result.image
     panel.save_button.menu().actions()[-1].trigger()
     dock[0].title.close_button.click()
@@ -132,22 +134,22 @@ def test_any_image_layer_is_reconstructed_where_it_lies(viewer, dock, empty_pane
     assert kept.visible and not kept.locked
 
 
-def test_an_image_on_top_of_the_panes_takes_their_labels_away(viewer, panel, hands, settle):
+def test_an_image_on_top_of_the_panes_takes_their_labels_away(viewer, panel, hands, wait_idle):
     layer = viewer.add_image(np.zeros((48, 64, 3), np.uint8), name="photo", units=("mm", "mm"))
     panel.source.open_layer(layer)
-    settle()
+    wait_idle()
     assert panel.status.text().startswith("photo is a colour image")
     assert hands.read(panel.panes, "result") == ["Covered by the layer photo"]
 
 
-def test_everything_fits_plain_napari_on_a_laptop(finished, hands, settle):
+def test_everything_fits_plain_napari_on_a_laptop(finished, hands, wait_idle):
     panel, panes = finished, finished.panes
     panel.workspace.set_marks((slice(0, 30), slice(20, 45)), [])
     panes.annotate(ruler=np.array([(44, 2), (47, 12)]), banner="LESIONS INSERTED")
     assert min(cell.width() for cell in panes.sheet.cells().values()) > 300
     for index in range(panel.tabs.count()):
         panel.tabs.setCurrentIndex(index)
-        settle()
+        wait_idle()
         area = panel.tabs.currentWidget()
         assert area.widget().minimumSizeHint().width() <= area.viewport().width()
         assert area.verticalScrollBar().maximum() == 0
@@ -158,18 +160,18 @@ def test_everything_fits_plain_napari_on_a_laptop(finished, hands, settle):
     assert (hands.window.width(), hands.window.height()) == (1366, 768)
 
     panel.show_tab(panel.compare)
-    settle()
+    wait_idle()
     zoom, width = panes.viewer.scene.camera.zoom, panes.sheet.cells()["result"].width()
     hands.window.resize(1089, 630)  # as napari first opens on that screen
     hands.qtbot.waitUntil(lambda: panes.viewer.scene.camera.zoom < zoom)
-    settle()
+    wait_idle()
     shrunk = panes.sheet.cells()["result"].width() / width
     assert panes.viewer.scene.camera.zoom >= 0.99 * shrunk * zoom
     area = panel.tabs.currentWidget()
     assert area.widget().width() <= area.viewport().width()
 
 
-def test_any_list_of_images_shares_slice_and_window(viewer, panel, hands, settle):
+def test_any_list_of_images_shares_slice_and_window(viewer, panel, hands, wait_idle):
     panes = panel.panes
     panes.set_window(0, 50)
     panes.go_to(2)
@@ -179,7 +181,7 @@ def test_any_list_of_images_shares_slice_and_window(viewer, panel, hands, settle
     viewer.add_points(
         [panes.layers["1"].data_to_world((2, 24, 32))], face_color="red", units=("mm",) * 3
     )
-    settle()
+    wait_idle()
     assert [layer.name for layer in viewer.layers[:5]] == [pane.name for pane in listed.values()]
     assert {tuple(layer.contrast_limits) for layer in viewer.layers[:4]} == {(0, 50)}
     middles = [cell.center().toPoint() + QPoint(1, 1) for cell in panes.sheet.cells().values()]
