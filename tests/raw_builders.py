@@ -1,5 +1,6 @@
 """Scanner files from k-space, laid out with the field's own libraries."""
 
+import base64
 import itertools
 import struct
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ _TWIX_FLAGS = {
     "reference": ["PATREFSCAN"],
     "both": ["PATREFSCAN", "PATREFANDIMASCAN"],
     "reversed": ["REFLECT"],
+    "switched": ["RAWDATACORRECTION"],
 }
 _MRD_FLAGS = {
     "noise": ismrmrd.ACQ_IS_NOISE_MEASUREMENT,
@@ -27,6 +29,7 @@ _MRD_FLAGS = {
     "reference": ismrmrd.ACQ_IS_PARALLEL_CALIBRATION,
     "both": ismrmrd.ACQ_IS_PARALLEL_CALIBRATION_AND_IMAGING,
     "reversed": ismrmrd.ACQ_IS_REVERSE,
+    "switched": ismrmrd.ACQ_IS_SURFACECOILCORRECTIONSCAN_DATA,
 }
 
 
@@ -43,6 +46,8 @@ class Readout:
     repetition: int = 0
     position: tuple = (0, 0, 0)
     directions: tuple = AXIAL
+    user: tuple = (0,) * 8
+    trajectory: np.ndarray | None = None
 
 
 @dataclass
@@ -55,6 +60,17 @@ class Protocol:
     trajectory: str = "cartesian"
     name: str = "gre"
     readouts: list = field(default_factory=list)
+    acceleration: int = 1
+    multiband: int = 1
+    gains: tuple = ()
+
+
+def close(found, wanted, fraction=1e-5):
+    np.testing.assert_allclose(found, wanted, atol=fraction * np.abs(wanted).max(), rtol=0)
+
+
+def complex_noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=(*shape, 2)) @ [1, 1j] / np.sqrt(2)
 
 
 def readouts_of(plane, lines=None, **others):
@@ -76,7 +92,7 @@ def write_twix(path, *protocols, version="ve"):
                 protocol.name,
                 PATIENT,
             )
-            file.write(_twix_header(protocol))
+            file.write(_twix_header(protocol, version))
             for readout in protocol.readouts:
                 file.write(_twix_readout(readout, version))
             end = _head(version)
@@ -89,7 +105,7 @@ def write_twix(path, *protocols, version="ve"):
     return path
 
 
-def _twix_header(protocol):
+def _twix_header(protocol, version):
     rows, lines, partitions = (*protocol.matrix, 1)[:3]
     read, phase, through = protocol.oversampling
     sizes = dict(zip(("ReadoutFOV", "PhaseFOV", "Thickness"), protocol.field_of_view, strict=True))
@@ -98,10 +114,17 @@ def _twix_header(protocol):
         "sKSpace.lPhaseEncodingLines": lines,
         "sKSpace.lPartitions": partitions,
         "sKSpace.ucTrajectory": {"cartesian": "0x1", "radial": "0x2"}[protocol.trajectory],
+        "sPat.lAccelFactPE": protocol.acceleration,
+        "sSliceAcceleration.lMultiBandFactor": protocol.multiband,
+        "tSequenceFileName": f'"%CustomerSeq%/{protocol.name}"',
         **{f"sSliceArray.asSlice[0].d{name}": size for name, size in sizes.items()},
     }
     numbers = {"flReadoutOSFactor": read, "flPhaseOS": phase - 1, "flSliceOS": through - 1}
+    if version == "vb":
+        numbers = {"flReadoutOSFactor": read, "phaseOversampling": phase - 1}
+        settings["sKSpace.dSliceOversamplingForDialog"] = through - 1
     texts = {
+        "Meas": _coil_table(protocol),
         "Config": f'<ParamString."tPatientName"> {{ "{PATIENT}" }}',
         "Dicom": "".join(f'<ParamDouble."{key}"> {{ {n} }}\n' for key, n in numbers.items()),
         "MeasYaps": "### ASCCONV BEGIN ###\n"
@@ -113,6 +136,14 @@ def _twix_header(protocol):
         for name, text in texts.items()
     )
     return struct.pack("<II", 8 + len(body), len(texts)) + body
+
+
+def _coil_table(protocol):
+    coils = (
+        f'{{ {{ "C{number}" }} {{ 1.5 }} {{ {gain.real} }} {{ {gain.imag or ""} }} }}'
+        for number, gain in enumerate(protocol.gains)
+    )
+    return f'<ParamDouble."dRawDataCorrectionFactorIm"> {{ }} }} {{ {" ".join(coils)} }}'
 
 
 def _head(version):
@@ -136,7 +167,9 @@ def _twix_readout(readout, version):
     return bytes(first) + b"".join(bytes(each) + coil.tobytes() for coil in coils)
 
 
-def write_mrd(path, protocol, vendor="Siemens"):
+def write_mrd(path, protocol, vendor="Siemens", encoded=None):
+    """``encoded`` is the matrix and field of view that a converter claims."""
+
     def space(name, matrix, sizes):
         parts = (
             f"<{tag}>"
@@ -163,11 +196,17 @@ def write_mrd(path, protocol, vendor="Siemens"):
             <subjectInformation><patientName>{PATIENT}</patientName></subjectInformation>
             <acquisitionSystemInformation><systemVendor>{vendor}</systemVendor>
             </acquisitionSystemInformation><encoding>
-            {space("encodedSpace", matrix, sizes * oversampling)}
+            {space("encodedSpace", *encoded or (matrix, sizes * oversampling))}
             {space("reconSpace", np.rint(matrix / oversampling).astype(int), sizes)}
             <encodingLimits><kspace_encoding_step_1><center>{center}</center>
             </kspace_encoding_step_1></encodingLimits>
-            <trajectory>{protocol.trajectory}</trajectory></encoding></ismrmrdHeader>"""
+            <parallelImaging><accelerationFactor><kspace_encoding_step_1>{protocol.acceleration}
+            </kspace_encoding_step_1></accelerationFactor><multiband><multiband_factor>
+            {protocol.multiband}</multiband_factor></multiband></parallelImaging>
+            <trajectory>{protocol.trajectory}</trajectory></encoding>
+            <userParameters><userParameterBase64><name>SiemensBuffer_Meas</name><value>
+            {base64.b64encode(_coil_table(protocol).encode()).decode()}
+            </value></userParameterBase64></userParameters></ismrmrdHeader>"""
         )
     return path
 
@@ -178,9 +217,11 @@ def _mrd_readout(readout):
     index.kspace_encode_step_1, index.kspace_encode_step_2 = readout.line, readout.partition
     index.slice, index.average = readout.slice, readout.average
     index.contrast, index.repetition = readout.echo, readout.repetition
+    index.user[:] = readout.user
     item.position[:] = readout.position
     item.read_dir[:], item.phase_dir[:], item.slice_dir[:] = readout.directions
     if readout.kind:
         item.set_flag(_MRD_FLAGS[readout.kind])
     head = np.frombuffer(item.getHead(), acquisition_dtype["head"])[0]
-    return head, np.empty(0, "f4"), item.data.view("f4").ravel()
+    points = [] if readout.trajectory is None else readout.trajectory
+    return head, np.ravel(points).astype("f4"), item.data.view("f4").ravel()

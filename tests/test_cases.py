@@ -1,6 +1,7 @@
-"""The inputs of ``../shared/cases``, each of which release 0.2.0 misread or refused."""
+"""The inputs of ``../shared/cases``, each of which release 0.2.0 or 0.3.0 misread or refused."""
 
 import runpy
+import sys
 
 import pytest
 
@@ -14,12 +15,20 @@ CASES = """
     nifti_nan_background nifti_slices_on_first_axis
     napari_file_without_extension napari_layers_ignore_origin
     batch_keeps_old_patient
+    pulseq_unlabelled_echoes kspace_alternating_sign twix_gain_switched_lines mrd_averages_drift
+    mrd_multiband mrd_interleaved_frames mrd_oversampling_not_in_header
+    bare_radial_spokes mrd_stream_called_damaged mrd_reference_averaged_in
+    twix_vb_phase_oversampling mrd_philips_recon_matrix mrd_ge_partitions_as_slices
+    mrd_siemens_partial_fourier_centre
 """.split()  # noqa: SIM905
 
 
 @pytest.fixture(scope="module")
 def cases(shared):
-    return runpy.run_path(str(shared / "cases/cases.py"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(shared / "cases")
+        patch.setattr(sys, "dont_write_bytecode", True)
+        return runpy.run_path(str(shared / "cases/raw_cases.py"))  # it imports the others
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:pydicom")

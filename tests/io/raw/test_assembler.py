@@ -84,10 +84,31 @@ def test_every_habit_of_shifting_gives_the_same_kspace(opened, shape, store, is_
     assert volume.notes
 
 
-def test_a_spike_is_not_the_centre(opened):
+@pytest.mark.parametrize(
+    "place",
+    [(10, 50), (slice(8, 12), 50), (slice(5, 8), slice(9, 12)), (24, 37), ([3, 4, 40], [7, 8, 9])],
+)
+@pytest.mark.parametrize("shift", [0, 9])
+def test_a_spike_is_not_the_centre(opened, place, shift):
     spiked = KSPACE.copy()
-    spiked[:, :, 10, 50] = 5 * abs(KSPACE).max()
-    np.testing.assert_array_equal(opened(spiked).raw.read(0), spiked[0])
+    spiked[..., *place] = 5 * abs(KSPACE).max()
+    volume = opened(np.roll(spiked, shift, -1))
+    np.testing.assert_array_equal(volume.raw.read(0), spiked[0])
+    assert "spikes" in volume.notes[0]
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [lambda parts: np.stack(parts, -1), lambda parts: np.stack(parts, -2)],
+    ids=["by turns", "in halves"],
+)
+def test_real_and_imaginary_channels_on_the_last_axis(tmp_path, arrange):
+    """As Calgary-Campinas has them: centred, but from an image that was not shifted."""
+    kspace = np.moveaxis(np.fft.fftshift(np.fft.fft2(to_image(KSPACE), norm="ortho"), PLANE), 1, -1)
+    channels = arrange([kspace.real, kspace.imag]).reshape(3, 48, 64, 8)
+    np.save(tmp_path / "a.npy", channels)
+    close(open_volumes(write_h5(tmp_path / "a.h5", kspace=channels))[0].image, image_of(KSPACE))
+    close(open_volumes(tmp_path / "a.npy", axes="slice,row,column,coil")[0].image, image_of(KSPACE))
 
 
 def test_unpadded_kspace_keeps_its_matrix_without_a_header_and_is_padded_with_one(opened):

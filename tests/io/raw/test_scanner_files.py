@@ -8,7 +8,7 @@ import nibabel
 import numpy as np
 import pytest
 from builders import coil_kspace, phantom
-from raw_builders import PATIENT, Protocol, Readout, readouts_of, write_mrd, write_twix
+from raw_builders import PATIENT, Protocol, Readout, close, readouts_of, write_mrd, write_twix
 
 from napari_scndb import InputError, open_volumes, reconstruct, save
 from napari_scndb.io.formats import recognises
@@ -20,21 +20,6 @@ LINES = np.arange(48)
 REGULAR, CENTER = LINES % 2 == 0, abs(LINES - 23.5) < 8
 
 
-@pytest.fixture(params=["ve", "vb", "ismrmrd"])
-def write(request, tmp_path):
-    def write(readouts, matrix=(96, 48), **others):
-        protocol = Protocol(matrix, readouts=readouts, **others)
-        if request.param == "ismrmrd":
-            return write_mrd(tmp_path / "scan.h5", protocol)
-        return write_twix(tmp_path / "scan.dat", protocol, version=request.param)
-
-    return write
-
-
-def close(found, wanted, share=1e-5):
-    np.testing.assert_allclose(found, wanted, atol=share * np.abs(wanted).max(), rtol=0)
-
-
 def test_oversampling_noise_and_navigators_leave_the_plain_image(write):
     loud = np.full((8, 128), 1e6, "c8")
     extra = [Readout(loud, kind="noise"), Readout(loud[:, :96], 24, kind="navigator")]
@@ -44,7 +29,7 @@ def test_oversampling_noise_and_navigators_leave_the_plain_image(write):
 
 
 def test_averages_count_once_each_even_where_only_some_lines_have_two(write):
-    noise = KSPACE[1] * CENTER
+    noise = np.random.default_rng(0).normal(0, 5, KSPACE[0].shape) * CENTER
     twice = readouts_of(KSPACE[0] + noise) + readouts_of(KSPACE[0] - noise, CENTER, average=1)
     close(open_volumes(write(twice))[0].image, IMAGE[:1])
 

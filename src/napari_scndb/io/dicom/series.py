@@ -31,7 +31,10 @@ from napari_scndb.io.dicom.signature import starts_like_dicom
 from napari_scndb.io.dicom.stacks import Stack, geometry_of, stacks_of
 from napari_scndb.io.dicom.tags import text
 from napari_scndb.io.formats import Opening
+from napari_scndb.io.raw.foreign import foreign_format
 from napari_scndb.io.reading import reading
+
+_MOST_IDENTIFIED = 200
 
 
 class NoDicomImages(InputError):
@@ -155,6 +158,11 @@ def _listed(paths: list[Path]) -> str:
 
 
 def _refuse(paths: list[Path], skipped: dict[str, list[Path]]) -> NoReturn:
+    others = skipped.get("not DICOM", [])
+    has_readable = any(format_of(path) != "dicom" for path in others)
+    for path in [] if has_readable else others[:_MOST_IDENTIFIED]:
+        if what := foreign_format(path):
+            raise NoDicomImages(f"{path}: {what}")
     if len(paths) == 1 and list(skipped.values()) == [paths]:
         reason = next(iter(skipped))
         unknown = "not a DICOM, NIfTI or raw data file"
@@ -162,7 +170,7 @@ def _refuse(paths: list[Path], skipped: dict[str, list[Path]]) -> NoReturn:
             unknown = "a header whose data file (.img or .cfl) is missing"
         raise NoDicomImages(f"{paths[0]}: {unknown if reason == 'not DICOM' else reason}")
     causes = [f"{_listed(names)}: {reason}" for reason, names in skipped.items()]
-    if any(format_of(path) != "dicom" for path in skipped.get("not DICOM", [])):
+    if has_readable:
         first = "" if any(map(Path.is_dir, paths)) else "unpack it, then "
         causes = [f"{first}open its NIfTI and raw files one at a time, or use --batch"]
     where = paths[0] if len(paths) == 1 else _listed(paths)

@@ -8,14 +8,22 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.volume import RawData, Volume
 from napari_scndb.errors import InputError
-from napari_scndb.io.raw.center import TOLERANCE, Placing, peak, split_axes
+from napari_scndb.io.raw.center import TOLERANCE, Placing, peak
 from napari_scndb.io.raw.field_of_view import Size, crop_of, geometry_of
+from napari_scndb.io.raw.halves import alternating_signs, is_split, split_note, unshifted_axes
 from napari_scndb.io.raw.kspace import Kspace, check_kspace_size
-from napari_scndb.io.raw.lines import ByAxis, Found, find_measured_lines, span, stored_masks
+from napari_scndb.io.raw.lines import (
+    ByAxis,
+    Found,
+    find_measured_lines,
+    measured_lines,
+    span,
+    stored_masks,
+)
 from napari_scndb.io.raw.survey import Survey, require_finite, survey
 from napari_scndb.physics.coils.whitening import noise_covariance
 from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_image
-from napari_scndb.physics.masks import PhaseAxis
+from napari_scndb.physics.masks import PhaseAxis, calibration_lines
 
 # A target is another image than k-space's own if it is this far off at its best scale.
 _TARGET_ERROR = 0.2
@@ -34,6 +42,9 @@ class _Centered:
     def __call__(self, index: int) -> NDArray[np.complex64]:
         values = self.kspace.read(index).astype(np.complex64, copy=False)
         require_finite(values, self.kspace, index)
+        return self.placed(values)
+
+    def placed(self, values: NDArray) -> NDArray[np.complex64]:
         values = self.columns.place(self.rows.place(values, -2))
         for factor in self.factors:
             values = values * factor
@@ -62,7 +73,7 @@ def assemble(kspace: Kspace) -> Volume:
     rows, columns = map(Placing.of, seen.power, header.encoded.matrix, header.center)
     check_kspace_size(kspace.path, (*kspace.shape[:2], rows.size, columns.size))
     read = _Centered(kspace, rows, columns)
-    notes = [*kspace.notes, *_centering_notes(read)]
+    notes = [*kspace.notes, *seen.notes, *_centering_notes(read)]
     read = _in_one_piece(read, seen, notes)
     found = _sampling(read, seen)
     notes += found.notes
@@ -85,7 +96,7 @@ def assemble(kspace: Kspace) -> Volume:
     geometry = geometry_of(header, read.matrix, crop)
     if header.encoded.step(0) and header.thickness and not geometry.spacing:
         notes.append("the header's matrix does not fit k-space, so the spacing is unknown")
-    covariance = _noise_covariance(kspace, notes)
+    covariance = _noise_covariance(kspace)
     return Volume(
         name=kspace.name,
         shape=(kspace.shape[0], *crop),
@@ -101,7 +112,7 @@ def assemble(kspace: Kspace) -> Volume:
     )
 
 
-def _noise_covariance(kspace: Kspace, notes: list[str]) -> NDArray[np.complex128] | None:
+def _noise_covariance(kspace: Kspace) -> NDArray[np.complex128] | None:
     if kspace.noise is None:
         return None
     if kspace.noise.ndim != 2 or len(kspace.noise) != kspace.shape[1]:
@@ -109,9 +120,9 @@ def _noise_covariance(kspace: Kspace, notes: list[str]) -> NDArray[np.complex128
             f"{kspace.path}: the noise must be [{kspace.shape[1]} coils, samples], "
             f"not {kspace.noise.shape}"
         )
-    if (covariance := noise_covariance(kspace.noise)) is None:
-        notes.append("the noise scan is empty or damaged, so the coils are not whitened")
-    return covariance
+    if not np.isfinite(kspace.noise).all():
+        raise InputError(f"{kspace.path}: the noise has NaN or infinite values")
+    return noise_covariance(kspace.noise)
 
 
 def _centering_notes(read: _Centered) -> list[str]:
@@ -128,16 +139,25 @@ def _centering_notes(read: _Centered) -> list[str]:
 
 def _in_one_piece(read: _Centered, seen: Survey, notes: list[str]) -> _Centered:
     """Mend an image whose halves are swapped."""
-    kspace, in_corner = read.kspace, [read.rows.is_in_corner, read.columns.is_in_corner]
-    is_bare = not any(kspace.header.encoded.matrix)
-    if kspace.is_from_image or not _has_center(seen) or not (is_bare or any(in_corner)):
+    if read.kspace.is_from_image or not _has_center(seen):
         return read
-    image = read.image(seen.probes[len(seen.probes) // 2], read.matrix)
-    split = split_axes(image, in_corner, is_bare)
-    if any(split) and not any(in_corner):
+    coil_images = to_image(read.placed(seen.sample))
+    in_corner = [read.rows.is_in_corner, read.columns.is_in_corner]
+    is_bare = not any(read.kspace.header.encoded.matrix)
+    unshifted = unshifted_axes(root_sum_of_squares(coil_images), in_corner, is_bare)
+    if any(unshifted) and not any(in_corner):
         notes.append("the image's quadrants were swapped, as by a missing fftshift; that is undone")
-    turns = (read.rows.half_turn()[:, None], read.columns.half_turn())
-    return read.times(*(turn for turn, is_split in zip(turns, split, strict=True) if is_split))
+    power = np.square(np.abs(coil_images), dtype=np.float64)
+    for axis, (name, placing) in enumerate({"row": read.rows, "column": read.columns}.items()):
+        shape = (-1,) if axis else (-1, 1)
+        # Without calibration lines the body's copies fill the field of view, and hide its place.
+        is_unfolded = calibration_lines(placing.place(measured_lines(seen.power[axis]))).sum() > 4
+        if unshifted[axis]:
+            read = read.times(placing.half_turn().reshape(shape))
+        elif is_unfolded and is_split(power.sum(axis=2 - axis)):
+            read = read.times(alternating_signs(placing.size).reshape(shape))
+            notes.append(split_note(name))
+    return read
 
 
 def _has_center(seen: Survey) -> bool:

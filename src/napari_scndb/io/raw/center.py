@@ -80,23 +80,3 @@ def _is_elsewhere(power: NDArray, found: int, center: int) -> bool:
     runs = ndimage.label(measured_lines(power))[0]
     lengths = np.bincount(runs, runs > 0)
     return bool(lengths[runs[found]] > max(lengths[runs[center]], 2))
-
-
-def split_axes(image: NDArray, in_corner: list[bool], may_be_split: bool) -> list[bool]:
-    """The axes along which the image is off by half its width, for want of an ``ifftshift``.
-
-    The air around the body shows it. K-space with its centre in the corner comes from a plain
-    ``fft2`` unless the image says otherwise; for centred k-space both axes must say so plainly.
-    """
-    ratios = []
-    for axis in (1, 0):
-        profile = np.square(image, dtype=np.float64).sum(axis)
-        profile += 1e-3 * profile.max() + np.finfo(float).tiny
-        seam = np.arange(-2, 2)
-        ratios.append(
-            profile[seam % len(profile)].sum()
-            / np.take(profile, seam + len(profile) // 2, mode="wrap").sum()
-        )
-    if any(in_corner):
-        return in_corner if np.prod(ratios, where=in_corner) > 0.5 else [False, False]
-    return [bool(may_be_split and min(ratios) > 3)] * 2

@@ -1,10 +1,12 @@
 """The few facts that we take from ISMRMRD's XML header, which fastMRI's files have too."""
 
+import base64
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from napari_scndb.io.raw.kspace import Header, Space, echo_planar, not_cartesian
+from napari_scndb.io.raw.kspace import Header, Space, echo_planar, multiband, not_cartesian
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,19 @@ class EncodingSpace:
         text = _text(self.element, f"encodingLimits/kspace_encoding_step_{step}/{name}")
         return int(float(text)) if text else None
 
+    @property
+    def trajectory(self) -> str:
+        return _text(self.element, "trajectory").lower()
+
     def header(self, path: Path) -> Header:
         """The spaces and the slices' spacing of a Cartesian scan."""
-        trajectory = _text(self.element, "trajectory").lower()
-        if trajectory == "epi":
+        if self.trajectory == "epi":
             raise echo_planar(path)
-        if trajectory not in ("", "cartesian"):
-            raise not_cartesian(path, "non-Cartesian" if trajectory == "other" else trajectory)
+        # Converters say "other" for whatever they do not know, so the data must tell.
+        if self.trajectory not in ("", "cartesian", "other"):
+            raise not_cartesian(path, self.trajectory)
+        if self.number("parallelImaging/multiband/multiband_factor") > 1:
+            raise multiband(path)
         encoded, recon = self._space("encodedSpace"), self._space("reconSpace")
         thickness = self.number("sliceThickness") or recon.field_of_view[2]
         return Header(
@@ -35,6 +43,9 @@ class EncodingSpace:
             recon,
             slice_step=self.number("spacingBetweenSlices"),
             thickness=thickness or encoded.field_of_view[2],
+            acceleration=int(
+                self.number("parallelImaging/accelerationFactor/kspace_encoding_step_1") or 1
+            ),
         )
 
     def _space(self, name: str) -> Space:
@@ -49,6 +60,15 @@ def parse_header(xml: bytes | str) -> tuple[list[EncodingSpace], str]:
     root = ElementTree.fromstring(xml)
     elements = root.findall("{*}encoding") or [ElementTree.Element("encoding")]
     return [*map(EncodingSpace, elements)], _text(root, "acquisitionSystemInformation/systemVendor")
+
+
+def appended_protocols(xml: bytes | str) -> Iterator[str]:
+    """The scanner's own headers, which ``siemens_to_ismrmrd --bufferAppend`` keeps."""
+    for parameter in ElementTree.fromstring(xml).iterfind(
+        "{*}userParameters/{*}userParameterBase64"
+    ):
+        if _text(parameter, "name").startswith("SiemensBuffer"):
+            yield base64.b64decode(_text(parameter, "value")).decode("latin1")
 
 
 def _text(element: ElementTree.Element, path: str) -> str:

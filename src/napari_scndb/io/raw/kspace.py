@@ -24,6 +24,13 @@ class Space:
     def step(self, axis: int) -> float:
         return self.field_of_view[axis] / self.matrix[axis] if self.matrix[axis] else 0
 
+    def scaled(self, axis: int, matrix: int = 1, field_of_view: int = 1) -> "Space":
+        """With these factors on one axis."""
+        sizes, lengths = list(self.matrix), list(self.field_of_view)
+        sizes[axis] *= matrix
+        lengths[axis] *= field_of_view
+        return Space(tuple(sizes), tuple(lengths))
+
 
 @dataclass(frozen=True, eq=False)
 class Header:
@@ -35,12 +42,17 @@ class Header:
         The k-space of a full scan, and the image that the scanner would make of it.
     center
         The stored row and column at the centre of k-space.
+    has_whole_readout
+        A readout with half the samples of the encoded matrix has its whole field of view, at half
+        the resolution. Otherwise it has had its oversampling removed.
     limits
         The first stored column of a full scan and the one after its last. The rest is padding.
     directions
         ``[2, 3]``: the LPS directions in which the image's row and column index grow.
     slice_centers
         ``[slice, 3]``: the middle of each field of view, in LPS millimetres.
+    acceleration
+        Along the phase axis.
     is_fastmri
         fastMRI's conventions hold: narrow files and the scores are cut to a square.
     """
@@ -48,11 +60,13 @@ class Header:
     encoded: Space = Space()
     recon: Space = Space()
     center: tuple[int | None, int | None] = (None, None)
+    has_whole_readout: bool = False
     limits: tuple[int, int] | None = None
     slice_step: float = 0
     thickness: float = 0
     directions: NDArray[np.float64] | None = None
     slice_centers: NDArray[np.float64] | None = None
+    acceleration: int = 1
     is_fastmri: bool = False
 
 
@@ -82,6 +96,8 @@ class Kspace:
         A stored mask, in any shape.
     noise
         ``[coil, sample]`` of a noise scan.
+    is_unlabelled
+        Its lines are numbered as they were measured, which need not be their order in k-space.
     is_from_image
         It is the transform of a stored image, which must come back as it was.
     stored_values
@@ -98,6 +114,7 @@ class Kspace:
     mask: NDArray | None = None
     target: Target | None = None
     noise: NDArray | None = None
+    is_unlabelled: bool = False
     is_from_image: bool = False
     notes: tuple[str, ...] = ()
     stored_values: Callable[[], Iterable[NDArray]] | None = None
@@ -126,6 +143,23 @@ def check_kspace_size(path: Path, shape: tuple[int, ...]) -> None:
 
 def not_cartesian(path: Path, kind: str) -> InputError:
     return InputError(f"{path}: the scan is {kind}; only Cartesian scans can be read")
+
+
+def not_imaging(path: Path, sign: str) -> InputError:
+    return InputError(
+        f"{path}: {sign}, as in spectroscopy or a spiral; only Cartesian images can be read"
+    )
+
+
+def unlabelled(path: Path, sign: str) -> InputError:
+    return InputError(
+        f"{path}: {sign}, so they cannot be sorted; the sequence must set their counters (in "
+        "Pulseq, the labels LIN, PAR, SLC, ECO and AVG), or sort them and save them as an array"
+    )
+
+
+def multiband(path: Path) -> InputError:
+    return InputError(f"{path}: simultaneous slices (multiband) cannot be told apart")
 
 
 def echo_planar(path: Path) -> InputError:

@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from napari_scndb.io.raw.halves import alternating_signs, is_split
 from napari_scndb.io.raw.kspace import two_dimensional_mask
 from napari_scndb.io.raw.lines import span
 
+_FEWEST_SLICES = 6
 _lock = threading.Lock()
 
 
@@ -23,6 +25,12 @@ def require_full_partitions(measured: NDArray[np.bool_], path: Path) -> None:
     has_every_line = (measured == measured.any(axis=0)).all(axis=1)
     if (span(measured, 0) & ~measured).any() or not has_every_line.any():
         raise two_dimensional_mask(path)
+
+
+def slab_is_split(partitions: NDArray, size: int) -> bool:
+    """From ``[partition, coil, sample]`` near the centre of k-space."""
+    slices = fft.fftshift(fft.ifft(partitions, size, axis=0), 0)
+    return size >= _FEWEST_SLICES and is_split(np.square(np.abs(slices), dtype=float).sum(axis=2).T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +44,8 @@ class Slab:
     read_block: Callable[[int], NDArray]
     shape: tuple[int, ...]
     size: int
+    is_split: bool = False
+    """The partitions alternate in sign, which moves the slices by half the slab."""
 
     def __call__(self, index: int) -> NDArray[np.complex64]:
         values = np.empty(self.shape, np.complex64)
@@ -51,7 +61,10 @@ class Slab:
 def _transformed(slab: Slab) -> IO[bytes]:
     file = tempfile.TemporaryFile()  # noqa: SIM115
     for block in range(slab.shape[0]):
-        values = fft.ifft(slab.read_block(block), slab.size, axis=0, norm="ortho")
+        values = slab.read_block(block)
+        if slab.is_split:
+            values = values * alternating_signs(len(values))[:, None, None]
+        values = fft.ifft(values, slab.size, axis=0, norm="ortho")
         for index, part in enumerate(np.ascontiguousarray(values, np.complex64)):
             file.seek((index * slab.shape[0] + block) * part.nbytes)
             file.write(part.data)

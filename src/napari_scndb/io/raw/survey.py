@@ -1,49 +1,97 @@
 """One pass over stored k-space, which keeps the power of each line."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.data.volume import spread_indices
 from napari_scndb.errors import InputError
-from napari_scndb.io.raw.center import contrast
-from napari_scndb.io.raw.kspace import Kspace, not_cartesian
+from napari_scndb.io.raw.kspace import Kspace, not_imaging, unlabelled
+from napari_scndb.io.raw.line_order import (
+    disorder,
+    is_one_sided,
+    require_cartesian,
+    suspected_disorder,
+)
 from napari_scndb.io.raw.lines import ByAxis, measured_lines, require_whole_lines, span
+from napari_scndb.io.raw.spikes import without_spikes
 from napari_scndb.physics.fourier import root_sum_of_squares
 
 _PROBES = 3
 # Padding holds under this fraction of the weakest measured line's power.
 _FAINT = 0.01
+# Of the power at the centre.
+_VISIBLE_SPIKE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """``power`` is that of each row and each column; ``probes`` are slices with some signal."""
+    """What was seen.
+
+    Attributes
+    ----------
+    power
+        That of each row and each column, without spikes.
+    probes
+        Slices with some signal.
+    sample
+        The middle one's ``[coil, row, column]``, or a stand-in for it.
+    """
 
     power: tuple[NDArray, NDArray]
     measured: ByAxis
     probes: list[int]
+    sample: NDArray[np.complex64]
+    notes: tuple[str, ...]
+
+
+class _Profiles(NamedTuple):
+    rows: NDArray
+    columns: NDArray
+    spike: float
 
 
 def survey(kspace: Kspace) -> Survey:
     """Reads a few slices where those bear out what the file says of the rest, and else all."""
-    n_slices = kspace.shape[0]
-    profiles = {index: _profiles(kspace, index) for index in spread_indices(n_slices, _PROBES)}
+    n_slices, read = kspace.shape[0], lru_cache(_PROBES)(kspace.glimpse or kspace.read)
+    profiles = {i: _profiles(kspace, read(i), i) for i in spread_indices(n_slices, _PROBES)}
     measured = _from_probes(kspace, list(profiles), _measured(profiles))
     if measured is None:
-        profiles = {
-            index: profiles.get(index) or _profiles(kspace, index) for index in range(n_slices)
-        }
+        profiles = {i: profiles.get(i) or _profiles(kspace, read(i), i) for i in range(n_slices)}
         measured = _measured(profiles)
-    rows, columns = (np.sum(powers, axis=0) for powers in zip(*profiles.values(), strict=True))
-    for along, across in ((rows, columns), (columns, rows)):
-        if contrast(along) > 100 and contrast(across) < 2 and measured_lines(across).sum() >= 16:
-            raise not_cartesian(kspace.path, "radial or spiral, as every line crosses the centre")
-    filled = [index for index, (power, _) in profiles.items() if power.any()]
-    return Survey(
-        (rows, columns), measured, [filled[i] for i in spread_indices(len(filled), _PROBES)]
-    )
+    filled = [index for index, own in profiles.items() if own.rows.any()]
+    probes = [filled[i] for i in spread_indices(len(filled), _PROBES)]
+    middle = probes[len(probes) // 2] if probes else n_slices // 2
+    sample = read(middle).astype(np.complex64, copy=False)
+    rows, columns, spikes = zip(*profiles.values(), strict=True)
+    power, notes = (np.sum(rows, axis=0), np.sum(columns, axis=0)), []
+    if not kspace.is_from_image:
+        require_cartesian(kspace.path, sample)
+        notes += _order_notes(kspace, power, sample)
+        if max(spikes) > _VISIBLE_SPIKE and not notes:
+            notes.append("k-space has spikes, which lay stripes over the image")
+    return Survey(power, measured, probes, sample, tuple(notes))
+
+
+def _order_notes(kspace: Kspace, power: tuple[NDArray, NDArray], sample: NDArray) -> list[str]:
+    """Raises where the file gives no reason to believe its order."""
+    is_read_by_line = kspace.listed is not None
+    if is_read_by_line and is_one_sided(power[0]):
+        raise not_imaging(kspace.path, "each readout starts at its peak")
+    sign = disorder(sample, power[1])
+    if kspace.is_unlabelled:
+        if sign:
+            raise unlabelled(kspace.path, f"the readouts {sign}")
+        sign = suspected_disorder(sample)
+    elif not is_read_by_line:
+        # An array does not say along which axis its lines lie.
+        sign = sign or disorder(sample.swapaxes(1, 2), power[0])
+    if sign:
+        return [f"the lines {sign}; if they are not in the order of k-space, the image is wrong"]
+    return []
 
 
 def require_finite(values: NDArray, kspace: Kspace, index: int) -> None:
@@ -51,12 +99,13 @@ def require_finite(values: NDArray, kspace: Kspace, index: int) -> None:
         raise InputError(f"{kspace.path}: slice {index} of k-space has NaN or infinite values")
 
 
-def _profiles(kspace: Kspace, index: int) -> tuple[NDArray, NDArray]:
+def _profiles(kspace: Kspace, values: NDArray, index: int) -> _Profiles:
     with np.errstate(over="ignore"):
-        amplitude = root_sum_of_squares((kspace.glimpse or kspace.read)(index))
+        amplitude = root_sum_of_squares(values)
     require_finite(amplitude, kspace, index)
     power = np.square(amplitude, dtype=np.float64)
     require_whole_lines(power, kspace.path)
+    power, spike = without_spikes(power)
     columns = power.sum(axis=0)
     if limits := kspace.header.limits:
         within = columns[slice(*limits)]
@@ -64,13 +113,13 @@ def _profiles(kspace: Kspace, index: int) -> tuple[NDArray, NDArray]:
         padding = np.r_[: min(limits[0], len(columns)), limits[1] : len(columns)]
         if within.size and columns[padding].max(initial=0) < _FAINT * within.min():
             columns[padding] = 0
-    return power.sum(axis=1), columns
+    return _Profiles(power.sum(axis=1), columns, spike)
 
 
-def _measured(profiles: dict[int, tuple[NDArray, NDArray]]) -> ByAxis:
+def _measured(profiles: dict[int, _Profiles]) -> ByAxis:
     return {
-        "last": np.array([measured_lines(columns) for _, columns in profiles.values()]),
-        "first": np.array([measured_lines(rows) for rows, _ in profiles.values()]),
+        "last": np.array([measured_lines(own.columns) for own in profiles.values()]),
+        "first": np.array([measured_lines(own.rows) for own in profiles.values()]),
     }
 
 

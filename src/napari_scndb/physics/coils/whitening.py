@@ -10,7 +10,7 @@ def noise_covariance(noise: NDArray) -> NDArray[np.complex128] | None:
     A noise scan often has another bandwidth than the scan, so its own level means nothing.
     """
     n_coils, n_samples = noise.shape
-    if n_samples < 2 or not np.isfinite(noise).all():
+    if n_samples < 2:
         return None
     noise = noise.astype(np.complex128)
     noise -= noise.mean(axis=1, keepdims=True)

@@ -6,6 +6,7 @@ from scipy import fft
 
 from napari_scndb.io.raw.center import Placing
 from napari_scndb.io.raw.lines import EMPTY_SAMPLE, measured_lines
+from napari_scndb.io.raw.spikes import without_spikes
 from napari_scndb.physics.fourier import to_image
 from napari_scndb.physics.masks import calibration_lines
 
@@ -49,7 +50,7 @@ def coils_or_slices(kspace: NDArray) -> str | None:
     kspace = kspace[kspace.any(axis=(1, 2))].astype(np.complex128)
     if len(kspace) < 2 or not np.isfinite(kspace).all():
         return None
-    power = np.square(np.abs(kspace)).mean(axis=0)
+    power, _ = without_spikes(np.square(np.abs(kspace)).mean(axis=0))
     kspace, rows, row_window = _central_lines(kspace, power.sum(axis=1), -2)
     kspace, columns, column_window = _central_lines(kspace, power.sum(axis=0), -1)
     if min(np.count_nonzero(row_window), np.count_nonzero(column_window)) < _FEWEST_LINES:

@@ -1,6 +1,7 @@
 """Volumes from arrays that come with no header."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,19 +13,24 @@ from numpy.typing import NDArray
 from napari_scndb.data.volume import MAX_VOLUMES, Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.formats import Opening, UnclearArray
+from napari_scndb.io.raw.arrays.channels import with_complex_channels
 from napari_scndb.io.raw.arrays.layout import Layout, layout_of, parse_axes, spelled
 from napari_scndb.io.raw.arrays.stored_array import Array
 from napari_scndb.io.raw.assembler import assemble
+from napari_scndb.io.raw.halves import split_note
 from napari_scndb.io.raw.kspace import Kspace, check_kspace_size
 from napari_scndb.io.raw.lines import measured_lines
-from napari_scndb.io.raw.partitions import Slab, require_full_partitions
+from napari_scndb.io.raw.partitions import Slab, require_full_partitions, slab_is_split
 from napari_scndb.physics.fourier import root_sum_of_squares, to_kspace
 
 _KSPACE_NAMES = ("kspace", "kspacedata", "ksp", "kdata", "kdat", "k", "raw", "rawdata")
 
 
 def pick(path: Path, arrays: dict[str, Array], variable: str | None) -> Array:
-    """The named array, the only one that is named like k-space, or the only one but masks."""
+    """The named array, the only one that is named like k-space, or the only one left.
+
+    Masks and trajectories are no scans.
+    """
     if not arrays:
         raise InputError(f"{path}: it holds no array that could be k-space or an image")
     listing = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:8])
@@ -33,7 +39,7 @@ def pick(path: Path, arrays: dict[str, Array], variable: str | None) -> Array:
             raise InputError(f"{path}: it has no array '{variable}', but {listing}")
         return arrays[variable]
     named = [name for name in arrays if name.lower().replace("_", "") in _KSPACE_NAMES]
-    named = named or [name for name in arrays if "mask" not in name.lower()]
+    named = named or [name for name in arrays if not re.search("mask|traj", name, re.IGNORECASE)]
     if len(named or arrays) > 1:
         raise UnclearArray(path, f"give the variable to read (--variable NAME); it has {listing}")
     return arrays[next(iter(named or arrays))]
@@ -41,7 +47,7 @@ def pick(path: Path, arrays: dict[str, Array], variable: str | None) -> Array:
 
 def open_array(path: Path, arrays: dict[str, Array], opening: Opening) -> list[Volume]:
     """The volumes of one of a file's arrays, with a note of what had to be inferred."""
-    array = pick(path, arrays, opening.variable)
+    array = with_complex_channels(pick(path, arrays, opening.variable), opening.domain)
     names = parse_axes(opening.axes, array) if opening.axes else None
     layout = layout_of(array, names, opening.domain)
     is_plain = layout.domain == "kspace" and sum(size > 1 for size in array.shape) == 2
@@ -79,11 +85,15 @@ def kspaces_in(layout: Layout, *notes: str) -> Iterator[Kspace]:
         power = np.square(np.abs(_coil_partitions(layout, at, shape[1] // 2)), dtype=np.float64)
         for lines in (power.sum(axis=1), power.sum(axis=2)):
             require_full_partitions(measured_lines(lines.ravel()).reshape(lines.shape), path)
-        slab = Slab(partial(_coil_partitions, layout, at), shape[1:], shape[0])
+        central = at | {layout.axes("column")[0]: int(power.sum(axis=(0, 1)).argmax())}
+        line = layout.array.part(layout.axes("partition", "coil", "row"), central)
+        is_split = slab_is_split(line.reshape(shape[:3]), shape[0])
+        slab = Slab(partial(_coil_partitions, layout, at), shape[1:], shape[0], is_split)
+        own_notes = (*notes, split_note("partition")) if is_split else notes
         strongest = int(power.sum(axis=(1, 2)).argmax())
         glimpse = partial(_same_plane, read, strongest)
         listed = np.tile(measured_lines(power[strongest].sum(axis=0)), (shape[0], 1))
-        yield replace(kspace, read=slab, glimpse=glimpse, listed=listed)
+        yield replace(kspace, read=slab, glimpse=glimpse, listed=listed, notes=own_notes)
 
 
 def _shape(layout: Layout) -> tuple[int, ...]:

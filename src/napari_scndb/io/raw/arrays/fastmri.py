@@ -14,6 +14,7 @@ from napari_scndb.data.volume import Volume, check_size
 from napari_scndb.errors import InputError
 from napari_scndb.io.formats import Opening
 from napari_scndb.io.raw.arrays.bare import kspaces_in, open_array
+from napari_scndb.io.raw.arrays.channels import with_complex_channels
 from napari_scndb.io.raw.arrays.hdf5 import arrays_in
 from napari_scndb.io.raw.arrays.layout import (
     Layout,
@@ -24,6 +25,7 @@ from napari_scndb.io.raw.arrays.layout import (
 )
 from napari_scndb.io.raw.arrays.stored_array import SMALLEST_SIDE, Array, scans_among
 from napari_scndb.io.raw.assembler import assemble
+from napari_scndb.io.raw.foreign import refuse_foreign
 from napari_scndb.io.raw.ismrmrd_header import parse_header
 from napari_scndb.io.raw.kspace import Header, Kspace, Target, not_cartesian
 from napari_scndb.io.raw.released import pixels_as_before
@@ -50,6 +52,7 @@ def arrays(path: Path) -> dict[str, Array]:
 
 
 def read(path: Path, opening: Opening) -> list[Volume]:
+    refuse_foreign(path)
     with reading(path, _WHAT), h5py.File(path) as file:
         if mrd.scan_groups(file):
             raise mrd.no_readouts(path)
@@ -83,11 +86,13 @@ def _image_volume(file: h5py.File, array: Array, name: str) -> Volume:
 
 def _layout(file: h5py.File, stored: Array, axes: str | None) -> Layout:
     """fastMRI's order of axes, unless the data show that rows and columns lie elsewhere."""
-    path, shape = stored.path, stored.shape
+    path = stored.path
     if "calibration_data" in file:
         raise InputError(f"{path}: fastMRI prostate data needs GRAPPA and averaging; not supported")
-    if 0 in shape:
-        raise InputError(f"{path}: k-space is empty {shape}")
+    if 0 in stored.shape:
+        raise InputError(f"{path}: k-space is empty {stored.shape}")
+    stored = with_complex_channels(stored)
+    shape = stored.shape
     if axes:
         return layout_of(stored, parse_axes(axes, stored), "kspace")
     pair = pair_axis(stored)

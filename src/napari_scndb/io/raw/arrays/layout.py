@@ -13,6 +13,7 @@ from napari_scndb.io.raw.arrays.appearance import coils_or_slices, domain_of, pa
 from napari_scndb.io.raw.arrays.stored_array import SMALLEST_SIDE, Array, could_be_scan
 from napari_scndb.io.raw.center import contrast
 from napari_scndb.io.raw.kspace import check_kspace_size
+from napari_scndb.io.raw.line_order import require_cartesian
 from napari_scndb.physics.fourier import to_kspace
 
 AXES = ("slice", "coil", "row", "column", "partition", "volume", "complex")
@@ -71,6 +72,9 @@ def layout_of(array: Array, names: list[str] | None, domain: str | None) -> Layo
         array = array.paired(pair)
     plane = (names.index("row"), names.index("column")) if names else _plane(array)
     planes = sample_planes(array, plane)
+    if domain != "image" and array.is_complex():
+        # Spokes are as concentrated as their Fourier transform, and would pass for an image.
+        require_cartesian(array.path, planes, may_be_image=domain is None)
     domain = domain or domain_of(planes)
     if not array.is_complex():
         if domain == "kspace":

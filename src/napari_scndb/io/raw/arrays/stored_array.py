@@ -44,14 +44,14 @@ class Array:
 
 def _take_paired(take: Callable[[Selection], NDArray], axis: int, at: Selection) -> NDArray:
     halves = (half if isinstance(at[axis], int) else slice(half, half + 1) for half in (0, 1))
-    return _complex(*(take((*at[:axis], half, *at[axis + 1 :])) for half in halves))
+    return as_complex(*(take((*at[:axis], half, *at[axis + 1 :])) for half in halves))
 
 
 def _take_joined(real: Array, imaginary: Array, at: Selection) -> NDArray:
-    return _complex(real.take(at), imaginary.take(at))
+    return as_complex(real.take(at), imaginary.take(at))
 
 
-def _complex(real: NDArray, imaginary: NDArray) -> NDArray[np.complex64]:
+def as_complex(real: NDArray, imaginary: NDArray) -> NDArray[np.complex64]:
     values = np.empty(np.shape(real), np.complex64)
     with np.errstate(over="ignore"):
         values.real, values.imag = real, imaginary
@@ -65,7 +65,7 @@ def is_numeric(dtype: np.dtype) -> bool:
 def as_numbers(values: NDArray) -> NDArray:
     """Complex, if the values are records of a real and an imaginary part."""
     names = values.dtype.names
-    return _complex(values[names[0]], values[names[1]]) if names else np.asarray(values)
+    return as_complex(values[names[0]], values[names[1]]) if names else np.asarray(values)
 
 
 def could_be_scan(shape: tuple[int, ...]) -> bool:

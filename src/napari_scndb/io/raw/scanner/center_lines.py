@@ -11,7 +11,9 @@ _TAPS = 5
 _REGULARISATION = 1e-4
 
 
-def add_center_lines(kspace: NDArray, lines: Lines, reference: NDArray, its_lines: Lines) -> float:
+def add_center_lines(
+    kspace: NDArray, lines: Lines, reference: NDArray, its_lines: Lines, may_copy: bool
+) -> float:
     """Fill the lines that only the reference has. Both are ``[coil, row, column]``.
 
     Lines of another contrast would paint ghosts into the image. Such a reference teaches a GRAPPA
@@ -21,6 +23,9 @@ def add_center_lines(kspace: NDArray, lines: Lines, reference: NDArray, its_line
     missing, common = its_lines & ~lines, its_lines & lines
     if not (missing.any() and kspace.any() and reference.any()):
         return 0
+    if not may_copy:
+        kspace[..., missing], error = _by_kernel(kspace, lines, reference, its_lines)
+        return error
     factor, error, is_noise = _match(kspace[..., common], reference[..., common])
     filled = factor * reference[..., missing]
     if not is_noise:

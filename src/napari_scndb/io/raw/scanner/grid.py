@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.io.raw.partitions import Slab
+from napari_scndb.io.raw.partitions import Slab, slab_is_split
+from napari_scndb.io.raw.scanner.averages import aligned
 
 
 def lengths(readouts: NDArray) -> tuple[NDArray, NDArray]:
@@ -26,6 +27,8 @@ class Grid:
     readouts: NDArray
     shape: tuple[int, int, int]
     center_row: int
+    gains: NDArray | None = None
+    """For each coil, the factor on gain-switched readouts."""
 
     def plane(self, counter: str, value: int) -> NDArray[np.complex64]:
         chosen = self.readouts[self.readouts[counter] == value]
@@ -41,20 +44,40 @@ class Grid:
             lines[self.readouts["line"][self.readouts["slice"] == counter]] = True
         return listed
 
+    def has_split_slab(self, size: int) -> bool:
+        """Whether the partitions alternate in sign."""
+        central = np.abs(self.plane("partition", self.fullest_partition())).sum(axis=(0, 1))
+        return slab_is_split(self.partitions(int(central.argmax())), size)
+
+    def fullest_partition(self) -> int:
+        counts = np.bincount(self.readouts["partition"])
+        fullest = np.flatnonzero(counts == counts.max())
+        return int(fullest[len(fullest) // 2])
+
     def _gather(self, chosen: NDArray, counter: str, size: int) -> NDArray[np.complex64]:
         """``[counter, coil, row]``, with the mean of what was measured more than once."""
+        first, *others = np.unique(chosen["average"]).tolist() or [0]
+        values = self._sum(chosen[chosen["average"] == first], counter, size)
+        for number in others:
+            values += aligned(self._sum(chosen[chosen["average"] == number], counter, size), values)
+        counts = np.bincount(chosen[counter], minlength=size)
+        values[counts > 1] /= counts[counts > 1, None, None]
+        return values
+
+    def _sum(self, chosen: NDArray, counter: str, size: int) -> NDArray[np.complex64]:
         coils, rows, _ = self.shape
         values = np.zeros((size, coils, rows), np.complex64)
-        counts = np.bincount(chosen[counter], minlength=size)
-        columns = (chosen[name].tolist() for name in (counter, "cut_first", "is_reversed"))
-        for samples, place, first, is_reversed, before, after in zip(
-            self.fetch(chosen), *columns, *(part.tolist() for part in lengths(chosen)), strict=True
+        names = (counter, "cut_first", "is_reversed", "is_gain_switched")
+        columns = (part.tolist() for part in (*(chosen[name] for name in names), *lengths(chosen)))
+        for samples, place, first, is_reversed, is_switched, before, after in zip(
+            self.fetch(chosen), *columns, strict=True
         ):
             kept = samples[:, first : first + before + after][:, :: -1 if is_reversed else 1]
+            if is_switched and self.gains is not None:
+                kept = kept * self.gains[:, None]
             start = self.center_row - before
             kept = kept[:, max(-start, 0) : rows - start]
             values[place, :, max(start, 0) :][:, : kept.shape[1]] += kept
-        values[counts > 1] /= counts[counts > 1, None, None]
         return values
 
 
@@ -66,6 +89,13 @@ class Planes:
     slices: NDArray
     slab: Slab | None = None
 
+    @classmethod
+    def of(cls, grid: Grid, slices: NDArray, slab_size: int, is_split: bool) -> "Planes":
+        """``slab_size`` is 0 for a 2-D scan."""
+        coils, rows, lines = grid.shape
+        slab = Slab(grid.partitions, (lines, coils, rows), slab_size, is_split)
+        return cls(grid, slices, slab if slab_size else None)
+
     def read(self, index: int) -> NDArray[np.complex64]:
         if self.slab:
             return self.slab(self.slices[index]).transpose(1, 2, 0)
@@ -74,9 +104,7 @@ class Planes:
     def glimpse(self, index: int) -> NDArray[np.complex64]:
         if not self.slab:
             return self.read(index)
-        counts = np.bincount(self.grid.readouts["partition"])
-        fullest = np.flatnonzero(counts == counts.max())
-        return self.grid.plane("partition", fullest[len(fullest) // 2])
+        return self.grid.plane("partition", self.grid.fullest_partition())
 
     def lines(self) -> NDArray[np.bool_]:
         if not self.slab:

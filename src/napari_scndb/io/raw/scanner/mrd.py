@@ -12,9 +12,14 @@ from numpy.typing import NDArray
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.formats import Opening
-from napari_scndb.io.raw.ismrmrd_header import EncodingSpace, parse_header
+from napari_scndb.io.raw.foreign import refuse_foreign
+from napari_scndb.io.raw.ismrmrd_header import EncodingSpace, appended_protocols, parse_header
 from napari_scndb.io.raw.kspace import Header
-from napari_scndb.io.raw.scanner.readouts import READOUT, Measurement, check_count, volumes_of
+from napari_scndb.io.raw.scanner.converters import Siemens, converter_of
+from napari_scndb.io.raw.scanner.gain import stated_gains
+from napari_scndb.io.raw.scanner.readouts import READOUT, Measurement, check_count, noise_scans
+from napari_scndb.io.raw.scanner.trajectory import PATH, on_its_trajectory, path_of
+from napari_scndb.io.raw.scanner.volumes import volumes_of
 from napari_scndb.io.reading import reading
 
 _WHAT = "an ISMRMRD file"
@@ -22,7 +27,7 @@ _BYTES_AT_ONCE = 2**24
 _COUNTERS = {"repetition": "repetition", "set": "set", "phase": "phase", "echo": "contrast"}
 _NOT_IMAGING = (
     *("NOISE_MEASUREMENT", "NAVIGATION_DATA", "PHASECORR_DATA", "HPFEEDBACK_DATA"),
-    *("DUMMYSCAN_DATA", "RTFEEDBACK_DATA", "SURFACECOILCORRECTIONSCAN_DATA"),
+    *("DUMMYSCAN_DATA", "RTFEEDBACK_DATA"),
     *("PHASE_STABILIZATION_REFERENCE", "PHASE_STABILIZATION"),
 )
 
@@ -38,6 +43,7 @@ def scan_groups(file: h5py.File) -> list[h5py.Group]:
 
 
 def read(path: Path, opening: Opening) -> list[Volume]:
+    refuse_foreign(path)
     with reading(path, _WHAT), h5py.File(path) as file:
         groups = [group for group in scan_groups(file) if "data" in group]
         if not groups:
@@ -56,20 +62,51 @@ def no_readouts(path: Path) -> InputError:
 
 
 def _measurement(path: Path, group: h5py.Group, label: str) -> Measurement:
+    xml = np.ravel(group["xml"][()])[0]
+    encodings, vendor = parse_header(xml)
+    converter = converter_of(vendor)
+    heads, paths = _heads(path, group["data"])
+    readouts, fetch = _readouts(heads, encodings), partial(_fetch, path, group["data"].name)
+    has_samples = (readouts["samples"] > 0) & (readouts["coils"] > 0)
+    noise = noise_scans(readouts[has_samples & _flagged(heads, "NOISE_MEASUREMENT")], fetch)
+    counters = {name: heads["idx"][field] for name, field in _COUNTERS.items()}
+    counters = {"encoding": heads["encoding_space_ref"], **counters}
+    kept = has_samples & ~_flagged(heads, *_NOT_IMAGING)
+    kept &= ~converter.correction_scans(readouts, counters, kept)
+
+    def describe(image: NDArray) -> Header:
+        encoding = encodings[heads["encoding_space_ref"][image["source"][0]]]
+        return converter.header(_header(path, encoding), image)
+
+    measurement = Measurement(
+        path,
+        path.name + label,
+        readouts[kept],
+        {name: values[kept] for name, values in counters.items()},
+        fetch,
+        describe,
+        is_siemens=isinstance(converter, Siemens),
+        noise=noise,
+        gains=stated_gains(appended_protocols(xml)) if readouts["is_gain_switched"].any() else None,
+    )
+    if not (images := readouts[kept & readouts["is_image"]]).size:
+        return measurement
+    header = describe(images)  # a refusal by the header names the trajectory best
+    is_other = any(encoding.trajectory == "other" for encoding in encodings)
+    measurement = on_its_trajectory(measurement, paths[kept], is_other)
+    return converter.measurement(measurement, header, heads["idx"]["user"][kept])
+
+
+def _flagged(heads: NDArray, *names: str) -> NDArray[np.bool_]:
     from ismrmrd import constants
 
-    def flagged(*names: str) -> NDArray[np.bool_]:
-        bits = sum(1 << getattr(constants, f"ACQ_IS_{name}") - 1 for name in names)
-        return heads["flags"] & np.uint64(bits) != 0
+    bits = sum(1 << getattr(constants, f"ACQ_IS_{name}") - 1 for name in names)
+    return heads["flags"] & np.uint64(bits) != 0
 
-    encodings, vendor = parse_header(np.ravel(group["xml"][()])[0])
-    heads = _heads(path, group["data"])
-    sources = np.flatnonzero(~flagged(*_NOT_IMAGING) & (heads["number_of_samples"] > 0))
-    heads = heads[sources]
-    counters, spaces = heads["idx"], heads["encoding_space_ref"]
 
-    readouts = np.zeros(len(heads), READOUT)
-    readouts["source"] = sources
+def _readouts(heads: NDArray, encodings: list[EncodingSpace]) -> NDArray:
+    readouts, counters = np.zeros(len(heads), READOUT), heads["idx"]
+    readouts["source"] = np.arange(len(heads))
     readouts["line"] = counters["kspace_encode_step_1"]
     readouts["partition"] = counters["kspace_encode_step_2"]
     for name in ("slice", "average", "segment"):
@@ -77,27 +114,17 @@ def _measurement(path: Path, group: h5py.Group, label: str) -> Measurement:
     readouts["coils"], readouts["samples"] = heads["active_channels"], heads["number_of_samples"]
     readouts["cut_first"], readouts["cut_last"] = heads["discard_pre"], heads["discard_post"]
     readouts["center_sample"], readouts["position"] = heads["center_sample"], heads["position"]
-    readouts["center_line"] = np.array([item.limit("center") or 0 for item in encodings])[spaces]
-    both = flagged("PARALLEL_CALIBRATION_AND_IMAGING")
-    readouts["is_reference"] = both | flagged("PARALLEL_CALIBRATION")
+    centers = [encoding.limit("center") or 0 for encoding in encodings]
+    readouts["center_line"] = np.take(centers, heads["encoding_space_ref"], mode="clip")
+    both = _flagged(heads, "PARALLEL_CALIBRATION_AND_IMAGING")
+    readouts["is_reference"] = both | _flagged(heads, "PARALLEL_CALIBRATION")
     readouts["is_image"] = both | ~readouts["is_reference"]
-    readouts["is_reversed"] = flagged("REVERSE")
+    readouts["is_reversed"] = _flagged(heads, "REVERSE")
+    readouts["is_gain_switched"] = _flagged(heads, "SURFACECOILCORRECTIONSCAN_DATA")
     readouts["directions"] = np.stack(
         [heads[f"{name}_dir"] for name in ("read", "phase", "slice")], axis=1
     )
-
-    def describe(image: NDArray) -> Header:
-        return _header(path, encodings[spaces[np.searchsorted(sources, image["source"][0])]])
-
-    return Measurement(
-        path,
-        path.name + label,
-        readouts,
-        {"encoding": spaces, **{name: counters[field] for name, field in _COUNTERS.items()}},
-        partial(_fetch, path, group["data"].name),
-        describe,
-        is_siemens="siemens" in vendor.lower(),
-    )
+    return readouts
 
 
 def _header(path: Path, encoding: EncodingSpace) -> Header:
@@ -106,17 +133,25 @@ def _header(path: Path, encoding: EncodingSpace) -> Header:
     return replace(encoding.header(path), limits=limits)
 
 
-def _heads(path: Path, dataset: h5py.Dataset) -> NDArray:
-    """HDF5 reads a readout's samples along with its header, so this goes a few at a time."""
+def _heads(path: Path, dataset: h5py.Dataset) -> tuple[NDArray, NDArray]:
+    """Each readout's header and its path through k-space.
+
+    HDF5 reads a readout's samples along with its header, so this goes a few at a time.
+    """
     check_count(path, len(dataset))
     if len(dataset) * dataset.dtype["head"].itemsize > 1000 * dataset.id.get_storage_size():
         raise InputError(f"{path}: the file is cut short; its readouts were never written")
     names = [name for name in dataset.dtype["head"].names if name != "channel_mask"]
     heads = np.zeros(len(dataset), [(name, dataset.dtype["head"][name]) for name in names])
+    paths = np.zeros(len(dataset), PATH)
     step = max(1, _BYTES_AT_ONCE * len(dataset) // path.stat().st_size)
     for start in range(0, len(dataset), step):
-        heads[start : start + step] = dataset[start : start + step]["head"][names]
-    return heads
+        records = dataset[start : start + step]
+        heads[start : start + step] = records["head"][names]
+        for index, points in enumerate(records["traj"], start):
+            if points.size:
+                paths[index] = path_of(points, heads[index])
+    return heads, paths
 
 
 def _fetch(path: Path, name: str, readouts: NDArray) -> Iterator[NDArray]:

@@ -1,23 +1,21 @@
-"""One measurement of a twix file, read with twixtools' protocol parser and header layouts."""
+"""One measurement of a twix file, read with twixtools' header layouts."""
 
-import contextlib
-import io
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
-from twixtools import hdr_def, mdh_def, twixprot
+from twixtools import hdr_def, mdh_def
 
 from napari_scndb.errors import InputError
-from napari_scndb.io.raw.kspace import Header, Space, not_cartesian
-from napari_scndb.io.raw.scanner.grid import lengths
-from napari_scndb.io.raw.scanner.readouts import READOUT, Measurement, check_count
+from napari_scndb.io.raw.kspace import multiband
+from napari_scndb.io.raw.scanner.readouts import READOUT, Measurement, check_count, noise_scans
+from napari_scndb.io.raw.scanner.twix_protocol import TwixProtocol
 from napari_scndb.io.reading import reading
 
 MAX_PROTOCOL_BYTES = 2**26
@@ -29,7 +27,6 @@ _NOT_IMAGING = (
     *("REFPHASESTABSCAN", "RETRO_DUMMYSCAN", "noname60"),
 )
 _PULSEQ_NOTE = "a Pulseq scan: the file has neither its spacing nor its place"
-_TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
 
 
 @dataclass(frozen=True)
@@ -67,6 +64,45 @@ def extents(path: Path, is_multi_raid: bool) -> list[Extent]:
 
 
 def measurement_at(path: Path, extent: Extent, name: str) -> Measurement:
+    readouts, heads = _readouts(path, extent)
+    with path.open("rb") as file:
+        file.seek(extent.start)
+        protocol = TwixProtocol.read(path, file)
+    if _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
+        raise multiband(path)
+    fetch = partial(_fetch, path, extent.overhead)
+    noise = noise_scans(readouts[_flagged(heads, "NOISEADJSCAN")], fetch)
+    kept = ~_flagged(heads, *_NOT_IMAGING)
+    readouts, heads = readouts[kept], heads[kept]
+    if not protocol.is_pulseq:
+        places = heads["SliceData"]
+        for axis, side in enumerate(("Sag", "Cor", "Tra")):
+            readouts["position"][:, axis] = places["SlicePos"][side]
+        readouts["directions"] = _directions(places["Quaternion"])
+    return Measurement(
+        path,
+        name,
+        readouts,
+        {label: heads["Counter"][field] for label, field in _COUNTERS.items()},
+        fetch,
+        protocol.header,
+        is_siemens=True,
+        noise=noise,
+        gains=protocol.gains() if readouts["is_gain_switched"].any() else None,
+        may_lack_labels=protocol.is_pulseq,
+        notes=(_PULSEQ_NOTE,) if protocol.is_pulseq else (),
+    )
+
+
+def noise_at(path: Path, extent: Extent) -> dict[int, NDArray]:
+    """The noise scans of an adjustment, which from VD on serve the measurements after it."""
+    readouts, heads = _readouts(path, extent)
+    fetch = partial(_fetch, path, extent.overhead)
+    return noise_scans(readouts[_flagged(heads, "NOISEADJSCAN")], fetch)
+
+
+def _readouts(path: Path, extent: Extent) -> tuple[NDArray, NDArray]:
+    """All that have samples, and their own headers."""
     with path.open("rb", buffering=0) as file:
         file.seek(extent.start)
         length = int.from_bytes(file.read(4), "little")
@@ -75,16 +111,9 @@ def measurement_at(path: Path, extent: Extent, name: str) -> Measurement:
         if length > MAX_PROTOCOL_BYTES:
             raise InputError(f"{path}: a header's limit is {MAX_PROTOCOL_BYTES:,} bytes")
         sources, heads = _readout_headers(path, file, extent.start + length, extent)
-        file.seek(extent.start)
-        protocol = _protocol(path, file)
-
-    def flagged(*names: str) -> NDArray[np.bool_]:
-        return heads["EvalInfoMask"] & np.uint64(_bits(*names)) != 0
-
-    if flagged("SLICE_ACCEL_REFSCAN").any():
-        raise InputError(f"{path}: simultaneous slices (multiband) cannot be told apart")
-    kept = ~flagged(*_NOT_IMAGING) & (heads["SamplesInScan"] > 0)
+    kept = (heads["SamplesInScan"] > 0) & (heads["UsedChannels"] > 0)
     sources, heads = sources[kept], heads[kept]
+    flagged = partial(_flagged, heads)
     counters = heads["Counter"]
     readouts = np.zeros(len(heads), READOUT)
     readouts["source"] = sources
@@ -98,24 +127,12 @@ def measurement_at(path: Path, extent: Extent, name: str) -> Measurement:
     readouts["is_reference"] = flagged("PATREFSCAN", "PATREFANDIMASCAN")
     readouts["is_image"] = flagged("PATREFANDIMASCAN") | ~readouts["is_reference"]
     readouts["is_reversed"] = flagged("REFLECT")
+    readouts["is_gain_switched"] = flagged("RAWDATACORRECTION")
+    return readouts, heads
 
-    # Pulseq's protocol only starts the interpreter: the sequence file sets its own geometry.
-    is_pulseq = "pulseq" in str(protocol["MeasYaps"].get("tSequenceFileName")).lower()
-    if not is_pulseq:
-        places = heads["SliceData"]
-        for axis, side in enumerate(("Sag", "Cor", "Tra")):
-            readouts["position"][:, axis] = places["SlicePos"][side]
-        readouts["directions"] = _directions(places["Quaternion"])
-    return Measurement(
-        path,
-        name,
-        readouts,
-        {label: counters[field] for label, field in _COUNTERS.items()},
-        partial(_fetch, path, extent.overhead),
-        (lambda _: Header()) if is_pulseq else partial(_header, protocol),
-        is_siemens=True,
-        notes=(_PULSEQ_NOTE,) if is_pulseq else (),
-    )
+
+def _flagged(heads: NDArray, *names: str) -> NDArray[np.bool_]:
+    return heads["EvalInfoMask"] & np.uint64(_bits(*names)) != 0
 
 
 def _bits(*flags: str) -> int:
@@ -157,15 +174,6 @@ def _readout_headers(
     return np.array(places, np.int64), np.frombuffer(heads, head)
 
 
-def _protocol(path: Path, file: BinaryIO) -> dict[str, Any]:
-    with contextlib.redirect_stdout(io.StringIO()):  # it prints its complaints
-        protocol = {"MeasYaps": {}, "Meas": {}, "Dicom": {}} | twixprot.parse_twix_hdr(file)
-    settings = protocol["MeasYaps"]
-    if trajectory := _TRAJECTORIES.get(settings.get("sKSpace", {}).get("ucTrajectory")):
-        raise not_cartesian(path, trajectory)
-    return protocol
-
-
 def _directions(quaternions: NDArray) -> NDArray:
     """Readout, phase encoding and slice. Siemens' rotation has phase encoding first."""
     known = np.isclose(np.linalg.norm(quaternions, axis=1), 1, atol=1e-3)
@@ -174,40 +182,6 @@ def _directions(quaternions: NDArray) -> NDArray:
         rotations = Rotation.from_quat(quaternions[known], scalar_first=True).as_matrix()
         directions[known] = rotations.transpose(0, 2, 1)[:, [1, 0, 2]]
     return directions
-
-
-def _header(protocol: dict[str, Any], image: NDArray) -> Header:
-    """The protocol gives the fields of view. Its matrix counts where the readouts come close."""
-    settings = protocol["MeasYaps"]
-    matrix = settings.get("sKSpace", {})
-    slices = settings.get("sSliceArray", {}).get("asSlice") or [{}]
-    shown = [float(slices[0].get(key, 0)) for key in ("dReadoutFOV", "dPhaseFOV", "dThickness")]
-
-    def number(key: str, default: float) -> float:
-        values = (protocol[part].get(key) for part in ("Dicom", "Meas"))
-        return next((value for value in values if isinstance(value, float) and value), default)
-
-    factors = [
-        number("flReadoutOSFactor", 2),
-        1 + number("flPhaseOS", 0),
-        1 + number("flSliceOS", 0),
-    ]
-    before, after = (int(part.max()) for part in lengths(image))
-    sizes = [_full_size(before + after, before, factors[0] * matrix.get("lBaseResolution", 0))]
-    for counter, key in (("line", "lPhaseEncodingLines"), ("partition", "lPartitions")):
-        count, center = int(image[counter].max()) + 1, int(image[f"center_{counter}"].max())
-        sizes.append(_full_size(count, center, matrix.get(key, 0)))
-    return Header(
-        Space(tuple(sizes), tuple(np.multiply(shown, factors).tolist())),
-        Space(field_of_view=tuple(shown)),
-        thickness=shown[2],
-    )
-
-
-def _full_size(count: int, center: int, planned: float) -> int:
-    """With what partial Fourier left out. Acceleration can skip the last few lines as well."""
-    symmetric = count if center in (0, count // 2) else 2 * max(center, count - center)
-    return int(planned) if count <= planned <= 1.05 * symmetric + 1 else symmetric
 
 
 def _fetch(path: Path, overhead: tuple[int, int], readouts: NDArray) -> Iterator[NDArray]:

@@ -1,0 +1,166 @@
+"""Sorts a scanner's single readouts into volumes of k-space. Twix and ISMRMRD both come here."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_scndb.data.volume import MAX_SIDE, MAX_VOLUMES, Volume
+from napari_scndb.errors import InputError
+from napari_scndb.io.raw.assembler import assemble
+from napari_scndb.io.raw.halves import split_note
+from napari_scndb.io.raw.kspace import (
+    Header,
+    Kspace,
+    check_kspace_size,
+    echo_planar,
+    not_imaging,
+    unlabelled,
+)
+from napari_scndb.io.raw.partitions import require_full_partitions
+from napari_scndb.io.raw.scanner.acceleration import with_skipped_lines
+from napari_scndb.io.raw.scanner.gain import with_gains
+from napari_scndb.io.raw.scanner.grid import Grid, Planes, lengths
+from napari_scndb.io.raw.scanner.readouts import Measurement, places, ranks, stored_values
+from napari_scndb.io.raw.scanner.reference_scan import (
+    calibrated,
+    center_of_frames,
+    reference_readouts,
+)
+from napari_scndb.io.raw.scanner.slices import slab_slices, sorted_slices
+
+_FRAME_COUNTERS = ("repetition", "phase", "set", "echo")
+_NEAREST_FRAMES = 16
+
+
+def volumes_of(measurement: Measurement) -> list[Volume]:
+    """One for each echo, repetition and so on, each direction of slices, and each 3-D slab."""
+    path, readouts = measurement.path, measurement.readouts
+    is_image = readouts["is_image"]
+    if not is_image.any():
+        raise InputError(f"{path}: it has no imaging lines, only noise or calibration scans")
+    counters = dict(measurement.counters)
+    if np.ptp(readouts["partition"][is_image]):
+        counters["slab"] = readouts["slice"]
+    else:
+        counters["stack"] = ranks(readouts["directions"].reshape(-1, 9).round(3) + 0.0)
+    counters = {name: values for name, values in counters.items() if np.ptp(values[is_image])}
+    groups = ranks(np.zeros(len(readouts), int), *counters.values())
+    if groups.max() >= MAX_VOLUMES:
+        raise InputError(f"{path}: {groups.max() + 1} volumes; the limit is {MAX_VOLUMES:,}")
+    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    labels = {name: values[[rows[0] for rows in members]] for name, values in counters.items()}
+    # One reference scan serves all echoes and repetitions: a slice borrows the first that it has.
+    lent = np.flatnonzero(readouts["is_reference"])
+    lender = np.full(readouts["slice"].max() + 1, groups.max())
+    np.minimum.at(lender, readouts["slice"][lent], groups[lent])
+    borrowed = readouts[lent[groups[lent] == lender[readouts["slice"][lent]]]]
+    volumes = []
+    for group, rows in enumerate(members):
+        own = readouts[rows]
+        if own["is_image"].any():
+            frames = _nearby_frames(readouts, members, labels, group)
+            kspace = _kspace(measurement, own, borrowed, frames)
+            stored = partial(stored_values, measurement.fetch, own, borrowed)
+            kspace = replace(kspace, stored_values=stored)
+            names = [f"{name} {values[group]}" for name, values in labels.items()]
+            volumes.append(assemble(replace(kspace, name=", ".join([kspace.name, *names]))))
+    return volumes
+
+
+def _nearby_frames(
+    readouts: NDArray, members: list[NDArray], labels: dict[str, NDArray], group: int
+) -> Iterator[NDArray]:
+    """For each counter of frames, the readouts of the volumes that differ in it alone."""
+    for name in filter(labels.__contains__, _FRAME_COUNTERS):
+        is_alike = np.ones(len(members), bool)
+        for other in labels.keys() - {name}:
+            is_alike &= labels[other] == labels[other][group]
+        alike = np.flatnonzero(is_alike)
+        distances = np.abs(labels[name][alike].astype(int) - int(labels[name][group]))
+        nearest = alike[np.argsort(distances, kind="stable")[:_NEAREST_FRAMES]]
+        yield readouts[np.concatenate([members[frame] for frame in nearest])]
+
+
+def _kspace(
+    measurement: Measurement, own: NDArray, borrowed: NDArray, frames: Iterator[NDArray]
+) -> Kspace:
+    path, image = measurement.path, own[own["is_image"]]
+    header = measurement.describe(image)
+    is_unlabelled = measurement.may_lack_labels and (image["line"] == range(len(image))).all()
+    _check(path, image, is_unlabelled)
+    image, header, notes = with_skipped_lines(image, header)
+    reference, is_separate = reference_readouts(image, own, borrowed)
+    if not is_separate:
+        image = np.concatenate([image, reference[~reference["is_image"]]])
+        reference = reference[:0] if reference.size else center_of_frames(image, frames)
+    before, after = (int(part.max()) for part in lengths(image))
+    n_lines = int(max(image["line"].max(), reference["line"].max(initial=0))) + 1
+    grid = Grid(measurement.fetch, image, (int(image["coils"][0]), before + after, n_lines), before)
+    header = replace(header, center=_center(header, image, before, after))
+
+    if np.ptp(image["partition"]):
+        size = max(header.encoded.matrix[2], int(image["partition"].max()) + 1)
+        check_kspace_size(path, (size, *grid.shape))
+        check_kspace_size(path, (1, 1, size, n_lines))
+        slices, header = slab_slices(header, image[0], size, measurement.is_siemens)
+    else:
+        size = 0
+        slices, header = sorted_slices(header, image, measurement.is_siemens)
+        check_kspace_size(path, (len(slices), *grid.shape))
+    grid = with_gains(grid, reference, measurement.gains, notes)
+    is_split = bool(size) and grid.has_split_slab(size)
+    if is_split:
+        notes.append(split_note("partition"))
+
+    planes = Planes.of(grid, slices, size, is_split)
+    kspace = Kspace(
+        path,
+        measurement.name,
+        (len(slices), *grid.shape),
+        planes.read,
+        header,
+        glimpse=planes.glimpse,
+        listed=planes.lines(),
+        noise=measurement.noise.get(grid.shape[0]),
+        is_unlabelled=bool(is_unlabelled),
+        notes=(*measurement.notes, *notes),
+    )
+    if not reference.size:
+        return kspace
+    its_planes = Planes.of(replace(grid, readouts=reference), slices, size, is_split)
+    return calibrated(kspace, its_planes, is_from_frames=not is_separate)
+
+
+def _center(
+    header: Header, image: NDArray, before: int, after: int
+) -> tuple[int | None, int | None]:
+    # Half of the encoded readout is what remains once a converter has removed the oversampling.
+    is_halved = 2 * before == 2 * after == header.encoded.matrix[0] // 2
+    is_placed = header.has_whole_readout or (image["center_sample"].any() and not is_halved)
+    line = int(image["center_line"].max()) or header.encoded.matrix[1] // 2 or None
+    return before if is_placed else None, line
+
+
+def _check(path: Path, image: NDArray, is_unlabelled: bool) -> None:
+    if 0 < image["is_reversed"].sum() < len(image):
+        raise echo_planar(path)
+    if np.ptp(image["coils"]):
+        raise InputError(f"{path}: the number of coils changes within one image")
+    if (samples := int(np.add(*lengths(image)).max())) > MAX_SIDE:
+        raise not_imaging(path, f"a readout has {samples} samples, over the limit of {MAX_SIDE}")
+    if ranks(*places(image)).max() + 1 < 0.9 * len(image):
+        raise unlabelled(path, "many readouts have the same line, slice and average")
+    if not np.ptp(image["line"]):
+        raise not_imaging(path, "the scan has no phase encoding")
+    if is_unlabelled and len(image) > MAX_SIDE:
+        raise unlabelled(path, f"{len(image)} readouts count as the lines of one slice")
+    if np.ptp(image["partition"]):
+        extent = (int(image["partition"].max()) + 1, int(image["line"].max()) + 1)
+        check_kspace_size(path, (1, 1, *extent))
+        measured = np.zeros(extent, bool)
+        measured[image["partition"], image["line"]] = True
+        require_full_partitions(measured, path)
