@@ -15,13 +15,13 @@ def draw_lines(width: int, guide: str, recipe: MaskRecipe, rng: Generator) -> tu
     """The measured lines, and those of the full scan, whose k-space may be padded."""
     position = (np.arange(width) - width // 2) / width
     full_lines = np.ones(width, bool)
-    if rng.random() < recipe.padded_fraction:
+    if rng.random() < recipe.padded_share:
         full_lines = np.abs(position) <= rng.uniform(0.3, 0.47)
-    if guide == "none" and rng.random() < recipe.intact_fraction:
+    if guide == "none" and rng.random() < recipe.intact_share:
         return full_lines, full_lines
-    is_only_cut = guide != "none" and rng.random() < recipe.cut_only_fraction
+    is_only_cut = guide != "none" and rng.random() < recipe.cut_only_share
     lines = full_lines if is_only_cut else full_lines & _draw_skipping(width, recipe, rng)
-    if is_only_cut or rng.random() < recipe.cut_fraction:
+    if is_only_cut or rng.random() < recipe.cut_share:
         position = position / full_lines.mean()
         chance = rng.random()
         resolution = rng.choice(_PHASE_RESOLUTION) if chance > 0.55 else 1
@@ -33,7 +33,7 @@ def draw_lines(width: int, guide: str, recipe: MaskRecipe, rng: Generator) -> tu
 
 
 def _draw_skipping(width: int, recipe: MaskRecipe, rng: Generator) -> Lines:
-    if rng.random() < recipe.regular_fraction:
+    if rng.random() < recipe.regular_share:
         rate = int(rng.choice(recipe.regular_rates))
         n_center = min(int(rng.choice(_CENTER_LINES)), width // 4)
         return Mask("regular", rate, center_lines=n_center).lines(width)
@@ -43,5 +43,5 @@ def _draw_skipping(width: int, recipe: MaskRecipe, rng: Generator) -> Lines:
     center = 0.32 / acceleration
     if recipe.augment and rng.random() < 0.25:
         center *= rng.uniform(0.6, 1.8)
-    kind = str(rng.choice(recipe.masks))
+    kind = str(rng.choice(recipe.masks_at(acceleration)))
     return Mask(kind, acceleration, center, int(rng.integers(MAX_SEED))).lines(width)

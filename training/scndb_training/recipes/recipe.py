@@ -8,7 +8,7 @@ from napari_scndb.methods.cascade.denoiser import DenoiserArchitecture
 from napari_scndb.methods.released.architecture import GuidedBridgeArchitecture
 from napari_scndb.methods.scndb.architecture import BridgeArchitecture
 from napari_scndb.methods.scndb.baselines import PROCESSES
-from napari_scndb.physics.masks import BENCHMARK_KINDS, Mask
+from napari_scndb.physics.masks import BENCHMARK_KINDS, WHOLE_STEP_KINDS, Mask
 
 AnyArchitecture = (
     CascadeArchitecture | DenoiserArchitecture | BridgeArchitecture | GuidedBridgeArchitecture
@@ -111,9 +111,14 @@ class MaskRecipe(Recipe):
             Mask("regular", rate)
         if not (self.masks and self.accelerations and self.guides):
             raise InputError("masks, accelerations and guides each need an entry")
-        for kind in self.masks:
-            for acceleration in self.accelerations:
+        for acceleration in self.accelerations:
+            for kind in self.masks_at(acceleration) or self.masks:
                 Mask(kind, acceleration)
+
+    def masks_at(self, acceleration: float) -> list[str]:
+        """The kinds that can have this rate."""
+        is_whole = float(acceleration).is_integer()
+        return [kind for kind in self.masks if is_whole or kind not in WHOLE_STEP_KINDS]
 
 
 @dataclass(frozen=True)
