@@ -11,22 +11,29 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from napari_scndb.data.lesions import insert_lesions, scatter_lesions
     from napari_scndb.data.result import Result
-    from napari_scndb.data.scan import acquire
+    from napari_scndb.data.scan import Acquisition, acquire
     from napari_scndb.data.volume import Volume
+    from napari_scndb.display.sweep_result import SweepResult, sweep
     from napari_scndb.errors import InputError
     from napari_scndb.io import open_sample, open_volumes, save
     from napari_scndb.io.mask_file import read_mask
     from napari_scndb.methods.checkpoints import load_model
+    from napari_scndb.methods.method import Method, SliceMethod, Step
     from napari_scndb.physics.lesion import Lesion
     from napari_scndb.physics.masks import Mask
     from napari_scndb.physics.subbands import contourlet, inverse_contourlet
-    from napari_scndb.pipeline.run import reconstruct
+    from napari_scndb.pipeline.run import reconstruct, reconstruct_all
 
 _MODULES = {
+    "Acquisition": "data.scan",
     "InputError": "errors",
     "Lesion": "physics.lesion",
     "Mask": "physics.masks",
+    "Method": "methods.method",
     "Result": "data.result",
+    "SliceMethod": "methods.method",
+    "Step": "methods.method",
+    "SweepResult": "display.sweep_result",
     "Volume": "data.volume",
     "acquire": "data.scan",
     "contourlet": "physics.subbands",
@@ -37,14 +44,21 @@ _MODULES = {
     "open_volumes": "io",
     "read_mask": "io.mask_file",
     "reconstruct": "pipeline.run",
+    "reconstruct_all": "pipeline.run",
     "save": "io",
     "scatter_lesions": "data.lesions",
+    "sweep": "display.sweep_result",
 }
 __all__ = [
+    "Acquisition",
     "InputError",
     "Lesion",
     "Mask",
+    "Method",
     "Result",
+    "SliceMethod",
+    "Step",
+    "SweepResult",
     "Volume",
     "acquire",
     "contourlet",
@@ -55,8 +69,10 @@ __all__ = [
     "open_volumes",
     "read_mask",
     "reconstruct",
+    "reconstruct_all",
     "save",
     "scatter_lesions",
+    "sweep",
 ]
 
 

@@ -144,8 +144,10 @@ class TestFolder:
         assert "mine.npy" in sweep(full, "--mask-file", tmp_path / "mine.npy")[1]
         (masked,) = table()
         part = write_h5(tmp_path / "part.h5", kspace=coil_kspace() * lines, mask=lines)
-        assert "needs a reference" in sweep(part)[2][0]
-        assert "only methods" in sweep(part, "--reference", full, "--acceleration", "2,4")[2][0]
+        image = write_nifti(tmp_path / "part.nii", open_volumes(part)[0].image)
+        assert "needs a reference" in sweep(image, "--undersampled")[2][0]
+        rates = ("--undersampled", "--reference", full, "--acceleration", "2,4")
+        assert "only methods" in sweep(image, *rates)[2][0]
         assert "as acquired" in sweep(part, "--reference", full, "--overwrite")[1]
         assert float(table()[0]["tissue_psnr"]) == pytest.approx(float(masked["tissue_psnr"]))
 

@@ -26,10 +26,11 @@ def as_version_1(settings):
 
 
 def test_every_setting_but_the_device_tells_runs_apart(volume):
-    identity = reconstruct(volume, method="zero-filled").settings.identity()
-    follow_from_the_rest = {"found_lines"}
+    settings = reconstruct(volume, method="zero-filled").settings
+    identity = replace(settings, method_version="toy 1").identity()
+    follow_from_the_rest = {"found_lines", "reference"}
     names = {item.name for item in fields(Settings)} - follow_from_the_rest
-    assert names - identity.keys() == {"device"}
+    assert names - identity.keys() == {"device", "complex_output"}  # neither changes the image
 
 
 def test_a_stored_record_describes_its_own_result_alone(volume):

@@ -121,5 +121,5 @@ def test_no_sampler_waits_for_the_device(process):
 
 def test_coil_compression_stays_on_the_device():
     coils = torch.ones(2, 12, 16, 64, dtype=torch.complex64, device="meta")
-    kept, rest = compress_coils(coils, Mask().lines(64), np.ones(64, bool), 8)
+    kept, rest, _ = compress_coils(coils, Mask().lines(64), np.ones(64, bool), 8)
     assert (kept.shape, rest.shape) == ((2, 8, 16, 64), (2, 1, 16, 64))

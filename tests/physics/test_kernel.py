@@ -61,13 +61,13 @@ def test_compression_keeps_the_signal_in_few_coils_and_accounts_for_the_rest():
     coils = torch.tensor(to_image(coil_kspace((1, 16, 48, 64))), dtype=torch.complex64)
     coils += torch.randn(coils.shape, dtype=coils.dtype, generator=torch.Generator())
     full, lines = np.ones(64, bool), Mask("regular", 4, center_lines=8).lines(64)
-    kept, rest = compress_coils(coils, full, full, 6)
+    kept, rest, _ = compress_coils(coils, full, full, 6)
     power = coils.norm(dim=1, keepdim=True).square()
     torch.testing.assert_close(
         kept.norm(dim=1, keepdim=True).square() + rest, power, rtol=1e-3, atol=0
     )
     assert rest.mean() == pytest.approx(10, rel=0.15)  # ten coils of unit noise
     measured = keep_lines(coils, torch.tensor(lines))
-    kept, rest = compress_coils(measured, lines, full, 6)
+    kept, rest, _ = compress_coils(measured, lines, full, 6)
     torch.testing.assert_close(keep_lines(kept, torch.tensor(lines)), kept, rtol=0, atol=1e-3)
     assert rest.mean() == pytest.approx(10, rel=0.15)

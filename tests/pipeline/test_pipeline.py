@@ -85,7 +85,7 @@ def test_the_reference_reaches_only_the_metrics(tiny, tmp_path):
 
 def test_a_simulation_hands_the_model_no_raw_data(volume):
     acquisition = acquire(volume)[0]
-    given = [f.name for f in fields(acquisition) if getattr(acquisition, f.name) is not None]
+    given = [f.name for f in fields(acquisition) if np.any(getattr(acquisition, f.name))]
     assert given == ["zero_filled", "mask", "full_lines"]
 
 

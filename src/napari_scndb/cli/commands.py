@@ -10,7 +10,18 @@ from typer import Exit, Option
 
 from napari_scndb import __version__
 from napari_scndb.cli import study, sweep
-from napari_scndb.cli.arguments import Axes, Domain, Json, ScanPath, Variable, resolved
+from napari_scndb.cli.arguments import (
+    METHOD_HELP,
+    Axes,
+    Domain,
+    Json,
+    PixelSize,
+    ScanPath,
+    Variable,
+    millimetres,
+    resolved,
+    volume_choice,
+)
 from napari_scndb.cli.start_up import loading_libraries
 from napari_scndb.cli.terminal import make_app, progress, require_extra, run_app, tell, warn
 from napari_scndb.data.captions import caption_of
@@ -19,9 +30,9 @@ from napari_scndb.data.volume import Volume
 from napari_scndb.display.listing import facts, one_line
 from napari_scndb.errors import InputError
 from napari_scndb.io import SAMPLE_PATH, check_destination, open_volumes, save
-from napari_scndb.methods import METHODS
+from napari_scndb.io.formats import writer_of
 from napari_scndb.physics.masks import MASK_KINDS
-from napari_scndb.pipeline.cases import Case, SeveralVolumes
+from napari_scndb.pipeline.cases import Case, SeveralVolumes, with_pixel_size
 from napari_scndb.pipeline.run import preloaded
 
 app = make_app("Reconstruct accelerated MRI with SC-NDB. Research software, not a medical device.")
@@ -47,6 +58,7 @@ def view(
     axes: Axes = None,
     variable: Variable = None,
     domain: Domain = None,
+    pixel_size: PixelSize = None,
 ) -> None:
     """Open napari with the plugin docked, on the sample if no path is given."""
     require_extra("napari", "gui")
@@ -54,6 +66,7 @@ def view(
     volumes = open_volumes(
         resolved(path), notes.append, axes=axes, variable=variable, domain=domain
     )
+    volumes = with_pixel_size(volumes, millimetres(pixel_size), notes.append)
     if len(volumes) == 1:
         _ = volumes[0].image  # a bad file is told here, before any window opens
     from napari_scndb.gui.launch import launch
@@ -68,12 +81,14 @@ def info(
     axes: Axes = None,
     variable: Variable = None,
     domain: Domain = None,
+    pixel_size: PixelSize = None,
 ) -> None:
     """List the volumes in a file or folder."""
     notes: list[str] = []
     volumes = open_volumes(
         resolved(path), notes.append, axes=axes, variable=variable, domain=domain
     )
+    volumes = with_pixel_size(volumes, millimetres(pixel_size), notes.append)
     notes += [f"{volume.label}: {note}" for volume in volumes for note in volume.notes]
     if as_json:
         # A copy of each, so that one volume's pixels are freed before the next is read.
@@ -105,19 +120,25 @@ def _listing(volumes: list[Volume]) -> tuple[str, list[str]]:
 def reconstruct(
     path: ScanPath,
     output: Annotated[
-        Path, Option("--output", "-o", help="FILE.h5, FILE.nii.gz, or a folder for DICOM.")
+        Path, Option("--output", "-o", help="A .h5, .nii.gz or .cfl, or a folder for DICOM.")
     ],
-    volume: Annotated[int | None, Option(help="Its index in 'scndb info'.")] = None,
+    volume: Annotated[
+        str | None, Option(help="Its index in 'scndb info', or all for every echo or frame.")
+    ] = None,
     axes: Axes = None,
     variable: Variable = None,
     domain: Domain = None,
+    pixel_size: PixelSize = None,
+    complex_output: Annotated[
+        bool, Option("--complex", help="Of raw data, also save the completed k-space or the phase.")
+    ] = False,
     batch: Annotated[bool, Option("--batch", help="Each child of PATH is a case.")] = False,
     file_format: Annotated[
         str | None, Option("--format", help="With --batch: h5 (default), nifti or dicom.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier result.")] = False,
     as_json: Json = False,
-    method: Annotated[str | None, Option(help=f"{', '.join(METHODS)}. Default: the first.")] = None,
+    method: Annotated[str | None, Option(help=METHOD_HELP)] = None,
     parameter: Annotated[
         list[str] | None,
         Option("--parameter", "-p", help="One of the method's, as name=value. Repeat it."),
@@ -134,10 +155,10 @@ def reconstruct(
         int | None, Option(help="The centre as a count. Default: 24 for regular.")
     ] = None,
     partial_fourier: Annotated[
-        str | None, Option(help="The share of k-space kept from one side, such as 6/8.")
+        str | None, Option(help="The fraction of k-space kept from one side, such as 6/8.")
     ] = None,
     phase_resolution: Annotated[
-        str | None, Option(help="The share of k-space kept about the centre, such as 0.5.")
+        str | None, Option(help="The fraction of k-space kept about the centre, as 0.5.")
     ] = None,
     phase_axis: Annotated[
         str | None, Option(help="last or first. Default: what the file says, else last.")
@@ -189,13 +210,21 @@ def reconstruct(
         steps=steps,
         samples=samples,
         device=device,
+        complex_output=complex_output,
     )
     if undersampled and options.mask is not None and not (mask or mask_file):
         raise InputError("name the scanner's mask with --mask too, or leave its settings out")
     if undersampled and simulation:
         raise InputError("--undersampled takes the image as it is, with no simulation")
     case = Case(
-        path if batch else resolved(path), volume, undersampled, reference, axes, variable, domain
+        path if batch else resolved(path),
+        volume_choice(volume),
+        undersampled,
+        reference,
+        axes,
+        variable,
+        domain,
+        millimetres(pixel_size),
     )
     if batch:
         _reconstruct_batch(case, options, output, file_format or "h5", overwrite, as_json)
@@ -209,28 +238,39 @@ def _reconstruct_one(
     notes: list[str] = []
     try:
         with loading_libraries():
-            run = case.start(options, notes.append)
+            runs = case.start(options, notes.append)
     except SeveralVolumes as error:
         tell(_listing(error.volumes)[0])
         raise
-    result = run.result
-    check_destination(output, result.volume, result.input_files, overwrite)
-    for note in notes:
+    results = [run.result for run in runs]
+    check_destination(output, results, overwrite)
+    for note in dict.fromkeys(notes):
         warn(note)
-    told = result.warnings
-    with progress("slices", len(run.scan)) as advance:
-        run.complete(lambda *_: advance())
-    for warning in result.warnings[len(told) :]:
-        warn(f"{result.volume.label}: {warning}")
-    save(result, output, overwrite=overwrite)
+    told = {warning for result in results for warning in result.warnings}
+    with progress("slices", sum(len(run.scan) for run in runs)) as advance:
+        for run in runs:
+            run.complete(lambda *_: advance())
+    for result in results:
+        for warning in result.warnings:
+            if warning not in told:
+                warn(f"{result.volume.label}: {warning}")
+    save(results, output, overwrite=overwrite)
     if as_json:
-        print(json.dumps(result.summary()))
+        summaries = [result.summary() for result in results]
+        print(json.dumps({"volumes": summaries} if case.volume == "all" else summaries[0]))
         return
-    print(caption_of(result))
-    if metrics := result.metrics:
-        print(f"zero-filled: {metrics.zero_filled}")
-        print(f"{run.result.method + ':':12} {metrics.reconstruction}")
-    print(f"wrote {output} ({result.seconds:.1f} s on {result.settings.device})")
+    for result in results:
+        print(
+            f"{result.volume.name}: {caption_of(result)}" if len(runs) > 1 else caption_of(result)
+        )
+        if metrics := result.metrics:
+            print(f"zero-filled: {metrics.zero_filled}")
+            print(f"{result.method + ':':12} {metrics.reconstruction}")
+    written, companion = [output], writer_of(output).companion
+    if companion and options.complex_output:
+        written.append(companion.path_for(output))
+    seconds, device = sum(result.seconds for result in results), results[0].settings.device
+    print(f"wrote {' and '.join(map(str, written))} ({seconds:.1f} s on {device})")
 
 
 def _reconstruct_batch(
@@ -244,10 +284,10 @@ def _reconstruct_batch(
         for outcome in batch.run(cases, options):
             name, status, message = outcome.path.name, outcome.status, outcome.message
             entries.append({**(outcome.record or {}), "case": name, "status": status})
-            tell(
-                f"[{len(entries)}/{len(batch.outputs)}] {name}: {status}"
-                + f": {message}" * bool(message)
-            )
+            if len(outcome.records) > 1:
+                entries[-1]["volumes"] = outcome.records
+            line = f"[{len(entries)}/{len(batch.outputs)}] {name}: {status}"
+            tell(f"{line}: {message}" if message else line)
             advance()
     counts = Counter(entry["status"] for entry in entries)
     totals = ", ".join(f"{counts[status]} {status}" for status in ("done", "skipped", "failed"))

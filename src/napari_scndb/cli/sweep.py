@@ -6,37 +6,36 @@ from typing import Annotated
 
 from typer import Option
 
-from napari_scndb.cli.arguments import Axes, Domain, Json, ScanPath, Variable, resolved
-from napari_scndb.cli.terminal import markdown_table, progress, warn
-from napari_scndb.data.lesions import (
-    DEFAULT_CONTRASTS,
-    DEFAULT_DIAMETERS,
-    SCATTERED_SLICES,
-    insert_lesions,
-    lesion_unit,
-    scatter_lesions,
+from napari_scndb.cli.arguments import (
+    METHOD_HELP,
+    Axes,
+    Domain,
+    Json,
+    PixelSize,
+    ScanPath,
+    Variable,
+    millimetres,
+    resolved,
 )
+from napari_scndb.cli.terminal import markdown_table, progress, warn
+from napari_scndb.data.lesions import insert_lesions
 from napari_scndb.data.options import from_text, read_assignments
-from napari_scndb.data.volume import Volume, spread_indices
-from napari_scndb.display.answer import Threshold, answers, finished
-from napari_scndb.display.row_table import table_of
+from napari_scndb.display.answer import Threshold, finished
 from napari_scndb.errors import InputError
-from napari_scndb.io.atomic import write_atomically
-from napari_scndb.methods import METHODS
 from napari_scndb.physics.lesion import Lesion
 from napari_scndb.physics.masks import MASK_KINDS
 from napari_scndb.pipeline.cases import Case
-from napari_scndb.pipeline.grid import crossed, method_grid, numbers, sampling_grid
-from napari_scndb.pipeline.sweep import Sweep
-from napari_scndb.pipeline.sweep_folder import FIGURE_NAME, REPORT_NAME
+from napari_scndb.pipeline.grid import numbers
+from napari_scndb.pipeline.sweep_folder import REPORT_NAME
+from napari_scndb.pipeline.sweep_plan import DEFAULT_RATES, plan_sweep
 
-_RATES = "2,3,4,6,8"
+_RATES = ",".join(map(str, DEFAULT_RATES))
 
 
 def sweep(
     path: ScanPath,
     output: Annotated[Path, Option("--output", "-o", help="A folder. Reuse it to resume or add.")],
-    method: Annotated[str, Option(help=f"{', '.join(METHODS)}. Default: the first.")] = "",
+    method: Annotated[str, Option(help=METHOD_HELP)] = "",
     mask: Annotated[str, Option(help=f"{', '.join(MASK_KINDS)}. Default: the first.")] = "",
     acceleration: Annotated[str, Option(help=f"Rates. Default: {_RATES}.")] = "",
     parameter: Annotated[
@@ -67,7 +66,7 @@ def sweep(
     min_psnr: Annotated[float, Option(help="The least tissue PSNR.")] = Threshold.psnr,
     min_ssim: Annotated[float, Option(help="The least tissue SSIM.")] = Threshold.ssim,
     min_contrast: Annotated[
-        float, Option(help="The share of its contrast that every lesion must keep.")
+        float, Option(help="The fraction of its contrast that every lesion must keep.")
     ] = Threshold.contrast,
     slices: Annotated[
         int | None, Option(min=1, help="Score this many, evenly spread. Default: all.")
@@ -76,6 +75,7 @@ def sweep(
     axes: Axes = None,
     variable: Variable = None,
     domain: Domain = None,
+    pixel_size: PixelSize = None,
     undersampled: Annotated[bool, Option("--undersampled")] = False,
     reference: Path | None = None,
     device: str | None = None,
@@ -86,17 +86,26 @@ def sweep(
 
     The options of 'scndb reconstruct' take lists here, with commas between the values.
     """
-    from napari_scndb.display.sweep_report import SweepReport, failures
+    from napari_scndb.display.sweep_result import complete_sweep
 
     threshold = Threshold(min_psnr, min_ssim, min_contrast)
-    placed = [_lesion(text) for text in lesion or []]
-    case = Case(resolved(path), volume, undersampled, reference, axes, variable, domain)
+    placed, sizes = [_lesion(text) for text in lesion or []], millimetres(pixel_size)
+    case = Case(resolved(path), volume, undersampled, reference, axes, variable, domain, sizes)
     scan, full_scan = case.open(warn)
-    takes_rates = not mask_file and scan.source != "undersampled"
-    conditions = sampling_grid(
-        mask_file,
+    work = plan_sweep(
+        insert_lesions(scan, placed),
+        method=method,
+        parameters=read_assignments(parameter or []),
+        model=model,
+        device=device,
+        lesions=lesions,
+        lesion_size=numbers(lesion_size, "--lesion-size"),
+        lesion_contrast=numbers(lesion_contrast, "--lesion-contrast"),
+        slices=slices,
+        reference=full_scan,
         mask=mask,
-        acceleration=acceleration or _RATES * takes_rates,
+        mask_file=mask_file,
+        acceleration=acceleration,
         center_fraction=center_fraction,
         center_lines=center_lines,
         partial_fourier=partial_fourier,
@@ -108,34 +117,25 @@ def sweep(
         samples=samples,
         seed=seed,
     )
-    choices = method_grid(method, read_assignments(parameter or []), model, device)
-    if lesions or lesion_size or lesion_contrast:
-        placed += _scattered(scan, lesion_size, lesion_contrast, slices, conditions[0].phase_axis)
-    work = Sweep(insert_lesions(scan, placed), crossed(choices, conditions), full_scan, slices)
     folder = work.folder_at(output, overwrite)
     for note in scan.notes:
         warn(f"{scan.label}: {note}")
     with progress("settings", len(work.settings)) as advance:
-        for _ in filter(None, work.run(folder)):
-            advance()
-
-    rows = list(({row["id"]: row for row in folder.stored_rows()} | work.rows).values())
-    report = SweepReport(work, folder, rows, threshold)
-    with folder.writing(), write_atomically(output / FIGURE_NAME) as draft:
-        report.write_page(output / REPORT_NAME)
-        draft.write_bytes(report.figure_png)
-    for note in [*report.cautions, *(f"no result for {text}" for text in failures(rows))]:
+        result = complete_sweep(work, folder, threshold, lambda _: advance())
+    for note in result.warnings:
         warn(note)
-    sentences = answers(rows, threshold)
     if as_json:
-        print(json.dumps({"threshold": vars(threshold), "answers": sentences, "rows": rows}))
+        found = {"threshold": vars(threshold), "answers": result.answers, "rows": result.rows}
+        print(json.dumps(found))
         return
-    titles, *lines = table_of(finished(rows), threshold)
+    (titles, *lines), done = result.table, finished(result.rows)
     print(markdown_table(titles, lines), end="\n\n")
-    if simulations := {row["simulation"] for row in report.done} - {None}:
+    if simulations := {row["simulation"] for row in done} - {None}:
         print(f"SIMULATED ({', '.join(sorted(simulations))}) from a magnitude image.")
-    print(f"The highest true rate that meets the threshold ({threshold.text(report.done)}):")
-    print(*sentences, f"wrote {folder.table} and {output / REPORT_NAME}", sep="\n")
+    if work.reference.completed_by:
+        print(f"Scored against a {work.reference.reference_title}, and not a full scan.")
+    print(f"The highest true rate that meets the threshold ({threshold.text(done)}):")
+    print(*result.answers, f"wrote {folder.table} and {output / REPORT_NAME}", sep="\n")
 
 
 def _lesion(text: str) -> Lesion:
@@ -143,17 +143,3 @@ def _lesion(text: str) -> Lesion:
     if not 3 <= len(values) <= len(names):
         raise InputError(f"--lesion takes SLICE,ROW,COLUMN[,SIZE[,CONTRAST]], not '{text}'")
     return Lesion(**from_text(Lesion, dict(zip(names, values, strict=False))))
-
-
-def _scattered(
-    scan: Volume, sizes: str, contrasts: str, most_slices: int | None, phase_axis: str | None
-) -> list[Lesion]:
-    diameters = numbers(sizes, "--lesion-size") or DEFAULT_DIAMETERS
-    shares = numbers(contrasts, "--lesion-contrast") or DEFAULT_CONTRASTS
-    scored = spread_indices(scan.shape[0], most_slices or scan.shape[0])
-    slices = [scored[place] for place in spread_indices(len(scored), SCATTERED_SLICES)]
-    lesions = scatter_lesions(scan, diameters, shares, slices=slices, phase_axis=phase_axis)
-    if missing := set(diameters) - {lesion.diameter for lesion in lesions}:
-        size = f"{max(missing):g} {lesion_unit(scan)}"
-        raise InputError(f"{scan.label} has no room for a lesion of {size} beside the others")
-    return lesions

@@ -27,6 +27,8 @@ def short_name(result: Result) -> str:
         parts.append(f"seed {settings.seed}")
     if settings.simulation and settings.simulation != "coils":
         parts.append(settings.simulation)
+    if settings.reference:
+        parts.append(f"{settings.reference} reference")
     if settings.lesions:
         parts.append("with lesions")
     return ", ".join(parts)
@@ -37,7 +39,9 @@ def caption_of(result: Result) -> str:
     settings, parts = result.settings, result.notices
     if settings.method == OUTSIDE:
         parts.append("made elsewhere")
-    if settings.mask or settings.source == "undersampled":
+    if settings.source == "undersampled" and settings.reference:
+        parts.append(f"accelerated raw k-space, masked further, {settings.reference} reference")
+    elif settings.mask or settings.source == "undersampled":
         parts.append(_SOURCES[settings.source].format(settings.simulation))
     if result.true_acceleration:
         parts += [f"{settings.mask} mask", *_mask_details(settings)]

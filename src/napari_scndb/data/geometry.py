@@ -1,12 +1,30 @@
 """Where a volume's voxels lie in the patient, as far as its file says."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_scndb.errors import InputError
+
 POSITION_TOLERANCE_MM = 0.01
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+def spacing_of(sizes: Any, thickness: float | None = None) -> tuple[float, float, float]:
+    """From one size in mm, from those of rows and columns, or from all three.
+
+    Slices that have no size are ``thickness`` apart, or as far as the rows.
+    """
+    try:
+        values = np.asarray(sizes, float).ravel().tolist()
+    except (TypeError, ValueError):
+        values = []
+    if not (1 <= len(values) <= 3 and all(0 < value < np.inf for value in values)):
+        raise InputError(f"a spacing is one, two or three sizes in mm above 0, not {sizes}")
+    dy, dx = values[-2:] if len(values) > 1 else values * 2
+    return values[0] if len(values) == 3 else thickness or dy, dy, dx
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,13 +11,13 @@ from napari_scndb.data.lesions import pixel_spacing
 from napari_scndb.data.result import Result
 from napari_scndb.physics.lesion import Lesion
 
-_FALSE_SPOT_SHARE = 0.5
+_FALSE_SPOT_FRACTION = 0.5
 _CLEARANCE_PIXELS = 3
 
 
 @dataclass(frozen=True)
 class LesionScore:
-    """Each figure is a share of the lesion's contrast in the reference.
+    """Each figure is a fraction of the lesion's contrast in the reference.
 
     Attributes
     ----------
@@ -37,7 +37,7 @@ def score_lesions(result: Result, clean: Result, index: int) -> list[LesionScore
     """Those of one slice. ``clean`` is the same run on the volume without them."""
     shape, spacing = result.volume.shape[1:], pixel_spacing(result.volume)
     lesions = [lesion for lesion in result.volume.lesions if lesion.slice == index]
-    inserted = result.volume.image[index] - clean.volume.image[index]
+    inserted = result.volume.completed.image[index] - clean.volume.completed.image[index]
     changes = [
         getattr(result, n)[index] - getattr(clean, n)[index] for n in ("image", "zero_filled")
     ]
@@ -68,8 +68,8 @@ def false_spots(
     lesions = [lesion for lesion in result.volume.lesions if lesion.slice == index]
     diameter = diameter or median_low(lesion.diameter for lesion in lesions)
     blur = np.maximum(diameter / np.array(pixel_spacing(result.volume)) / 3, 0.5)
-    reference = result.volume.image[index]
-    planes = np.stack([result.image[index], reference, reference - clean.volume.image[index]])
+    reference, without = (run.volume.completed.image[index] for run in (result, clean))
+    planes = np.stack([result.image[index], reference, reference - without])
     near, wide = (ndimage.gaussian_filter(planes, k * blur, axes=(1, 2)) for k in (1, 2))
     ours, true, inserted = near - wide
     appeared = np.abs(ours - ours.clip(np.minimum(true, 0), np.maximum(true, 0)))
@@ -80,7 +80,7 @@ def false_spots(
             if lesion.diameter == diameter
         ]
     )
-    spots = (appeared > _FALSE_SPOT_SHARE * strength) & result.body(index)
+    spots = (appeared > _FALSE_SPOT_FRACTION * strength) & result.body(index)
     labels, count = ndimage.label(spots & _away_from(lesions, result))
     boxes = ndimage.find_objects(labels, count)
     return [((r.start + r.stop) // 2, (c.start + c.stop) // 2) for r, c in boxes]

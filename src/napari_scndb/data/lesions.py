@@ -1,4 +1,4 @@
-"""Lesions put into a fully sampled scan, before anything is undersampled."""
+"""Lesions put into a scan's image or raw data, before any mask."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -69,7 +69,7 @@ def scatter_lesions(
     is left out. No two share a line along the phase axis, so that none aliases onto another.
     Nor does one share a line with those that it is to lie ``beside``.
     """
-    clean = volume.without_lesions or volume
+    clean = (volume.without_lesions or volume).completed  # where aliasing is not taken for tissue
     spacing, threshold = pixel_spacing(clean), body_threshold(clean.image)
     across = 0 if (phase_axis or clean.phase_axis) == "last" else 1
     kinds = [Lesion(0, 0, 0, *kind) for kind in product(sorted(diameters)[::-1], contrasts)]
@@ -95,8 +95,10 @@ def scatter_lesions(
 
 def _check(volume: Volume, lesions: tuple[Lesion, ...]) -> None:
     volume.require_magnitude()
-    if volume.source == "undersampled":
-        raise InputError(f"{volume.label} is already undersampled; lesions need a full scan")
+    if volume.is_undersampled_image:
+        raise InputError(
+            f"{volume.label} is already undersampled; lesions need a full scan or raw data"
+        )
     if len(lesions) > MAX_LESIONS:
         raise InputError(f"{len(lesions)} lesions are more than the limit of {MAX_LESIONS}")
     spacing, unit = pixel_spacing(volume), lesion_unit(volume)
@@ -115,7 +117,7 @@ def _check(volume: Volume, lesions: tuple[Lesion, ...]) -> None:
 
 
 def _change(volume: Volume, lesions: tuple[Lesion, ...], index: int) -> NDArray[np.float32]:
-    """Each pixel's change in signal, as a share."""
+    """Each pixel's change in signal, as a fraction."""
     change = np.zeros(volume.shape[1:], np.float32)
     for lesion in lesions:
         if lesion.slice == index:
@@ -128,19 +130,24 @@ def _kspace(volume: Volume, lesions: tuple[Lesion, ...], index: int) -> NDArray[
     kspace, change = volume.raw.read(index), _change(volume, lesions, index)
     if not change.any():
         return kspace
-    added = np.zeros_like(kspace)
-    coils = center_crop(to_image(kspace), change.shape)
+    added, completed = np.zeros_like(kspace), volume.completed.raw
+    assert completed
+    coils = center_crop(to_image(completed.read(index)), change.shape)
     # Blurred coil images give the maps and the tissue's phase, with less of the noise.
     maps = ndimage.gaussian_filter(coils, _MAP_BLUR, axes=(1, 2))
     maps /= np.maximum(root_sum_of_squares(maps), np.finfo(np.float32).tiny)
     center_crop(added, change.shape)[:] = maps * (change * root_sum_of_squares(coils))
     # What the scanner left empty stays empty, so the lesion is no sharper than the anatomy.
     recorded = np.outer(kspace.any(axis=(0, 2)), kspace.any(axis=(0, 1)))
-    full_lines = np.broadcast_to(
-        volume.raw.full_lines, (volume.shape[0], volume.raw.full_lines.shape[-1])
-    )
-    recorded &= full_lines[index] if volume.phase_axis == "last" else full_lines[index, :, None]
-    return kspace + recorded * to_kspace(added)
+    return kspace + (recorded & _recorded_lines(volume, index)) * to_kspace(added)
+
+
+def _recorded_lines(volume: Volume, index: int) -> NDArray[np.bool_]:
+    """Shaped to multiply a slice's k-space."""
+    assert volume.raw
+    lines = volume.raw.full_lines if volume.raw.mask is None else volume.raw.mask
+    lines = np.broadcast_to(lines, (volume.shape[0], lines.shape[-1]))[index]
+    return lines if volume.phase_axis == "last" else lines[:, None]
 
 
 def _image(volume: Volume, lesions: tuple[Lesion, ...]) -> NDArray[np.float32]:
@@ -148,8 +155,9 @@ def _image(volume: Volume, lesions: tuple[Lesion, ...]) -> NDArray[np.float32]:
     for index in {lesion.slice for lesion in lesions}:
         if volume.raw:
             # As a difference, since a file's own image need not be exactly that of its k-space.
+            lines = _recorded_lines(volume, index) if volume.is_accelerated_raw else True
             before, after = (
-                root_sum_of_squares(center_crop(to_image(kspace), image.shape[1:]))
+                root_sum_of_squares(center_crop(to_image(kspace * lines), image.shape[1:]))
                 for kspace in (volume.raw.read(index), _kspace(volume, lesions, index))
             )
             image[index] = np.maximum(image[index] + (after - before), 0)

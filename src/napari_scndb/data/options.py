@@ -32,7 +32,10 @@ class Options:
     ----------
     mask
         A rule, or 0s and 1s with one entry per line of centred k-space. None means
-        ``equispaced_fraction`` at 4×. For an undersampled image it names the scanner's mask.
+        ``equispaced_fraction`` at 4×. For an undersampled image it names the scanner's mask. For
+        accelerated raw data it leaves further lines out, and None leaves the data as they are.
+    names_mask_kind
+        False if only the mask's rate or centre was given, so that the scan may choose its kind.
     mask_file
         Where those 0s and 1s came from.
     phase_axis
@@ -42,9 +45,11 @@ class Options:
     seed
         Sets the mask, the simulation and the noise.
     method, parameters
-        A name in the table of methods, and what that method takes.
+        A method's name, a function from an ``Acquisition`` to an image, or a ``Method``; and what
+        that method takes.
     model
-        For ``scndb``: a loaded model, a checkpoint's path, or None for the packaged one.
+        For ``scndb``: a loaded model, a checkpoint's path, or the packaged ``default`` (None)
+        or ``paper``.
     guide
         ``none``, ``mask``, ``raw``, or ``auto`` for all that is known.
     steps
@@ -55,6 +60,8 @@ class Options:
         ``cuda``, ``mps`` or ``cpu``; the best if None.
     batch_size
         Slices restored together; what suits the device if None. It is halved if memory runs out.
+    complex_output
+        Keep the restored coil images and their phase too. It needs raw data.
     """
 
     mask: Mask | NDArray | None = None
@@ -62,7 +69,7 @@ class Options:
     phase_axis: str | None = None
     simulation: str = "coils"
     seed: int = 0
-    method: str = "scndb"
+    method: Any = "scndb"
     parameters: Mapping[str, Any] = field(default_factory=dict)
     model: Any = None
     guide: str = "auto"
@@ -70,6 +77,8 @@ class Options:
     samples: int = 1
     device: str | None = None
     batch_size: int | None = None
+    complex_output: bool = False
+    names_mask_kind: bool = True
 
     def __post_init__(self) -> None:
         _check_choice("simulation", self.simulation, SIMULATIONS)
@@ -98,7 +107,7 @@ class Options:
         elif rule and mask is not None:
             raise InputError(f"a mask of your own takes no {next(iter(rule)).replace('_', ' ')}")
         elif rule:
-            mask = Mask(**rule)
+            mask, given["names_mask_kind"] = Mask(**rule), False
         own = {item.name: given.pop(item.name) for item in fields(cls) if item.name in given}
         own["parameters"] = {**own.get("parameters", {}), **given}
         return cls(mask, **from_text(cls, own))
@@ -107,10 +116,7 @@ class Options:
 def from_text(owner: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """``values``, with text read as the number or the yes or no that the dataclass declares."""
     declared = get_type_hints(owner)
-    return {
-        name: _read(name, value, declared[name]) if isinstance(value, str) else value
-        for name, value in values.items()
-    }
+    return {name: read_value(name, value, declared[name]) for name, value in values.items()}
 
 
 def read_assignments(texts: list[str]) -> dict[str, str]:
@@ -124,7 +130,10 @@ def read_assignments(texts: list[str]) -> dict[str, str]:
     return settings
 
 
-def _read(name: str, text: str, declared: Any) -> Any:
+def read_value(name: str, text: Any, declared: Any) -> Any:
+    """Text as the ``declared`` type. Any other value stays as it is."""
+    if not isinstance(text, str):
+        return text
     kinds, name = get_args(declared) or (declared,), name.replace("_", " ")
     if bool in kinds:
         if text.lower() not in YES_NO:

@@ -21,6 +21,7 @@ _IDENTITY = (
     *("method", "parameters", "guide", "steps", "samples", "model", "model_sha256"),
     "lesions",
 )
+_LATER_IDENTITY = ("method_version",)
 # What releases 0.1.0 and 0.2.0 did without saying so.
 _IMPLIED_BY_VERSION_1: dict[str, Any] = {
     "center_lines": None,
@@ -61,10 +62,17 @@ class Settings:
     """The fields of each lesion that was inserted before undersampling."""
     found_lines: tuple[int, ...] | None = None
     """The lines that the image showed, if the method was given those as its mask."""
+    method_version: str | None = None
+    """The package and version of a method that is not ours, or ``unversioned``."""
+    reference: str | None = None
+    """The method whose image of all measured lines stood in for a full scan."""
+    complex_output: bool = False
 
     def identity(self) -> dict[str, Any]:
         """Equal for runs that give the same image, whether stored or fresh."""
-        return json.loads(json.dumps({name: getattr(self, name) for name in _IDENTITY}))
+        # A later setting counts only where it is used, so that stored identities stay the same.
+        later = [name for name in _LATER_IDENTITY if getattr(self, name)]
+        return json.loads(json.dumps({name: getattr(self, name) for name in (*_IDENTITY, *later)}))
 
     def parameter_text(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.parameters.items())

@@ -21,6 +21,8 @@ def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
         return volume
     if reference is None:
         return None
+    if volume.lesions:
+        raise InputError(f"{reference.label} lacks the inserted lesions; leave one of the two out")
     if reference.source == "undersampled":
         raise InputError(f"{reference.label} is undersampled, so it cannot be a reference")
     reference.require_magnitude()
@@ -45,6 +47,11 @@ def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
 
 def reference_cautions(volume: Volume, reference: Volume | None) -> Iterator[str]:
     """What to know before trusting scores against the result of :func:`pick_reference`."""
+    if reference is not None and (method := reference.completed_by):
+        yield (
+            f"the reference is {method}'s image of all measured lines, not a full "
+            f"scan; it has that method's noise and errors, so the scores favour {method}"
+        )
     if reference is not None and reference is not volume:
         yield from (f"the reference: {note}" for note in reference.notes)
     if reference is not None and reference.source == "magnitude":

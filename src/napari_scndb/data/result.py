@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,9 @@ class Result:
     error_bound
         The absolute error should lie below it for 90% of the body. It needs no reference. None
         for a method that has none, and until the first slice is finished.
+    coil_images, phase
+        With ``complex_output``, from the first finished slice on: the restored complex
+        ``[slice, coil, row, column]`` in the file's own coils, and their combined phase in radians.
     reference
         What the metrics compare with, or None.
     warnings
@@ -68,6 +72,8 @@ class Result:
         self.zero_filled = np.full(self.volume.shape, np.nan, np.float32)
         self.spread = self.image.copy() if self.settings.samples > 1 else None
         self.error_bound: NDArray[np.float32] | None = None
+        self.coil_images: NDArray[np.complex64] | None = None
+        self.phase: NDArray[np.float32] | None = None
         self._trust: dict[int, SliceTrust] = {}
         self.finished = np.zeros(self.volume.shape[0], bool)
         self._errors: dict[int, tuple[SliceError, SliceError]] = {}
@@ -88,6 +94,13 @@ class Result:
             self._errors[index] = before, after
         self.finished[index] = True
 
+    def add_coil_images(self, index: int, coil_images: NDArray, phase: NDArray) -> None:
+        """Before :meth:`add_slice`, which marks the slice as finished."""
+        if self.coil_images is None or self.phase is None:
+            self.phase = np.full(self.volume.shape, np.nan, np.float32)
+            self.coil_images = np.full((len(self.phase), *coil_images.shape), np.nan, np.complex64)
+        self.coil_images[index], self.phase[index] = coil_images, phase
+
     def add_error_bound(self, index: int, bound: NDArray) -> None:
         """After :meth:`add_slice`, since the bound is judged against that image."""
         if self.error_bound is None:
@@ -95,12 +108,14 @@ class Result:
         self.error_bound[index] = bound
         self._trust[index] = slice_trust(self.image[index], bound)
         others = [warning for warning in self.warnings if warning != BEYOND_TRUST]
-        self.warnings = (*others, *[BEYOND_TRUST] * is_beyond_trust(self._trust.values()))
+        self.warnings = (
+            (*others, BEYOND_TRUST) if is_beyond_trust(self._trust.values()) else tuple(others)
+        )
 
     @property
     def notices(self) -> list[str]:
         """What every picture and file of this result must say, in a few words each."""
-        distrust = "MOSTLY BEYOND TRUST" * (BEYOND_TRUST in self.warnings)
+        distrust = "MOSTLY BEYOND TRUST" if BEYOND_TRUST in self.warnings else ""
         return list(filter(None, [self.volume.lesion_notice, distrust]))
 
     def body(self, index: int) -> NDArray[np.bool_]:
@@ -179,7 +194,12 @@ class Result:
     @property
     def inputs(self) -> list[Volume]:
         """The scan, and a separate reference."""
-        return list(dict.fromkeys(filter(None, (self.volume, self.reference))))
+        reference = None if self.settings.reference else self.reference  # it follows from the scan
+        return list(dict.fromkeys(filter(None, (self.volume, reference))))
+
+    def _repr_html_(self) -> str:
+        """For notebooks. Named as text, since drawing comes after this package."""
+        return resolve_name("napari_scndb.display.notebook:result_html")(self)
 
     def _metrics(self, indices: list[int]) -> Metrics | None:
         if not indices or not self.data_range:

@@ -7,11 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_scndb.data.further_mask import further_by_lines, further_by_rule
 from napari_scndb.data.options import Options
 from napari_scndb.data.sampling import Sampling
-from napari_scndb.data.volume import Volume
+from napari_scndb.data.volume import Volume, require_volume
 from napari_scndb.errors import InputError
-from napari_scndb.physics.fourier import center_crop, keep_lines, root_sum_of_squares, to_image
+from napari_scndb.physics.fourier import (
+    center_crop,
+    keep_lines,
+    root_sum_of_squares,
+    to_image,
+    to_kspace,
+)
 from napari_scndb.physics.masks import Lines, Mask, PhaseAxis, to_lines
 from napari_scndb.physics.mirroring import Axes, mirrored
 from napari_scndb.physics.scaling import intensity_scale
@@ -38,12 +45,15 @@ class Acquisition:
         The measured k-space after the inverse FFT, ``[coil, row, column]``, if there is any.
     full_lines
         With ``mask``: the columns that a full scan would have. The others must stay empty.
+    wants_coil_images
+        Whether the method is to return its restored coil images too, for complex output.
     """
 
     zero_filled: NDArray[np.float32]
     mask: Lines | None = None
     coil_images: NDArray[np.complex64] | None = None
     full_lines: Lines | None = None
+    wants_coil_images: bool = False
 
     @property
     def guide(self) -> str:
@@ -51,6 +61,11 @@ class Acquisition:
         if self.coil_images is not None:
             return "raw"
         return "none" if self.mask is None else "mask"
+
+    @property
+    def kspace(self) -> NDArray[np.complex64] | None:
+        """The centred k-space of :attr:`coil_images`, with exact zeros on the skipped lines."""
+        return None if self.coil_images is None else to_kspace(self.coil_images) * self.mask
 
     @cached_property
     def scale(self) -> float:
@@ -73,6 +88,8 @@ class Scan:
     simulation: str | None
     seed: int
     phase_axis: PhaseAxis
+    has_further_mask: bool = False
+    """Whether a mask leaves out further lines of raw data that were already accelerated."""
 
     def __len__(self) -> int:
         return self.volume.shape[0]
@@ -162,6 +179,7 @@ def acquire(volume: Volume, mask: Mask | NDArray | None = None, **settings: Any)
 
     The arguments are those of :func:`napari_scndb.reconstruct`.
     """
+    require_volume(volume)
     options = Options.of(mask, **settings)
     if options.parameters:
         raise InputError(f"there is no setting '{next(iter(options.parameters))}'")
@@ -175,13 +193,20 @@ def scan_of(volume: Volume, options: Options) -> Scan:
 
     # For an undersampled image a mask removes nothing: it names the lines that the scanner took.
     if volume.source == "undersampled" and (raw or mask is None):
-        if mask is not None:
-            raise InputError(f"{volume.label} is undersampled raw data, so it takes no mask")
         if raw and axis != volume.phase_axis:
             raise InputError(f"{volume.label}: its own mask runs along the other axis")
         if raw is None or raw.mask is None:
             return Scan(volume, None, None, seed, axis)
-        return Scan(volume, Sampling.of(raw.mask, raw.full_lines, n_slices, axis), None, seed, axis)
+        own = Sampling.of(raw.mask, raw.full_lines, n_slices, axis)
+        if mask is None:
+            return Scan(volume, own, None, seed, axis)
+        if isinstance(mask, Mask):
+            kind = mask.kind if options.names_mask_kind else "regular"
+            further = further_by_rule(own, replace(mask, kind=kind, seed=seed), volume.label)
+        else:
+            lines, _ = _own_lines(mask, raw.shape, axis, axis_was_chosen=True)
+            further = further_by_lines(own, lines, volume.label)
+        return Scan(volume, further, None, seed, axis, has_further_mask=True)
 
     shape = raw.shape if raw else volume.shape[1:]
     if mask is None or isinstance(mask, Mask):

@@ -3,17 +3,19 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.data.geometry import Geometry
+from napari_scndb.data.geometry import Geometry, spacing_of
 from napari_scndb.errors import InputError
+from napari_scndb.physics.arrays import as_numpy
 from napari_scndb.physics.detection.found_sampling import FoundSampling, find_sampling
 from napari_scndb.physics.detection.stated_sampling import StatedSampling
 from napari_scndb.physics.lesion import Lesion
@@ -29,6 +31,9 @@ MAX_VOXELS = 2**29
 MAX_VOLUMES = 10_000
 FIELD_MAP = "unlabelled field map"
 LESION_NOTICE = "LESIONS INSERTED"
+# Named as text, since readers and methods come after this package.
+_IN_MEMORY = "napari_scndb.io.raw.arrays.memory:volume_in_memory"
+_COMPLETION = "napari_scndb.pipeline.completion:completed_by_grappa"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,9 @@ class RawData:
         Score the central square only, as fastMRI does for its files.
     noise_covariance
         ``[coil, coil]``, up to a factor, if there is a noise scan. ``read`` is not whitened.
+    peak_offset
+        The rows and columns by which the file has the peak beyond its own centre. ``read`` has
+        moved it back.
     """
 
     read: Callable[[int], NDArray[np.complex64]]
@@ -57,6 +65,7 @@ class RawData:
     mask: Lines | None = None
     square_metrics: bool = False
     noise_covariance: NDArray[np.complex128] | None = None
+    peak_offset: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,7 @@ class DicomOrigin:
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """One 3-D image. :func:`napari_scndb.open_volumes` and :meth:`from_array` make them.
+    """One 3-D image. :func:`napari_scndb.open_volumes` and the two ``from_`` methods make them.
 
     Attributes
     ----------
@@ -118,18 +127,64 @@ class Volume:
     """Those that :func:`napari_scndb.insert_lesions` put into ``without_lesions``."""
     without_lesions: "Volume | None" = field(default=None, repr=False)
 
+    first_echo: "Volume | None" = field(default=None, repr=False)
+    """For a later echo or frame of raw data: the one whose coil combination it shares."""
+    completed_by: str | None = None
+    """The method that filled in the skipped lines, if this is another volume's ``completed``."""
+
     @classmethod
     def from_array(
-        cls, image: NDArray, spacing: tuple[float, float, float] | None = None, name: str = "array"
+        cls, image: Any, spacing: Sequence[float] | float | None = None, name: str = "array"
     ) -> "Volume":
-        """A fully sampled magnitude volume from ``[slice, row, column]`` or ``[row, column]``."""
-        pixels = np.asarray(image)
+        """A fully sampled volume from ``[slice, row, column]`` or ``[row, column]``.
+
+        A complex image becomes raw data of one coil; ``[slice, coil, row, column]`` has several.
+        """
+        pixels, geometry = as_numpy(image), _geometry(spacing)
+        if pixels.dtype.kind == "c" and 2 <= pixels.ndim <= 4:
+            axes = {2: "row,column", 3: "slice,row,column", 4: "slice,coil,row,column"}[pixels.ndim]
+            return resolve_name(_IN_MEMORY)(pixels, name, "image", axes, geometry)
         if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "buif":
-            raise InputError(f"{name}: expected a real 2-D or 3-D image, not {pixels.shape}")
+            raise InputError(
+                f"{name}: expected a 2-D or 3-D image, not {pixels.dtype} {pixels.shape}"
+            )
         pixels = pixels.reshape((1,) * (3 - pixels.ndim) + pixels.shape)
         check_size(name, pixels.shape)
         n_slices, rows, columns = pixels.shape
-        return cls(name, (n_slices, rows, columns), pixels.copy, geometry=Geometry(spacing))
+        return cls(name, (n_slices, rows, columns), pixels.copy, geometry=geometry)
+
+    @classmethod
+    def from_kspace(
+        cls,
+        kspace: Any,
+        *,
+        axes: str | Sequence[str] | None = None,
+        spacing: Sequence[float] | float | None = None,
+        noise: Any = None,
+    ) -> "Volume":
+        """Raw data from a NumPy array or a torch tensor, checked and centred as a file's are.
+
+        Parameters
+        ----------
+        kspace
+            Complex, and zero on any skipped lines. It is copied.
+        axes
+            Such as ``"coil,row,column"``. They are inferred where the data make them clear, and
+            four are otherwise ``slice,coil,row,column``.
+        spacing
+            Millimetres between slices, rows and columns, or the last two, or one for all.
+        noise
+            ``[coil, sample]`` of a noise scan, by which the coils are whitened.
+        """
+        return resolve_name(_IN_MEMORY)(
+            kspace, "the k-space", "kspace", axes, _geometry(spacing), noise
+        )
+
+    def with_spacing(self, spacing: Sequence[float] | float) -> "Volume":
+        """The same voxels, this many millimetres apart and nowhere in particular."""
+        sizes = spacing_of(spacing, self.geometry.thickness)
+        geometry = Geometry(sizes, thickness=self.geometry.thickness)
+        return replace(self, geometry=geometry, nifti_header=None)
 
     @cached_property
     def image(self) -> NDArray[np.float32]:
@@ -159,6 +214,24 @@ class Volume:
     @property
     def is_undersampled_image(self) -> bool:
         return self.source == "undersampled" and self.raw is None
+
+    @property
+    def is_accelerated_raw(self) -> bool:
+        return self.source == "undersampled" and self.raw is not None
+
+    @property
+    def completed(self) -> "Volume":
+        """Of accelerated raw data, GRAPPA's image of all measured lines. Else this volume."""
+        return self._completed if self.is_accelerated_raw else self
+
+    @cached_property
+    def _completed(self) -> "Volume":
+        return resolve_name(_COMPLETION)(self)
+
+    @property
+    def reference_title(self) -> str:
+        """What panes and figures call it where it is the reference."""
+        return f"{self.completed_by} reference" if self.completed_by else "Reference"
 
     @cached_property
     def found_sampling(self) -> FoundSampling:
@@ -259,6 +332,23 @@ class Volume:
         if self.source == "kspace":
             raise InputError(f"{self.label} is fully sampled raw data, not an undersampled image")
         return replace(self, source="undersampled", load=lambda: self.image)
+
+
+def require_volume(given: object) -> None:
+    """Tell a caller who has passed something else what to do with it."""
+    if isinstance(given, Volume):
+        return
+    if isinstance(given, str | Path):
+        advice = "open it with open_volumes(path)[0]"
+    elif isinstance(given, list | tuple) and given and isinstance(given[0], Volume):
+        advice = "pick one of them, or give them to reconstruct_all"
+    else:
+        advice = "make one with Volume.from_kspace(kspace) or Volume.from_array(image)"
+    raise InputError(f"expected a Volume, not {type(given).__name__}; {advice}")
+
+
+def _geometry(spacing: Sequence[float] | float | None) -> Geometry:
+    return Geometry(None if spacing is None else spacing_of(spacing))
 
 
 def spread_indices(n_slices: int, most: int) -> list[int]:

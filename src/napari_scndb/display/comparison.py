@@ -95,7 +95,7 @@ class Comparison:
         axes.set(xlim=(-_GAP, self._width - _GAP), ylim=(self._height - _TITLE, -_TITLE))
         truth = self.reference.image[self.index]
         self._draw_cell(axes, 0, 0, truth, None, self.reference.lesion_notice)
-        _write(axes, 0.5, -_GAP, "Reference", va="bottom")
+        _write(axes, 0.5, -_GAP, self.reference.reference_title, va="bottom")
         columns = {
             mask: _LEFT + (column + 1) * (1 + _GAP) for column, mask in enumerate(self.masks)
         }

@@ -41,7 +41,7 @@ def draw_figure(
     metrics = result.slice_metrics(index)
     panes: list[tuple[str, NDArray, str | Colormap, tuple[float, float]]] = []
     if result.reference:
-        panes.append(("Reference", result.reference.image[index], *grey))
+        panes.append((result.reference.reference_title, result.reference.image[index], *grey))
     for name, images, scores in (
         ("Zero-filled", result.zero_filled, metrics and metrics.zero_filled),
         (result.method, result.image, metrics and metrics.reconstruction),

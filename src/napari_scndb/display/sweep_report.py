@@ -29,7 +29,16 @@ from napari_scndb.pipeline.sweep_folder import SweepFolder
 
 _SETTINGS = (
     *("center_lines", "center_fraction", "phase_axis", "simulation", "seed", "parameters"),
-    *("guide", "steps", "samples", "model", "model_sha256", "device"),
+    *(
+        "guide",
+        "steps",
+        "samples",
+        "model",
+        "model_sha256",
+        "device",
+        "method_version",
+        "reference",
+    ),
 )
 _MARKERS = "osD^v"
 _PAGE_DPI = 130
@@ -38,7 +47,8 @@ _PAGE_DPI = 130
 @dataclass
 class SweepReport:
     sweep: Sweep
-    folder: SweepFolder
+    folder: SweepFolder | Sweep
+    """What has the rows' pictures."""
     rows: Sequence[Row]
     threshold: Threshold
     region: Region | None = None
@@ -92,12 +102,17 @@ class SweepReport:
         return figure
 
     def write_page(self, path: Path) -> None:
+        page = self.page()
+        with write_atomically(path) as draft:
+            draft.write_text(page, "utf-8")
+
+    def page(self) -> str:
         volume, done = self.sweep.volume, self.done
         pictures = {"figure": self.figure_png}
         if any(row["true_acceleration"] for row in done):
             pictures["plots"] = _png(self.plots())
         templates = Environment(loader=PackageLoader("napari_scndb.display", "."), autoescape=True)
-        page = templates.get_template("sweep_report.html").render(
+        return templates.get_template("sweep_report.html").render(
             notice=RESEARCH_NOTICE,
             version=__version__,
             volume=volume,
@@ -114,8 +129,6 @@ class SweepReport:
             settings=self._settings_table(),
             pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
         )
-        with write_atomically(path) as draft:
-            draft.write_text(page, "utf-8")
 
     def _lesion_table(self) -> list[list[str]]:
         """The mean contrast that is kept, by the lesions' size and contrast."""
@@ -135,12 +148,12 @@ class SweepReport:
         return [["Method", "Mask", *titles], *lines]
 
     def _settings_table(self) -> list[list[str]]:
-        used = [name for name in _SETTINGS if any(r[name] not in (None, "") for r in self.done)]
+        used = [name for name in _SETTINGS if any(r.get(name) not in (None, "") for r in self.done)]
         forms = {"model_sha256": "{:.8}", "center_fraction": "{:.3g}"}
         lines = [
             [
                 *self._name(row),
-                *("" if row[n] is None else forms.get(n, "{}").format(row[n]) for n in used),
+                *("" if row.get(n) is None else forms.get(n, "{}").format(row[n]) for n in used),
             ]
             for row in self.done
         ]

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from napari_scndb.data.echoes import as_echoes
+from napari_scndb.data.reference import geometry_mismatch
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.io.formats import HDF5_SUFFIXES as HDF5_SUFFIXES
 from napari_scndb.io.formats import NIFTI_SUFFIXES as NIFTI_SUFFIXES
-from napari_scndb.io.formats import Format, Opening, data_file, reader_of, writer_of
+from napari_scndb.io.formats import Companion, Format, Opening, data_file, reader_of, writer_of
 
 if TYPE_CHECKING:
     from napari_scndb.data.result import Result
@@ -68,7 +70,7 @@ def open_volumes(
         if reader.gathers:
             gathered.setdefault(reader, []).append(item)
         else:
-            volumes += reader.read(item, opening)
+            volumes += as_echoes(reader.read(item, opening))
     for reader, items in gathered.items():
         volumes += reader.read(items, opening)
     return volumes
@@ -79,31 +81,73 @@ def open_sample() -> Volume:
     return open_volumes(SAMPLE_PATH)[0]
 
 
-def check_destination(path: Path, volume: Volume, inputs: Sequence[Path], overwrite: bool) -> None:
+def check_destination(path: Path, results: Sequence["Result"], overwrite: bool) -> None:
     """Raise whatever :func:`save` would about ``path``, before any work is spent."""
-    writer = writer_of(path)
+    writer, first = writer_of(path), results[0]
     if writer.written_suffixes and path.is_dir():
         raise InputError(f"{path} is a folder")
-    if writer.check_destination:
-        writer.check_destination(path, volume)
+    if len({result.settings.complex_output for result in results}) > 1:
+        raise InputError("only some of these results have complex output; save them apart")
+    if writer.needs_complex and not first.settings.complex_output:
+        raise InputError(f"{path} would hold k-space, which needs complex output (--complex)")
+    for number, result in enumerate(results):
+        if writer.written_suffixes and (mismatch := geometry_mismatch(first.volume, result.volume)):
+            raise InputError(
+                f"{path} cannot hold all {len(results)} volumes, since the one at {number} differs "
+                f"from the first: {mismatch}; save them apart, or as DICOM"
+            )
+        if writer.check_destination:
+            writer.check_destination(path, result.volume)
+    inputs = [file for result in results for file in result.input_files]
     check_output(path, inputs, overwrite)
+    if writer.companion and first.settings.complex_output:
+        beside = writer.companion.path_for(path)
+        check_output(beside, inputs, overwrite)
+        # The user never named this file, and only a header belongs to whatever lies beside it.
+        if beside.exists() and beside.suffix != writer.sidecar and not _is_our_phase(beside):
+            raise InputError(f"{beside} is in the way of the phase; choose another output")
 
 
-def save(result: "Result", path: PathLike, *, overwrite: bool = False) -> Path:
-    """Write ``result`` as ``.h5``, ``.nii.gz``, ``.nii`` or, for a folder, a DICOM series.
+def save(result: "Result | Sequence[Result]", path: PathLike, *, overwrite: bool = False) -> Path:
+    """Write ``result`` as ``.h5``, ``.nii.gz``, ``.nii``, ``.cfl`` or, for a folder, DICOM.
 
-    The output appears whole or not at all. An input is never replaced, and an existing result
-    only with ``overwrite``.
+    A list of echoes or frames gives one file with a further axis, or a DICOM series each. The
+    output appears whole or not at all. An input is never replaced, and an existing result only
+    with ``overwrite``.
     """
-    path = Path(path)
-    if not result.finished.all():
-        raise InputError(
-            f"only {result.finished.sum()} of {len(result.finished)} slices are reconstructed; "
-            "finish the rest before saving"
-        )
-    check_destination(path, result.volume, result.input_files, overwrite)
-    write = writer_of(path).write
-    assert write
+    path, results = Path(path), list(result) if isinstance(result, Sequence) else [result]
+    if not results:
+        raise InputError("there is no result to save")
+    for each in results:
+        if not each.finished.all():
+            raise InputError(
+                f"only {each.finished.sum()} of {len(each.finished)} slices are reconstructed; "
+                "finish the rest before saving"
+            )
+    check_destination(path, results, overwrite)
+    (first, *others), writer = results, writer_of(path)
+    assert writer.write
     with write_atomically(path, overwrite=overwrite) as draft:
-        write(result, draft)
+        writer.write(first, draft, *others)
+        if writer.companion:
+            _update_companion(writer.companion, path, results, overwrite)
     return path
+
+
+def _update_companion(
+    companion: Companion, path: Path, results: list["Result"], overwrite: bool
+) -> None:
+    (first, *others), beside = results, companion.path_for(path)
+    if first.settings.complex_output:
+        with write_atomically(beside, overwrite=overwrite) as draft:
+            companion.write(first, draft, *others)
+    elif overwrite and path.exists() and _is_our_phase(beside):
+        beside.unlink()  # it would pass for the new magnitude's phase
+
+
+def _is_our_phase(path: Path) -> bool:
+    try:
+        volume = open_volumes(path)[0]
+    except InputError:
+        return False
+    return bool(volume.provenance) and volume.labelled_kind == "phase"

@@ -11,7 +11,6 @@ from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 
 if TYPE_CHECKING:
-    from napari_scndb.data.result import Result
     from napari_scndb.io.raw.arrays.stored_array import Array
 
 
@@ -34,6 +33,14 @@ class UnclearArray(InputError):
 
 
 @dataclass(frozen=True)
+class Companion:
+    """A second file, which complex output puts beside the first. ``path_for`` names it."""
+
+    path_for: Callable[[Path], Path]
+    write: Callable[..., None]
+
+
+@dataclass(frozen=True)
 class Format:
     """One kind of file.
 
@@ -46,7 +53,10 @@ class Format:
     read
         Takes a path and an :class:`Opening`, and gives the volumes.
     write, written_suffixes
-        Saves a result to a path with one of these suffixes.
+        Saves a result to a path with one of these suffixes. Any further echoes or frames follow
+        as further arguments.
+    companion, needs_complex
+        What complex output adds, and whether that is all that the format can hold.
     check_destination
         Raises what ``write`` would about a path and a volume, before any work is spent.
     gathers
@@ -62,12 +72,14 @@ class Format:
     suffixes: tuple[str, ...]
     recognises: Callable[[Path], bool]
     read: Callable[[Any, Opening], list[Volume]]
-    write: Callable[["Result", Path], None] | None = None
+    write: Callable[..., None] | None = None
     written_suffixes: tuple[str, ...] = ()
     check_destination: Callable[[Path, Volume], None] | None = None
     gathers: bool = False
     sidecar: str | None = None
     arrays: Callable[[Path], dict[str, "Array"]] | None = None
+    companion: Companion | None = None
+    needs_complex: bool = False
 
 
 def late(name: str) -> Callable[..., Any]:
@@ -82,6 +94,12 @@ def _raw(name: str, module: str, suffixes: tuple[str, ...], **more: Any) -> Form
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 HDF5_SUFFIXES = (".h5", ".hdf5")
+
+
+def _phase_file(path: Path) -> Path:
+    suffix = next(ending for ending in NIFTI_SUFFIXES if path.name.lower().endswith(ending))
+    return path.with_name(f"{path.name[: -len(suffix)]}_phase{suffix}")
+
 
 DICOM = Format(
     "dicom",
@@ -98,13 +116,25 @@ FORMATS = [
         HDF5_SUFFIXES,
         late("raw.arrays.fastmri:recognises"),
         late("raw.arrays.fastmri:read"),
-        write=late("raw.arrays.fastmri:write_submission"),
+        write=late("raw.arrays.saved_results:write_hdf5"),
         written_suffixes=HDF5_SUFFIXES,
         arrays=late("raw.arrays.fastmri:arrays"),
     ),
     _raw("ismrmrd", "scanner.mrd", (*HDF5_SUFFIXES, ".mrd")),
     _raw("twix", "scanner.twix", (".dat",)),
-    _raw("bart", "arrays.cfl", (".cfl",), sidecar=".hdr", arrays=late("raw.arrays.cfl:arrays")),
+    _raw(
+        "bart",
+        "arrays.cfl",
+        (".cfl",),
+        sidecar=".hdr",
+        arrays=late("raw.arrays.cfl:arrays"),
+        write=late("raw.arrays.saved_results:write_cfl"),
+        written_suffixes=(".cfl",),
+        companion=Companion(
+            lambda path: path.with_suffix(".hdr"), late("raw.arrays.saved_results:write_cfl_header")
+        ),
+        needs_complex=True,
+    ),
     _raw("matlab", "arrays.matlab", (".mat",), arrays=late("raw.arrays.matlab:arrays")),
     _raw(
         "numpy",
@@ -120,6 +150,7 @@ FORMATS = [
         write=late("nifti:write_nifti"),
         written_suffixes=NIFTI_SUFFIXES,
         check_destination=late("nifti:require_even_slices"),
+        companion=Companion(_phase_file, late("nifti:write_phase")),
     ),
     Format(
         "nifti",
@@ -163,7 +194,7 @@ def reader_of(path: Path) -> Format:
 
 def is_bare(path: Path) -> bool:
     """Whether the name is that of a format which holds nothing but bare arrays."""
-    return any(row.arrays and not row.write for row in _named(path))
+    return any(row.arrays and (row.needs_complex or not row.write) for row in _named(path))
 
 
 def is_stray(path: Path) -> bool:

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import nibabel
 import numpy as np
@@ -57,7 +57,9 @@ def read_nifti(path: Path, _: Opening) -> list[Volume]:
         if math.prod(file.shape) * dtype.itemsize > pixel_file.stat().st_size * ratio:
             raise InputError(f"{pixel_file}: the file is cut short; its header claims more pixels")
         comments = [ext.content for ext in header.extensions if ext.get_code() == 6]
-        record = decode_record(comments[0].decode("latin-1"), path) if comments else None
+        records = [decode_record(comment.decode("latin-1"), path) for comment in comments]
+        if len(records) != n_volumes:
+            records = (records[:1] or [None]) * n_volumes
         geometry = _geometry(header, n_slices)
     load = _Pixels(path, pixel_file).load
     return [
@@ -70,10 +72,11 @@ def read_nifti(path: Path, _: Opening) -> list[Volume]:
             files=paths,
             notes=("complex values: their magnitude is used",) if dtype.kind == "c" else (),
             nifti_header=header,
+            labelled_kind=(record or {}).get("part", "magnitude"),
             provenance=record,
             load_as_before=None if axes == _USUAL_AXES else partial(load, index, _USUAL_AXES),
         )
-        for index in range(n_volumes)
+        for index, record in enumerate(records)
     ]
 
 
@@ -175,18 +178,33 @@ def require_even_slices(_: Path, volume: Volume) -> None:
 _SHORT_NOTICE = "Research only. Not for clinical use."
 
 
-def write_nifti(result: "Result", path: Path) -> None:
-    volume = result.volume
-    header: Any = Nifti1Header()
-    if source := volume.nifti_header:
+def write_nifti(first: "Result", path: Path, *others: "Result") -> None:
+    """Further echoes or frames lie along the fourth axis, and each has its own record."""
+    results = [first, *others]
+    _write([result.image for result in results], results, path)
+
+
+def write_phase(first: "Result", path: Path, *others: "Result") -> None:
+    """In radians."""
+    results = [first, *others]
+    _write([r.phase for r in results if r.phase is not None], results, path, part="phase")
+
+
+def _write(images: list[NDArray], results: list["Result"], path: Path, **more: str) -> None:
+    result, source = results[0], results[0].volume.nifti_header
+    volume, header = result.volume, cast(Any, Nifti1Header())
+    planes = [
+        image.transpose(np.argsort(_axes(source) if source else _USUAL_AXES)) for image in images
+    ]
+    data = np.stack(planes, axis=-1) if len(planes) > 1 else planes[0]
+    if source:
         shape = source.get_data_shape()
-        data = result.image.transpose(np.argsort(_axes(source)))
-        data = data.reshape(shape if math.prod(shape[3:]) == 1 else shape[:3])
+        if len(planes) == 1:
+            data = data.reshape(shape if math.prod(shape[3:]) == 1 else shape[:3])
         header.set_data_shape(data.shape)
         for name in _GEOMETRY_FIELDS:
             header[name] = source[name]
     else:
-        data = result.image.transpose(1, 2, 0)
         header.set_data_shape(data.shape)
         affine = volume.geometry.affine()
         known = volume.geometry.orientation is not None
@@ -197,8 +215,8 @@ def write_nifti(result: "Result", path: Path) -> None:
             header["qform_code"] = 0  # it cannot hold a tilted stack's shear
         header.set_xyzt_units("mm" if volume.geometry.spacing else "unknown")
         header.set_dim_info(*((0, 1) if result.settings.phase_axis == "last" else (1, 0)), 2)
-    header["descrip"] = " ".join(
-        [*result.notices, _SHORT_NOTICE if result.notices else RESEARCH_NOTICE]
-    )
-    header.extensions.append(Nifti1Extension("comment", result.record_text().encode()))
+    notices = list(dict.fromkeys(notice for each in results for notice in each.notices))
+    header["descrip"] = " ".join([*notices, _SHORT_NOTICE if notices else RESEARCH_NOTICE])
+    for each in results:
+        header.extensions.append(Nifti1Extension("comment", each.record_text(**more).encode()))
     nibabel.save(Nifti1Image(data, None, header), path)

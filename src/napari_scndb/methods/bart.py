@@ -12,13 +12,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.errors import InputError
 from napari_scndb.methods.method import CannotCalibrate, SliceMethod
-from napari_scndb.physics.fourier import (
-    keep_lines,
-    root_sum_of_squares,
-    to_image,
-    to_kspace,
-    with_measured_lines,
-)
+from napari_scndb.physics.fourier import keep_lines, to_image, to_kspace, with_measured_lines
 from napari_scndb.physics.masks import Lines, calibration_lines
 
 _ITERATIONS = 60
@@ -42,7 +36,7 @@ class Bart(SliceMethod):
                 f"BART's wavelet weight must lie between 0 and 1, not {self.wavelet_weight:g}"
             )
 
-    def restore_slice(self, acquisition: Acquisition) -> NDArray[np.float32]:
+    def restore_slice(self, acquisition: Acquisition) -> NDArray[np.complex64]:
         measured, lines = acquisition.coil_images, acquisition.mask
         assert measured is not None and lines is not None
         scale = float(acquisition.zero_filled.max())
@@ -57,7 +51,7 @@ class Bart(SliceMethod):
         coils = scale * to_image(to_kspace(self._solve(kspace, lines))[..., own])[:, :rows]
         if self.keep_measured:
             coils = with_measured_lines(coils, measured, lines)
-        return root_sum_of_squares(keep_lines(coils, acquisition.full_lines))
+        return keep_lines(coils, acquisition.full_lines)
 
     def _solve(self, kspace: NDArray, lines: Lines) -> NDArray[np.complex64]:
         """The coil images of ``kspace``, ``[coil, row, column]``."""

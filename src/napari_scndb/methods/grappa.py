@@ -12,7 +12,7 @@ from napari_scndb.data.scan import Acquisition
 from napari_scndb.errors import InputError
 from napari_scndb.methods.method import CannotCalibrate, SliceMethod
 from napari_scndb.physics.coils.kernel import Calibration, Kernel, ReadoutPoints, take_lines
-from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares
+from napari_scndb.physics.fourier import keep_lines
 from napari_scndb.physics.masks import Lines, calibration_lines
 
 _READOUT_POINTS = 5
@@ -33,9 +33,9 @@ class Grappa(SliceMethod):
                 f"GRAPPA's regularisation must be from 0 to 100, not {self.regularisation:g}"
             )
 
-    def restore_slice(self, acquisition: Acquisition) -> NDArray[np.float32]:
+    def restore_slice(self, acquisition: Acquisition) -> NDArray[np.complex64]:
         coils, _ = self._completed(acquisition)
-        return root_sum_of_squares(coils.numpy()) * acquisition.zero_filled.max()
+        return coils.numpy() * acquisition.zero_filled.max()
 
     def noise_amplification(self, acquisition: Acquisition) -> NDArray[np.float32]:
         """The g-factor at each pixel, for equal and independent noise in the coils.

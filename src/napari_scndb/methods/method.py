@@ -1,8 +1,8 @@
-"""What every method offers: acquisitions in, magnitude slices out. Nothing here needs torch."""
+"""What every method offers: acquisitions in, restored slices out. Nothing here needs torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,6 +13,8 @@ from napari_scndb.data.options import Options, from_text
 from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.errors import InputError
+from napari_scndb.physics.arrays import as_numpy
+from napari_scndb.physics.fourier import root_sum_of_squares
 
 
 class CannotCalibrate(InputError):
@@ -28,10 +30,21 @@ class Step:
     estimate: NDArray[np.float32]
     error_bound: NDArray[np.float32] | None = None
     """Per pixel: the estimate's absolute error should lie below it for 90% of the body."""
+    coil_images: NDArray[np.complex64] | None = None
+    """``[slice, coil, row, column]`` in the acquisition's coils, if that wants them."""
 
     def mapped(self, change: Callable[[NDArray], NDArray]) -> "Step":
-        bound = None if self.error_bound is None else change(self.error_bound)
-        return Step(self.t, change(self.state), change(self.estimate), bound)
+        arrays = self._arrays().items()
+        return Step(self.t, **{name: change(values) for name, values in arrays})
+
+    @classmethod
+    def joined(cls, parts: Sequence["Step"]) -> "Step":
+        """The same step of several batches, as one."""
+        names = parts[0]._arrays()
+        return cls(parts[0].t, **{n: np.vstack([getattr(p, n) for p in parts]) for n in names})
+
+    def _arrays(self) -> dict[str, NDArray]:
+        return {k: values for k, values in vars(self).items() if k != "t" and values is not None}
 
 
 @dataclass(frozen=True)
@@ -61,22 +74,30 @@ class Loader(ABC):
 
     @classmethod
     def check_parameter_names(cls, options: Options) -> None:
-        if unknown := [name for name in options.parameters if name not in cls.defaults()]:
-            known = f"; it has {', '.join(cls.defaults())}" if cls.defaults() else ""
-            raise InputError(f"{options.method} has no setting '{unknown[0]}'{known}")
+        check_parameter_names(options.method, options.parameters, cls.defaults())
+
+
+def check_parameter_names(method: str, given: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        hint = f"; it has {', '.join(known)}" if known else ""
+        raise InputError(f"{method} has no setting '{unknown[0]}'{hint}")
 
 
 class Method(ABC):
+    """A subclass gives :meth:`restore`. For one slice at a time, :class:`SliceMethod` is easier."""
+
     is_learned: ClassVar[bool] = False
     """Whether it takes a checkpoint and a device."""
     fewest_calibration_lines: ClassVar[int] = 0
     finds_sampling: ClassVar[bool] = False
     """Whether, without a mask, it goes by the sampling that the image and its header show."""
+    passes_data_through: ClassVar[bool] = False
+    """Whether its coil images are the measured ones, so that it has them under any guide."""
 
     @property
-    @abstractmethod
     def title(self) -> str:
         """What panes, figures and files call its results."""
+        return type(self).__name__
 
     @property
     def label(self) -> str:
@@ -133,7 +154,7 @@ class Method(ABC):
     ) -> Iterator[Step]:
         """Yield each step of one sample, as ``[slice, row, column]``. The last is the sample."""
 
-    def _checked(self, images: NDArray[np.float32]) -> NDArray[np.float32]:
+    def checked(self, images: NDArray) -> NDArray:
         if not np.isfinite(images).all():
             raise InputError(f"{self.label} gave NaN or infinite pixels")
         return images
@@ -157,13 +178,34 @@ class SliceMethod(Method, Loader):
         return {name: getattr(self, name) for name in self.defaults()}
 
     @abstractmethod
-    def restore_slice(self, acquisition: Acquisition) -> NDArray[np.float32]:
-        """A magnitude image, shaped like ``acquisition.zero_filled``."""
+    def restore_slice(self, acquisition: Acquisition) -> NDArray:
+        """An image shaped like ``acquisition.zero_filled``, or ``[coil, row, column]``."""
 
     def restore(self, acquisitions: Sequence[Acquisition], **_: Any) -> Iterator[Step]:
-        images = [
-            self.restore_slice(item) if item.zero_filled.any() else item.zero_filled
-            for item in acquisitions
-        ]
-        inputs = np.stack([item.zero_filled for item in acquisitions])
-        yield Step(1, inputs, self._checked(np.stack(images)))
+        yield Step.joined([self._step(item) for item in acquisitions])
+
+    def _step(self, acquisition: Acquisition) -> Step:
+        zero_filled, measured = acquisition.zero_filled, acquisition.coil_images
+        if not zero_filled.any():
+            return unchanged_step(1, [acquisition])
+        made = as_numpy(self.restore_slice(acquisition))
+        if made.dtype.kind not in "fiuc":
+            what = "None" if made.shape == () and made.item() is None else f"{made.dtype} values"
+            raise InputError(f"{self.label} gave {what}, not an image")
+        shapes = [zero_filled.shape] if measured is None else [zero_filled.shape, measured.shape]
+        if made.shape not in shapes:
+            wanted = " or ".join(map(str, shapes))
+            raise InputError(f"{self.label} gave the shape {made.shape}, not {wanted}")
+        if made.ndim == 2 and not np.iscomplexobj(made):
+            return Step(1, zero_filled[None], self.checked(made[None].astype(np.float32)))
+        coils = made.reshape(1, -1, *zero_filled.shape)
+        step = Step(1, zero_filled[None], self.checked(root_sum_of_squares(coils)))
+        return replace(step, coil_images=coils) if acquisition.wants_coil_images else step
+
+
+def unchanged_step(t: int, acquisitions: Sequence[Acquisition]) -> Step:
+    """For slices in which there is nothing to restore."""
+    images = np.stack([item.zero_filled for item in acquisitions])
+    if not acquisitions[0].wants_coil_images:
+        return Step(t, images, images)
+    return Step(t, images, images, None, np.array([item.coil_images for item in acquisitions]))

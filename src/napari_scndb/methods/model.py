@@ -131,5 +131,11 @@ class ScaledBatch:
         """``[batch, 1, row, column]`` back in the input's units, without its channel."""
         return images[:, 0].cpu().numpy() * self.scales
 
+    def wanted_coil_images(self, coils: Tensor) -> NDArray[np.complex64] | None:
+        """Back in the input's units, if the acquisitions want them."""
+        if not self.acquisitions[0].wants_coil_images:
+            return None
+        return coils.cpu().numpy() * self.scales[:, None]
+
     def _stacked(self, name: str) -> NDArray:
         return np.ascontiguousarray([getattr(item, name) for item in self.acquisitions])

@@ -1,6 +1,5 @@
 """No reconstruction at all: the skipped lines stay empty."""
 
-import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.data.scan import Acquisition
@@ -10,6 +9,8 @@ from napari_scndb.methods.method import SliceMethod
 class ZeroFilled(SliceMethod):
     title = "Zero-filled"
     guides = ("none",)
+    passes_data_through = True
 
-    def restore_slice(self, acquisition: Acquisition) -> NDArray[np.float32]:
-        return acquisition.zero_filled
+    def restore_slice(self, acquisition: Acquisition) -> NDArray:
+        coils = acquisition.coil_images
+        return acquisition.zero_filled if coils is None else coils

@@ -169,21 +169,29 @@ class Mask:
 
     def lines(self, width: int) -> Lines:
         """The mask for k-space with ``width`` phase-encoding lines."""
-        n_center = min(max(1, int(self.center_count or round(width * (self.center or 0)))), width)
-        lines = center_block(width, n_center)
+        lines = self.center_lines_of(width)
+        n_center = int(lines.sum())
         if (self.center_lines or 0) > width:
             raise InputError(f"{self.center_lines} centre lines are more than k-space's {width}")
         if self.kind in WHOLE_STEP_KINDS or round(width / self.acceleration) > n_center:
-            draw = _OUTER_COLUMNS[self.kind]
-            lines |= draw(width, self.acceleration, n_center, RandomState(self.seed))
+            lines |= self.outer_lines(width)
         elif self.center_lines:  # a fraction gets here on a very narrow image only
             raise InputError(
                 f"impossible mask: {n_center} centre lines of {width} leave no other lines at "
                 f"{self.acceleration:g}×"
             )
-        return lines & self._extent(width)
+        return lines & self.extent(width)
 
-    def _extent(self, width: int) -> Lines:
+    def center_lines_of(self, width: int) -> Lines:
+        count = int(self.center_count or round(width * (self.center or 0)))
+        return center_block(width, min(max(1, count), width))
+
+    def outer_lines(self, width: int) -> Lines:
+        """The kind's own pattern, before the centre is added and the ends are cut."""
+        n_center = int(self.center_lines_of(width).sum())
+        return _OUTER_COLUMNS[self.kind](width, self.acceleration, n_center, RandomState(self.seed))
+
+    def extent(self, width: int) -> Lines:
         """The lines that phase resolution and partial Fourier leave, always with the centre."""
         n_resolved = max(1, round(width * self.phase_resolution))
         start = width // 2 - n_resolved // 2

@@ -1,7 +1,7 @@
 """Many cases through the pipeline. A bad case is reported, and a rerun skips finished ones."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,11 +10,13 @@ from typing import Any
 from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.data.options import MASK_SETTINGS, Options
 from napari_scndb.data.record import Record, Settings
+from napari_scndb.data.result import Result
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError, describe
 from napari_scndb.io import check_destination, open_volumes, save
 from napari_scndb.io.atomic import check_writable, locked, remove_drafts, set_aside
 from napari_scndb.io.folders import case_paths
+from napari_scndb.io.formats import writer_of
 from napari_scndb.io.tables import GrowingTable, read_table
 from napari_scndb.pipeline.cases import Case, case_name
 from napari_scndb.pipeline.redaction import redacted
@@ -32,13 +34,18 @@ _COLUMNS = (
 
 @dataclass(frozen=True)
 class Outcome:
-    """``status`` is ``done``, ``skipped`` or ``failed``. ``record`` describes the saved result."""
+    """``status`` is ``done``, ``skipped`` or ``failed``. ``records`` describe what is saved."""
 
     path: Path
     output: Path
     status: str
-    record: dict[str, Any] | None = None
+    records: Sequence[dict[str, Any]] = ()
     message: str = ""
+
+    @property
+    def record(self) -> dict[str, Any] | None:
+        """That of the first volume."""
+        return self.records[0] if self.records else None
 
 
 class BatchRun:
@@ -89,32 +96,32 @@ class BatchRun:
                     outcome = self._run_case(case, output, options)
                 except Exception as error:  # whatever one case does, the others go on
                     with locked(output):
-                        record = _saved_record(output)
-                        outcome = Outcome(path, output, "failed", record, describe(error))
+                        records = _saved_records(output)
+                        outcome = Outcome(path, output, "failed", records, describe(error))
                         self._put(outcome, case, _listed_volumes(case))
                 yield outcome
         finally:
             self._rows.finish()
 
     def _run_case(self, case: Case, output: Path, options: Options) -> Outcome:
-        run = case.start(options, self.on_note)
-        result = run.result
+        runs = case.start(options, self.on_note, takes_echoes=True)
+        results = [run.result for run in runs]
+        inputs = [volume for result in results for volume in result.inputs]
 
-        def put(status: str, record: dict[str, Any] | None = None) -> Outcome:
-            return self._put(Outcome(case.path, output, status, record), case, result.inputs)
+        def put(status: str, records: Sequence[dict[str, Any]]) -> Outcome:
+            return self._put(Outcome(case.path, output, status, records), case, inputs)
 
         # Under the lock, so that a row describes the result beside it whatever other batches do.
         with locked(output):
             remove_drafts(output)
             overwrite, is_in_the_way = self.overwrite, False
-            stored = _saved_record(output)
-            if stored and may_be_misread(stored, result.inputs):
+            stored = _saved_records(output)
+            if stored and may_be_misread(stored[0], results[0].inputs):
                 overwrite, is_in_the_way = True, not overwrite
             elif stored:
-                record = Record.from_stored(stored, output)
-                if record.describes(result.settings, result.inputs):
-                    # An early record does not tell whether the patient's tags have changed since.
-                    if record.input_identity or self.file_format != "dicom":
+                records = [Record.from_stored(each, output) for each in stored]
+                if _describe(records, results):
+                    if self._is_complete(output, records[0], options):
                         return put("skipped", stored)
                     overwrite = True
                 if not overwrite:
@@ -125,37 +132,61 @@ class BatchRun:
             elif overwrite:
                 # The user never named this file, and nothing shows that we made it.
                 is_in_the_way = output.is_file()
-            check_destination(output, result.volume, result.input_files, overwrite)
-            told = result.warnings
-            for warning in run.complete().warnings:
-                if warning not in told:
-                    self.on_note(f"{result.volume.label}: {warning}")
-            if output.exists():  # or a kill would leave the new result with the old one's row
-                put("interrupted")
+            check_destination(output, results, overwrite)
+            for run in runs:
+                told = run.result.warnings
+                for warning in run.complete().warnings:
+                    if warning not in told:
+                        self.on_note(f"{run.result.volume.label}: {warning}")
+            if output.exists():  # or a kill would leave the new result with the old one's rows
+                put("interrupted", [{}] * len(stored))
             if is_in_the_way:
                 self.on_note(set_aside(output))
-            save(result, output, overwrite=overwrite)
-            return put("done", result.summary())
+            save(results, output, overwrite=overwrite)
+            for number in range(len(results), len(stored)):
+                self._rows.put({"case": _row_name(case.path, number), "status": "replaced"})
+            return put("done", [result.summary() for result in results])
+
+    def _is_complete(self, output: Path, record: Record, options: Options) -> bool:
+        """Whether a saved result of the same image holds all that this run would write."""
+        if options.complex_output:
+            companion = writer_of(output).companion
+            has_files = not companion or companion.path_for(output).exists()
+            return record.settings.complex_output and has_files
+        # An early record does not tell whether the patient's tags have changed since.
+        return bool(record.input_identity) or self.file_format != "dicom"
 
     def _put(self, outcome: Outcome, case: Case, volumes: list[Volume]) -> Outcome:
-        record = outcome.record or {}
-        metrics = record.get("metrics") or {}
         labels = {case.path: case.path.name, outcome.output: f"output/{outcome.output.name}"}
         if case.reference:
             labels[case.reference] = f"reference/{case.reference.name}"
-        texts = {"message": [outcome.message], "cautions": record.get("warnings", ())}
-        row = {
-            **record,
-            **(Settings(**record["settings"]).columns() if record else {}),
-            **metrics.get("reconstruction", {}),
-            **{f"zero_filled_{k}": v for k, v in metrics.get("zero_filled", {}).items()},
-            "case": outcome.path.name,
-            "status": outcome.status,
-        }
-        for name, parts in texts.items():
-            row[name] = "; ".join(redacted(text, labels, volumes) for text in parts if text)
-        self._rows.put(row)
+        for number, record in enumerate(outcome.records or [{}]):
+            metrics = record.get("metrics") or {}
+            texts = {"message": [outcome.message], "cautions": record.get("warnings", ())}
+            row = {
+                **record,
+                **(Settings(**record["settings"]).columns() if record else {}),
+                **metrics.get("reconstruction", {}),
+                **{f"zero_filled_{k}": v for k, v in metrics.get("zero_filled", {}).items()},
+                "case": _row_name(outcome.path, number),
+                "status": outcome.status,
+            }
+            for name, parts in texts.items():
+                row[name] = "; ".join(redacted(text, labels, volumes) for text in parts if text)
+            self._rows.put(row)
         return outcome
+
+
+def _row_name(path: Path, number: int) -> str:
+    """Each later echo or frame has a row of its own."""
+    return f"{path.name}, volume {number}" if number else path.name
+
+
+def _describe(records: list[Record], results: list[Result]) -> bool:
+    return len(records) == len(results) and all(
+        record.describes(result.settings, result.inputs)
+        for record, result in zip(records, results, strict=True)
+    )
 
 
 def _listed_volumes(case: Case) -> list[Volume]:
@@ -185,11 +216,16 @@ def _output_names(paths: list[Path], suffix: str) -> Iterator[str]:
         yield name + suffix if suffix or path.is_dir() else name.replace(".", "_")
 
 
-def _saved_record(path: Path) -> dict[str, Any] | None:
-    """The record of the whole, readable result at ``path``, if there is one."""
+def _saved_records(path: Path) -> list[dict[str, Any]]:
+    """A record for each magnitude volume at ``path``, if that is a whole, readable result."""
+    records = []
     try:
-        volume = open_volumes(path, lambda _: None)[0]
-        record = volume.provenance
-        return record if record and list(volume.image.shape) == record["shape"] else None
+        for volume in open_volumes(path, lambda _: None):
+            record = volume.provenance
+            if not record or list(volume.image.shape) != record["shape"]:
+                return []
+            if volume.labelled_kind == "magnitude":
+                records.append(record)
     except InputError:
-        return None
+        return []
+    return records

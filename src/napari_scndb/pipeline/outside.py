@@ -51,7 +51,9 @@ class OutsideRun(Run):
         given = sampling_options(record.settings, volume) if record else options or Options()
         is_full = volume.source != "undersampled"
         is_unknown = is_full and given.mask is None
-        mask = Mask("regular", 1) if is_unknown else given.mask if is_full else None
+        mask = None if volume.is_undersampled_image else given.mask
+        if is_unknown:
+            mask = Mask("regular", 1)
         sampling = {name: getattr(given, name) for name in SAMPLING}
         super().__init__(volume, Options(mask, method="zero-filled", **sampling), reference)
 
@@ -65,7 +67,7 @@ class OutsideRun(Run):
             settings = replace(settings, sampled_lines=None, simulation=None)
             result.true_acceleration = None
             notes.append("its mask is unknown, so the zero-filled image is the full scan")
-        elif is_full and not record:
+        elif mask is not None and not record:
             notes.append("the file does not say its mask; the one that was given is taken on trust")
         result.settings, result.warnings = settings, (*result.warnings, *notes)
         result.method = title or (
@@ -125,8 +127,11 @@ def _matched(made: Volume, target: Volume) -> tuple[NDArray[np.float32], list[st
             with np.errstate(invalid="ignore", divide="ignore"):
                 correlation = np.corrcoef(image.ravel(), target.image.ravel())[0, 1]
             if correlation >= _LEAST_CORRELATION:
-                notes = ["it was mirrored or turned to match the scan"] * bool(is_turned or flips)
-                notes += [f"it was scaled by {1 / factor:.3g} to the scan's units"] * (factor != 1)
+                notes = []
+                if is_turned or flips:
+                    notes.append("it was mirrored or turned to match the scan")
+                if factor != 1:
+                    notes.append(f"it was scaled by {1 / factor:.3g} to the scan's units")
                 matches.append((correlation, image, notes))
     if not matches:
         raise InputError(f"{made.label} does not show this scan: {cause}")

@@ -23,6 +23,7 @@ COLUMNS = (
     *(name for name in MASK_SETTINGS if name != "acceleration"),
     *("phase_axis", "source", "simulation", "seed", "lesions", "parameters", "guide", "steps"),
     *("samples", "model", "model_sha256", "device", "slices", "seconds", "notices"),
+    *("reference", "method_version"),
 )
 
 
@@ -32,7 +33,7 @@ def result_row(result: Result) -> Row:
 
 
 def scored_row(result: Result, metrics: Metrics | None) -> Row:
-    """``scan_time`` is a share of the full scan's."""
+    """``scan_time`` is a fraction of the full scan's."""
     rate = result.true_acceleration
     return {
         **result.settings.columns(),
@@ -68,7 +69,7 @@ def lesion_columns(result: Result, clean: Result, indices: Sequence[int]) -> Row
 
 
 def _bound_coverage(result: Result) -> float | None:
-    """The share of the body whose error lies within the error bound."""
+    """The fraction of the body whose error lies within the error bound."""
     if result.error_bound is None or result.reference is None:
         return None
     n_within = n_body = 0

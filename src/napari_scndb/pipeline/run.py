@@ -4,22 +4,26 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from napari_scndb.data.echoes import as_echoes
 from napari_scndb.data.options import Options
 from napari_scndb.data.reference import pick_reference, reference_cautions
 from napari_scndb.data.result import Result
 from napari_scndb.data.scan import Acquisition
-from napari_scndb.data.volume import Volume
+from napari_scndb.data.volume import Volume, require_volume
 from napari_scndb.errors import InputError
-from napari_scndb.methods import method_class
+from napari_scndb.methods import load_method
 from napari_scndb.methods.devices import batch_size_for, is_out_of_memory
-from napari_scndb.methods.method import Step
+from napari_scndb.methods.method import Method, Step, unchanged_step
+from napari_scndb.methods.own import guarded_steps
 from napari_scndb.physics.masks import Mask
+from napari_scndb.pipeline.phase import CoilCombination, as_in_file
 from napari_scndb.pipeline.settings import (
     as_given,
     device_for,
@@ -45,7 +49,8 @@ def reconstruct(
     ----------
     mask
         A :class:`Mask`, or 0s and 1s with one entry per line of centred k-space. None means
-        ``equispaced_fraction`` at 4×. For an undersampled image it names the scanner's mask.
+        ``equispaced_fraction`` at 4×. For an undersampled image it names the scanner's mask. For
+        accelerated raw data it must be a subset of their lines.
     reference
         A fully sampled scan with the same geometry, to score an undersampled volume against.
     on_slice
@@ -53,15 +58,32 @@ def reconstruct(
     **settings
         The fields of :class:`~napari_scndb.data.options.Options` (``method``, ``model``,
         ``simulation``, ``guide``, ``steps``, ``samples``, ``seed``, ``phase_axis``, ``device``,
-        ``batch_size``), those of the mask, and the method's parameters.
+        ``batch_size``, ``complex_output``), those of the mask, and the method's parameters.
     """
     return Run(volume, Options.of(mask, **settings), reference).complete(on_slice)
 
 
+def reconstruct_all(
+    volumes: Sequence[Volume], mask: Mask | NDArray | None = None, **settings: Any
+) -> list[Result]:
+    """:func:`reconstruct` for every echo or frame of a scan, with one coil combination."""
+    volumes = list(volumes)
+    for volume in volumes:
+        require_volume(volume)
+    options = preloaded(Options.of(mask, **settings))
+    runs = [Run(volume, options) for volume in as_echoes(volumes)]
+    return [run.complete() for run in runs]
+
+
 def preloaded(options: Options) -> Options:
     """For many scans: load the checkpoint once, and fail once and not for each."""
-    method = method_class(options.method).load(options)
+    method = load_method(options)
     device_for(method, options)
+    return with_method(options, method)
+
+
+def with_method(options: Options, method: Method) -> Options:
+    """Options that take the checkpoint which ``method`` has loaded."""
     return replace(options, model=method) if method.is_learned else options
 
 
@@ -69,14 +91,21 @@ class Run:
     """Checked settings and their growing :attr:`result`. Slices may be restored in any order."""
 
     def __init__(self, volume: Volume, options: Options, reference: Volume | None = None) -> None:
+        require_volume(volume)
+        if reference is not None:
+            require_volume(reference)
         self._options = options
-        self.method = method = method_class(options.method).load(options)
+        self.method = method = load_method(options)
         self.scan = scan = scan_for(volume, method, options)
         prepared = prepare(scan, method, options)
         settings, self._is_left_alone = prepared.settings, prepared.is_left_alone
         self.batch_size = options.batch_size or batch_size_for(settings.device, scan)
+        self._combination = CoilCombination(scan, options) if settings.complex_output else None
         self._read_ahead: dict[int, Future[Acquisition]] = {}
         reference = pick_reference(volume, reference)
+        if reference is None and scan.has_further_mask:
+            reference = volume.completed
+            settings = replace(settings, reference=reference.completed_by)
         cautions = (*input_cautions(volume), *reference_cautions(volume, reference))
         self.result = Result(
             volume,
@@ -159,6 +188,8 @@ class Run:
                     yield
                 samples.append(last)
             self.result.seconds += time.perf_counter() - started
+            if self._combination:
+                self._add_coil_images(indices, acquisitions, samples, self._combination)
 
             def add(place: int) -> None:
                 own = [step.estimate[place] for step in samples]
@@ -174,16 +205,34 @@ class Run:
                 for index, bound in zip(indices, np.mean(bounds, axis=0), strict=True):
                     self.result.add_error_bound(index, to_frame(bound))
 
+    def _add_coil_images(
+        self,
+        indices: Sequence[int],
+        acquisitions: Sequence[Acquisition],
+        samples: Sequence[Step],
+        combination: CoilCombination,
+    ) -> None:
+        made = [step.coil_images for step in samples if step.coil_images is not None]
+        shape = np.shape([item.coil_images for item in acquisitions])
+        if not made or made[0].shape != shape:
+            raise InputError(
+                f"{self.method.label} gave no coil images {shape[1:]}, which complex output needs"
+            )
+        for index, coils in zip(indices, self.method.checked(np.mean(made, axis=0)), strict=True):
+            coils = as_in_file(self.scan.volume, self.scan.to_volume_frame(coils))
+            self.result.add_coil_images(index, coils, combination.phase(index, coils))
+
     def _steps(
         self, acquisitions: Sequence[Acquisition], indices: Sequence[int], sample: int
     ) -> Iterator[Step]:
-        settings = self.result.settings
+        settings, method = self.result.settings, self.method
+        given = [as_given(item, settings) for item in acquisitions]
         if self._is_left_alone:
-            images = np.stack([item.zero_filled for item in acquisitions])
-            yield from [Step(self.method.max_steps, images, images)] * settings.steps
+            yield from [unchanged_step(method.max_steps, given)] * settings.steps
             return
-        yield from self.method.restore(
-            [as_given(item, settings) for item in acquisitions],
+        restore = partial(guarded_steps, method) if settings.method_version else method.restore
+        yield from restore(
+            given,
             steps=settings.steps,
             sample=sample,
             rngs=[np.random.default_rng([settings.seed, index, sample]) for index in indices],

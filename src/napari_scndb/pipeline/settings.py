@@ -12,6 +12,7 @@ from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.scan import Acquisition, Scan, scan_of
 from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
+from napari_scndb.methods import name_and_version
 from napari_scndb.methods.devices import pick_device
 from napari_scndb.methods.method import CannotCalibrate, Method
 from napari_scndb.physics.detection.found_sampling import (
@@ -28,6 +29,8 @@ def scan_for(volume: Volume, method: Method, options: Options) -> Scan:
 
     They come with noise, without which it would unfold nearly any rate.
     """
+    if options.complex_output and not volume.raw and options.simulation != NOISY_COILS:
+        raise InputError(f"{volume.label} holds only magnitudes; complex output needs raw data")
     if method.guides == ("raw",) and not method.is_learned and volume.source == "magnitude":
         if options.simulation == "plain":
             raise InputError(f"{method.label} needs coils, and the plain simulation has none")
@@ -91,6 +94,8 @@ def prepare(scan: Scan, method: Method, options: Options) -> Preparation:
 
 def as_given(acquisition: Acquisition, settings: Settings) -> Acquisition:
     """No more than the guide allows, with the mask that was found in the image."""
+    if settings.complex_output:
+        return replace(acquisition, wants_coil_images=True)
     if settings.guide == "raw":
         return acquisition
     if settings.guide == "mask":
@@ -109,13 +114,21 @@ def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
             f"{method.label} cannot calibrate: it needs {method.fewest_calibration_lines} "
             f"adjacent lines at the centre of k-space, and {scan.volume.label} has {found}"
         )
+    has_coils = guide == "raw" or (method.passes_data_through and "raw" in scan.guides)
+    if options.complex_output and not has_coils:
+        raise InputError(
+            f"{method.label} works on magnitudes under the guide '{guide}'; complex output needs "
+            "raw data and the guide 'raw'"
+        )
+    name, version = name_and_version(options)
     return Settings(
         source=scan.volume.source,
         **_mask_settings(scan),
         phase_axis=scan.phase_axis,
         simulation=scan.simulation,
         seed=int(scan.seed),
-        method=options.method,
+        method=name,
+        method_version=version,
         parameters={k: np.asarray(value).tolist() for k, value in method.parameters.items()},
         guide=guide,
         steps=_steps(method, guide, options),
@@ -124,6 +137,7 @@ def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
         model_sha256=checkpoint.sha256 if checkpoint else None,
         device=device_for(method, options, guide),
         lesions=scan.volume.recorded_lesions,
+        complex_output=bool(options.complex_output),
     )
 
 
@@ -140,7 +154,7 @@ def input_cautions(volume: Volume) -> Iterator[str]:
 
 def _mask_settings(scan: Scan) -> dict[str, Any]:
     rule, lines = scan.sampling.rule if scan.sampling else None, scan.lines
-    own_mask = "file" if scan.volume.raw and scan.volume.source == "undersampled" else "custom"
+    own_mask = "file" if scan.volume.is_accelerated_raw and not scan.has_further_mask else "custom"
     fraction, count = (rule.center, rule.center_count) if rule else (None, None)
     return {
         "mask": rule.kind if rule else None if lines is None else own_mask,

@@ -13,7 +13,8 @@ from napari_scndb.data.options import Options
 from napari_scndb.data.reference import pick_reference
 from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
-from napari_scndb.methods import method_class
+from napari_scndb.methods import load_method, name_and_version
+from napari_scndb.methods.own import UNVERSIONED
 from napari_scndb.physics.masks import Mask
 from napari_scndb.pipeline.grid import on_same_data
 from napari_scndb.pipeline.redaction import redacted
@@ -49,12 +50,13 @@ class Sweep:
     ) -> None:
         self.volume, self._clean = volume, volume.without_lesions or volume
         self._given_reference, truth = reference, pick_reference(volume, reference)
+        is_masked = [options.mask is not None for options in settings]
+        if truth is None and volume.is_accelerated_raw and all(is_masked):
+            truth = volume.completed
         if truth is None:
             raise InputError(f"{volume.label} is undersampled, so a sweep needs a reference")
-        if volume.source == "undersampled" and any(o.mask is not None for o in settings):
+        if volume.is_undersampled_image and any(is_masked):
             raise InputError(f"{volume.label} is already undersampled, so only methods can vary")
-        if truth.image.max() <= 0:
-            raise InputError(f"{truth.label} is empty")
         self.reference = truth
         n_slices = volume.shape[0]
         self._lesion_slices = list(dict.fromkeys(lesion.slice for lesion in volume.lesions))
@@ -62,10 +64,13 @@ class Sweep:
         self.slices = sorted({*spread, *self._lesion_slices})
         self.shown_slice = min(self._lesion_slices or spread, key=lambda i: abs(i - n_slices // 2))
         self.rows: dict[str, Row] = {}
+        self._pictures: dict[str, NDArray[np.float32]] = {}
         self._refusals: dict[str, str] = {}
         self.settings = {self._id_of(o): o for o in on_same_data(volume, settings)}
         if len(self._refusals) == len(self.settings):
             raise InputError(next(iter(self._refusals.values())))
+        if truth.image.max() <= 0:
+            raise InputError(f"{truth.label} is empty")
 
     @property
     def identity(self) -> dict[str, object]:
@@ -79,7 +84,7 @@ class Sweep:
 
     @property
     def input_files(self) -> list[Path]:
-        methods = (method_class(o.method).load(o) for o in self.settings.values())
+        methods = (load_method(o) for o in self.settings.values())
         files = [method.checkpoint.path for method in methods if method.checkpoint]
         files += [options.mask_file for options in self.settings.values()]
         return list({*self.volume.files, *self.reference.files, *filter(None, files)})
@@ -88,22 +93,39 @@ class Sweep:
         volumes = {"scan": self._clean, "reference": self._given_reference}
         return SweepFolder(path, self.identity, volumes, self.input_files, overwrite)
 
-    def run(self, folder: SweepFolder) -> Iterator[Row | None]:
+    def run(self, folder: SweepFolder | None = None) -> Iterator[Row | None]:
         """Yield each setting's row, stored or new, and None after each step of the work."""
         for key, options in self.settings.items():
-            if (row := folder.stored_row(key)) is None:
-                try:
-                    row, picture = yield from self._measure(key)
-                except InputError as error:
-                    row = {**_asked(options), "id": key, "status": "failed", "message": str(error)}
-                    row["message"] = self._redacted(row["message"], options)
-                else:
-                    folder.store(row, picture, options)
-            folder.list_row(row)
+            # A user's function may have been edited since, and nothing would show it.
+            if folder and name_and_version(options)[1] == UNVERSIONED:
+                folder.forget(key)
+            row = folder.stored_row(key) if folder else None
+            if row is None:
+                row = yield from self._new_row(key, folder)
+            if folder:
+                folder.list_row(row)
             self.rows[key] = row
             yield row
-        folder.drop_outdated(self.rows)
-        folder.finish_table()
+        if folder:
+            folder.drop_outdated(self.rows)
+            folder.finish_table()
+
+    def picture(self, key: str) -> NDArray[np.float32]:
+        """The shown slice of a row that ran without a folder."""
+        return self._pictures[key]
+
+    def _new_row(self, key: str, folder: SweepFolder | None) -> Generator[None, None, Row]:
+        options = self.settings[key]
+        try:
+            row, picture = yield from self._measure(key)
+        except InputError as error:
+            message = self._redacted(str(error), options)
+            return {**_asked(options), "id": key, "status": "failed", "message": message}
+        if folder:
+            folder.store(row, picture, options)
+        else:
+            self._pictures[key] = picture.copy()  # a view would keep the whole volume
+        return row
 
     def open(self, key: str) -> Run:
         """The run of one row, with the lesions, and with no slice restored yet."""
@@ -119,13 +141,16 @@ class Sweep:
     def _id_of(self, options: Options) -> str:
         """Equal for options that give the same image."""
         try:
-            method = method_class(options.method).load(options)
+            method = load_method(options)
             settings = settings_for(scan_for(self._clean, method, options), method, options)
         except InputError as error:
             key = _checksum(_asked(options))
             self._refusals[key] = str(error)
             return key
-        return _checksum(settings.identity())
+        facts = settings.identity()
+        if settings.method_version == UNVERSIONED:  # objects of one class have one name
+            facts["title"] = method.title
+        return _checksum(facts)
 
     def _measure(self, key: str) -> Generator[None, None, tuple[Row, NDArray[np.float32]]]:
         clean = Run(self._clean, self.settings[key], self._given_reference)
@@ -150,12 +175,12 @@ class Sweep:
 
 def _asked(options: Options) -> Row:
     """As much of a row as is known of settings that could not run."""
-    method, mask = method_class(options.method).load(options), options.mask
+    method, mask = load_method(options), options.mask
     row = {name: getattr(options, name) for name in ("phase_axis", "guide", "steps", "samples")}
     if isinstance(mask, Mask):
         row |= asdict(mask) | {"mask": mask.kind, "acceleration": float(mask.acceleration)}
     return row | {
-        "method": options.method,
+        "method": name_and_version(options)[0],
         "title": method.title,
         "parameters": " ".join(f"{name}={value}" for name, value in method.parameters.items()),
         "model": method.checkpoint and method.checkpoint.name,

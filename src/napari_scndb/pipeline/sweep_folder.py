@@ -90,6 +90,12 @@ class SweepFolder:
         with self.writing(), write_atomically(self._file(row["id"])) as draft:
             np.savez(draft, row=json.dumps(row).encode(), picture=picture, mask_file=source)
 
+    def forget(self, key: str) -> None:
+        """For a row that must be made again."""
+        self._listed.discard(key)
+        with self.writing():
+            self._file(key).unlink(missing_ok=True)
+
     def list_row(self, row: Row) -> None:
         if row["id"] not in self._listed:
             with self.writing():

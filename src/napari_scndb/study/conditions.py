@@ -7,7 +7,7 @@ from typing import Any
 from napari_scndb.data.options import MASK_SETTINGS, Options, read_assignments
 from napari_scndb.data.record import OUTSIDE
 from napari_scndb.errors import InputError
-from napari_scndb.methods import METHODS, method_class
+from napari_scndb.methods import method_class, method_names
 from napari_scndb.pipeline.run import preloaded
 
 REFERENCE = "reference"
@@ -47,8 +47,8 @@ def parse_conditions(texts: list[str], device: str | None) -> list[Condition]:
 
 def _parse(text: str, device: str | None) -> Condition:
     kind, _, rest = (part.strip() for part in text.partition(":"))
-    if kind not in (REFERENCE, OUTSIDE, *METHODS):
-        raise InputError(f"it must start with {REFERENCE}, {OUTSIDE}, {', '.join(METHODS)}")
+    if kind not in (kinds := (REFERENCE, OUTSIDE, *method_names())):
+        raise InputError(f"it must start with {', '.join(kinds)}")
     settings, known = read_assignments(rest.split(",")), _setting_names(kind)
     if not settings.keys() <= set(known):
         raise InputError(f"{kind} takes {'=…, '.join(known)}=…")
@@ -57,7 +57,7 @@ def _parse(text: str, device: str | None) -> Condition:
     folder = Path(settings.pop("folder")).expanduser() if "folder" in settings else None
     if kind == OUTSIDE and not (folder and folder.is_dir()):
         raise InputError("it needs folder=…, a folder with each case's reconstruction")
-    method = kind if kind in METHODS else "zero-filled"
+    method = "zero-filled" if kind in (REFERENCE, OUTSIDE) else kind
     options = Options.of(method=method, device=device, **settings)
     return Condition(name, options, kind == REFERENCE, folder)
 

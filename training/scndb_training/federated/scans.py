@@ -40,7 +40,7 @@ class SiteSlice:
         """``[1, coil, row, column]``, scaled and compressed as the network is given them."""
         coils = ScaledBatch([self.scan[self.index]], "cpu").coil_images()
         if coils.shape[1] > CascadeModel.most_coils:
-            coils, _ = compress_coils(coils, self.lines, self.full_lines, CascadeModel.most_coils)
+            coils, *_ = compress_coils(coils, self.lines, self.full_lines, CascadeModel.most_coils)
         return coils.to(torch.complex64)
 
 

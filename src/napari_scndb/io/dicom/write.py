@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from napari_scndb import __version__
 from napari_scndb.data.captions import caption_of
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.record import RESEARCH_NOTICE, decode_record
+from napari_scndb.data.reference import geometry_mismatch
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.archives import StoredFile
@@ -76,32 +78,74 @@ def _is_ours(path: Path) -> bool:
         return False
 
 
-def write_series(result: "Result", path: Path) -> None:
-    """Build every tag afresh: most source headers have errors of their own."""
-    volume = result.volume
-    source = volume.dicom.read_tags() if volume.dicom else {}
-    peak = float(result.image.max())
+def write_series(first: "Result", path: Path, *others: "Result") -> None:
+    """A series for each result, and one for each phase.
+
+    Every tag is built afresh: most source headers have errors of their own.
+    """
+    results = [first, *others]
+    # One gain for all echoes, whose ratios are what a user measures.
+    peak = max(float(result.image.max()) for result in results)
     # DICOM's window cannot be narrower than 1, and fastMRI's values lie around 1e-4.
     gain = 10.0 ** (3 - math.floor(math.log10(peak))) if 0 < peak < 10 else 1.0
-    dataset = _series_tags(result, source, gain)
-    slope = _add_scale(dataset, peak * gain, float(np.percentile(result.image, 99.8)) * gain)
-    positions = _add_geometry(dataset, volume.geometry, len(result.image))
+    series = [(result, False) for result in results]
+    series += [(result, True) for result in results if result.phase is not None]
+    study, frames, numbers = generate_uid(prefix=None), dict[int, str](), set[int]()
     path.mkdir()
-    for index, plane in enumerate(result.image):
+    for place, (result, is_phase) in enumerate(series):
+        volume = result.volume
+        source = {"StudyInstanceUID": study} | (volume.dicom.read_tags() if volume.dicom else {})
+        first_free = 9000 + int(float(source.get("SeriesNumber", 0))) % 1_000_000
+        number = next(n for n in count(first_free) if n not in numbers)
+        numbers.add(number)
+        source["SeriesNumber"] = str(number)
+        if volume.geometry.orientation is None or "FrameOfReferenceUID" not in source:
+            # A new one, so that viewers align it only with its own echoes and phase.
+            like = next(n for n, r in enumerate(results) if not geometry_mismatch(volume, r.volume))
+            source["FrameOfReferenceUID"] = frames.setdefault(like, generate_uid(prefix=None))
+        dataset = _series_tags(result, source, gain, is_phase)
+        if is_phase:
+            planes = _phase_pixels(dataset, result)
+        else:
+            planes = _magnitude_pixels(dataset, result, peak, gain)
+        prefix = f"{place + 1:03}-" if len(series) > 1 else ""
+        _write_slices(dataset, volume, planes, path, prefix)
+    # Named last, so that what a killed export leaves in its hidden draft looks unfinished.
+    for part in sorted(path.iterdir()):
+        part.rename(part.with_suffix(".dcm"))
+
+
+def _write_slices(
+    dataset: Dataset, volume: Volume, planes: Iterable[NDArray], folder: Path, prefix: str
+) -> None:
+    positions = _add_geometry(dataset, volume.geometry, volume.shape[0])
+    for index, plane in enumerate(planes):
         dataset.SOPInstanceUID = generate_uid(prefix=None)
         dataset.InstanceNumber = index + 1
         dataset.ImagePositionPatient = _decimals(positions[index])
         if volume.dicom:
             _name_source(dataset, *volume.dicom.images[index])
-        stored = np.rint(plane.astype(np.float64) * gain / slope).clip(0, _LARGEST_STORED)
+        stored = np.rint(plane).clip(0, _LARGEST_STORED)
         dataset.set_pixel_data(stored.astype("<u2"), "MONOCHROME2", 16, generate_instance_uid=False)
         # pydicom would put a whole traceback into the message of a full disk.
         encoded = io.BytesIO()
         dataset.save_as(encoded, enforce_file_format=True)
-        (path / f"{index + 1:04}.part").write_bytes(encoded.getvalue())
-    # Named last, so that what a killed export leaves in its hidden draft looks unfinished.
-    for part in sorted(path.iterdir()):
-        part.rename(part.with_suffix(".dcm"))
+        (folder / f"{prefix}{index + 1:04}.part").write_bytes(encoded.getvalue())
+
+
+def _magnitude_pixels(
+    dataset: Dataset, result: "Result", peak: float, gain: float
+) -> Iterable[NDArray]:
+    slope = _add_scale(dataset, peak * gain, float(np.percentile(result.image, 99.8)) * gain)
+    return (plane.astype(np.float64) * gain / slope for plane in result.image)
+
+
+def _phase_pixels(dataset: Dataset, result: "Result") -> Iterable[NDArray]:
+    """Rescaled, they are radians."""
+    assert result.phase is not None
+    slope, intercept = _decimals([2 * math.pi / _LARGEST_STORED, -math.pi])
+    dataset.RescaleSlope, dataset.RescaleIntercept = slope, intercept
+    return ((plane.astype(np.float64) - intercept) / slope for plane in result.phase)
 
 
 def _add_scale(dataset: Dataset, peak: float, bright: float) -> float:
@@ -116,7 +160,7 @@ def _add_scale(dataset: Dataset, peak: float, bright: float) -> float:
     return float(dataset.RescaleSlope)
 
 
-def _series_tags(result: "Result", source: Tags, gain: float) -> Dataset:
+def _series_tags(result: "Result", source: Tags, gain: float, is_phase: bool) -> Dataset:
     geometry = result.volume.geometry
     placed = geometry.orientation is not None
     dataset = Dataset()
@@ -124,23 +168,22 @@ def _series_tags(result: "Result", source: Tags, gain: float) -> Dataset:
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.SOPClassUID, dataset.Modality = MRImageStorage, "MR"
-    dataset.ImageType = ["DERIVED", "SECONDARY", "OTHER"]
-    number = 9000 + int(float(source.get("SeriesNumber", 0))) % 1_000_000
-    add_copied_tags(dataset, source | {"SeriesNumber": str(number)})
-    if not placed:
-        dataset.FrameOfReferenceUID = generate_uid(prefix=None)  # so that no viewer aligns it
+    dataset.ImageType = ["DERIVED", "SECONDARY", *(["PHASE MAP", "P"] if is_phase else ["OTHER"])]
+    add_copied_tags(dataset, source)
     dataset.SeriesInstanceUID = generate_uid(prefix=None)
     simulated = " simulated" if result.settings.simulation else ""
     rate = f" {result.true_acceleration:.1f}x" if result.true_acceleration else ""
     cautions = [*result.notices, "" if placed else "ORIENTATION UNKNOWN"]
     ending = "".join(f" {caution}" for caution in cautions if caution)
-    title = f"RESEARCH {result.method}{simulated}{rate}"
+    title = f"RESEARCH {'PHASE ' if is_phase else ''}{result.method}{simulated}{rate}"
     dataset.SeriesDescription = title[: max(64 - len(ending), 0)] + ending  # the tag's limit
     dataset.DerivationDescription = f"{RESEARCH_NOTICE} {caption_of(result)}." + (
         "" if placed else " Orientation and position are nominal, not measured."
     )
     dataset.ImageComments = result.record_text(
-        intensity_gain=gain, measured_geometry=placed, measured_spacing=bool(geometry.spacing)
+        intensity_gain=1.0 if is_phase else gain,
+        measured_geometry=placed,
+        measured_spacing=bool(geometry.spacing),
     )
     now = datetime.now()
     dataset.ContentDate, dataset.ContentTime = now.strftime("%Y%m%d"), now.strftime("%H%M%S")

@@ -108,7 +108,15 @@ def assemble(kspace: Kspace) -> Volume:
         stored_values=kspace.all_stored_values,
         files=(kspace.path,),
         notes=tuple(notes),
-        raw=RawData(read, read.matrix, found.full_lines, found.mask, header.is_fastmri, covariance),
+        raw=RawData(
+            read,
+            read.matrix,
+            found.full_lines,
+            found.mask,
+            header.is_fastmri,
+            covariance,
+            _peak_offset(read),
+        ),
     )
 
 
@@ -123,6 +131,19 @@ def _noise_covariance(kspace: Kspace) -> NDArray[np.complex128] | None:
     if not np.isfinite(kspace.noise).all():
         raise InputError(f"{kspace.path}: the noise has NaN or infinite values")
     return noise_covariance(kspace.noise)
+
+
+def _peak_offset(read: _Centered) -> tuple[int, int]:
+    """A centre in the corner is only another convention, and no offset."""
+    down, across = (
+        0
+        if placing.is_in_corner
+        else placing.center - (placing.stored // 2 if claimed is None else claimed)
+        for placing, claimed in zip(
+            (read.rows, read.columns), read.kspace.header.center, strict=True
+        )
+    )
+    return down, across
 
 
 def _centering_notes(read: _Centered) -> list[str]:

@@ -1,17 +1,20 @@
 """The cascades as a method."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.cascade.batch import MeasuredBatch
-from napari_scndb.methods.cascade.networks import CascadeNetworks
-from napari_scndb.methods.method import Step
+from napari_scndb.methods.cascade.networks import CascadeNetworks, weight_of_step
+from napari_scndb.methods.method import Step, unchanged_step
 from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.physics.air import busy_rows, with_air
-from napari_scndb.physics.coils.compression import compress_coils
+from napari_scndb.physics.coils.compression import compress_coils, expand_coils
 from napari_scndb.physics.masks import calibration_lines
 
 # Where k-space is only cut, a magnitude shows little of what is missing. On val this fraction of
@@ -51,8 +54,7 @@ class CascadeModel(Model[CascadeNetworks]):
             for item, own, rng in zip(acquisitions, rows, rngs, strict=True)
         ]
         for parts in zip(*apart, strict=True):
-            names = ("state", "estimate", "error_bound")
-            yield Step(parts[0].t, *(np.vstack([getattr(p, n) for p in parts]) for n in names))
+            yield Step.joined(parts)
 
     def _rows(self, acquisition: Acquisition, device: str) -> slice:
         """Those that the network restores. A GPU gains more from whole batches."""
@@ -75,21 +77,20 @@ class CascadeModel(Model[CascadeNetworks]):
         full_lines = np.ones_like(lines) if first.full_lines is None else first.full_lines
         images = np.stack([item.zero_filled for item in acquisitions])
         if lines is not None and (not lines.any() or np.array_equal(lines, full_lines)):
-            yield from [Step(self.max_steps, images, images, np.zeros_like(images))] * steps
+            unchanged = unchanged_step(self.max_steps, acquisitions)
+            yield from [replace(unchanged, error_bound=np.zeros_like(images))] * steps
             return
-        coil_images, other_coils = (
-            batch.coil_images()[:, :, rows] if first.guide == "raw" else None,
-            None,
-        )
+        coil_images = batch.coil_images()[:, :, rows] if first.guide == "raw" else None
+        other_coils = basis = mean_coils = None
         if lines is not None and coil_images is not None and coil_images.shape[1] > self.most_coils:
-            coil_images, other_coils = compress_coils(
+            coil_images, other_coils, basis = compress_coils(
                 coil_images, lines, full_lines, self.most_coils
             )
         measurement = MeasuredBatch(batch.zero_filled()[:, :, rows], lines, full_lines, coil_images)
         is_only_cut = lines is not None and np.array_equal(lines, calibration_lines(lines))
 
         sampler = self._on(device).sample(measurement, steps, lambda: batch.noise(rngs)[:, :, rows])
-        for step in sampler:
+        for index, step in enumerate(sampler):
             estimate = step.estimate.clamp(min=0)
             if coil_images is None and is_only_cut:
                 estimate = measurement.zero_filled.lerp(estimate, _KEPT_SHARPENING)
@@ -99,7 +100,23 @@ class CascadeModel(Model[CascadeNetworks]):
                 with_air(batch.unscaled(part), images, rows) for part in (step.state, estimate)
             )
             bound = batch.unscaled(step.prediction.log_bound.exp())
-            yield Step(step.t, state, self._checked(image), with_air(bound, 0 * images, rows))
+            made = Step(step.t, state, self.checked(image), with_air(bound, 0 * images, rows))
+            if first.wants_coil_images:
+                coils, weight = step.prediction.memory.coils, weight_of_step(index)
+                mean_coils = coils if mean_coils is None else mean_coils.lerp(coils, weight)
+                made = replace(made, coil_images=_own_coils(mean_coils, basis, rows, batch))
+            yield made
+
+
+def _own_coils(
+    restored: Tensor, basis: Tensor | None, rows: slice, batch: ScaledBatch
+) -> NDArray[np.complex64] | None:
+    """In the acquisitions' own coils. Rows of air stay as they were measured."""
+    coils = batch.coil_images()
+    if basis is not None:
+        restored = expand_coils(restored, coils[:, :, rows], basis)
+    coils[:, :, rows] = restored
+    return batch.wanted_coil_images(coils)
 
 
 def _have_one_mask(one: Acquisition, other: Acquisition) -> bool:

@@ -47,7 +47,7 @@ class CascadeNetworks(nn.Module):
         memory = None
         for index, (m_now, m_next) in enumerate(step_times(n_steps, n_times)):
             prediction = cascade(state, m_now, measurement, memory, mirror_axes(index))
-            estimate = estimate.lerp(prediction.image.detach(), _weight_of_step(index))
+            estimate = estimate.lerp(prediction.image.detach(), weight_of_step(index))
             yield CascadeStep(round(m_now * n_times), state, prediction, estimate)
             if m_next > 0:
                 if index < _LAST_REMEMBERED_STEP:
@@ -56,6 +56,6 @@ class CascadeNetworks(nn.Module):
                 state = reverse_step(state, estimate, m_now, m_next, noise)
 
 
-def _weight_of_step(index: int) -> float:
+def weight_of_step(index: int) -> float:
     """The estimate is a running mean of the steps, in which the early ones count less."""
     return 2 / (index + 2)

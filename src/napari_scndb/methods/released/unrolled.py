@@ -102,5 +102,6 @@ class KspaceModel(Model[Unrolled]):
     ) -> Iterator[Step]:
         batch = ScaledBatch(acquisitions, device)
         coils = self._on(device)(batch.coil_images(), batch.masks())
-        image = self._checked(batch.unscaled(rss(coils)))
-        yield Step(1, np.stack([item.zero_filled for item in acquisitions]), image)
+        image = self.checked(batch.unscaled(rss(coils)))
+        inputs = np.stack([item.zero_filled for item in acquisitions])
+        yield Step(1, inputs, image, coil_images=batch.wanted_coil_images(coils))

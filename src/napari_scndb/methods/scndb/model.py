@@ -48,7 +48,7 @@ class BridgeSampler(Model[Networks]):
 
         sample = PROCESSES[architecture.process].sample
         for t, state, estimate in sample(predict, end, steps, architecture.n_times, draw_noise):
-            image = self._checked(batch.unscaled(estimate.clamp(min=0)))
+            image = self.checked(batch.unscaled(estimate.clamp(min=0)))
             yield Step(t, batch.unscaled(state), image)
 
 

@@ -13,11 +13,11 @@ from napari_scndb.physics.masks import Lines
 
 def compress_coils(
     coil_images: Tensor, lines: Lines, full_lines: Lines, n_kept: int
-) -> tuple[Tensor, Tensor]:
-    """The strongest ``n_kept`` virtual coils, and the sum of squares of the others.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The strongest ``n_kept`` virtual coils, the sum of squares of the others, and the basis.
 
-    The change of coils is unitary, so the two hold all that was measured. The others are nearly
-    all noise, and their sum includes the noise that the missing lines would have added.
+    The change of coils is unitary, so the first two hold all that was measured. The others are
+    nearly all noise, and their sum includes the noise that the missing lines would have added.
     """
     _, _, height, width = coil_images.shape
     by_row = coil_images.transpose(1, 2)
@@ -39,4 +39,10 @@ def compress_coils(
     some_rows = take_lines(fft(rest[:, :, :: max(height // 32, 1)], norm="forward"), outer)
     noise = coil_power(some_rows).mean(dim=-1).median(dim=-1).values
     noise = noise * int((full_lines & ~lines).sum())
-    return kept.transpose(1, 2).contiguous(), coil_power(rest) + noise[..., None, None]
+    return kept.transpose(1, 2).contiguous(), coil_power(rest) + noise[..., None, None], basis
+
+
+def expand_coils(restored: Tensor, measured: Tensor, basis: Tensor) -> Tensor:
+    """Restored virtual coils, back in ``measured``'s own. What was left out stays as measured."""
+    by_row = measured.transpose(1, 2)
+    return (by_row + basis @ (restored.transpose(1, 2) - basis.mH @ by_row)).transpose(1, 2)

@@ -13,6 +13,7 @@ from napari_scndb.errors import InputError
 from napari_scndb.io.formats import Opening
 from napari_scndb.io.raw.arrays.bare import open_array, volumes_in
 from napari_scndb.io.raw.arrays.layout import PARTITION_CONTRAST, axis_contrast, layout_of
+from napari_scndb.io.raw.arrays.saved_results import cfl_records
 from napari_scndb.io.raw.arrays.stored_array import Array, Selection
 from napari_scndb.io.reading import reading
 
@@ -48,7 +49,13 @@ def read(path: Path, opening: Opening) -> list[Volume]:
     if is_stack and axis_contrast(array, plane, _PARTITION) >= PARTITION_CONTRAST:
         names[_PARTITION] = "partition"
     volumes = volumes_in(replace(layout, names=tuple(names)))
-    return [replace(volume, files=(path, path.with_suffix(".hdr"))) for volume in volumes]
+    header = path.with_suffix(".hdr")
+    with reading(header, _WHAT):
+        records = dict(enumerate(cfl_records(header)))
+    return [
+        replace(volume, files=(path, header), provenance=records.get(number))
+        for number, volume in enumerate(volumes)
+    ]
 
 
 def arrays(path: Path) -> dict[str, Array]:

@@ -1,15 +1,12 @@
-"""fastMRI's HDF5 layout: raw data in, the submission form in and out. Other HDF5 is bare arrays."""
+"""fastMRI's HDF5 layout: raw data in, and the submission form. Other HDF5 is bare arrays."""
 
-import io
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import h5py
 
 from napari_scndb.data.geometry import Geometry
-from napari_scndb.data.record import decode_record
 from napari_scndb.data.volume import Volume, check_size
 from napari_scndb.errors import InputError
 from napari_scndb.io.formats import Opening
@@ -23,6 +20,7 @@ from napari_scndb.io.raw.arrays.layout import (
     pair_axis,
     parse_axes,
 )
+from napari_scndb.io.raw.arrays.saved_results import hdf5_record
 from napari_scndb.io.raw.arrays.stored_array import SMALLEST_SIDE, Array, scans_among
 from napari_scndb.io.raw.assembler import assemble
 from napari_scndb.io.raw.foreign import refuse_foreign
@@ -31,9 +29,6 @@ from napari_scndb.io.raw.kspace import Header, Kspace, Target, not_cartesian
 from napari_scndb.io.raw.released import pixels_as_before
 from napari_scndb.io.raw.scanner import mrd
 from napari_scndb.io.reading import reading
-
-if TYPE_CHECKING:
-    from napari_scndb.data.result import Result
 
 _IMAGES = ("reconstruction", "reconstruction_rss", "reconstruction_esc")
 _WHAT = "a fastMRI file or an ISMRMRD file"
@@ -58,30 +53,37 @@ def read(path: Path, opening: Opening) -> list[Volume]:
             raise mrd.no_readouts(path)
         found = arrays_in(path, file)
         scans = scans_among(found)
-        name = opening.variable or next((n for n in ("kspace", *_IMAGES) if n in found | scans), "")
+        # The k-space beside a result of ours is no scan.
+        order = _IMAGES if hdf5_record(file) else ("kspace", *_IMAGES)
+        name = opening.variable or next((n for n in order if n in found | scans), "")
         if name == "kspace" and name in found | scans and opening.domain in (None, "kspace"):
             return _raw_volumes(file, _layout(file, (found | scans)[name], opening.axes), found)
         if name in _IMAGES and name in found and not (opening.axes or opening.domain):
-            return [_image_volume(file, found[name], name)]
+            return _image_volumes(file, found[name], name)
     if not scans:
         raise InputError(f"{path}: not a fastMRI file; it has no 'kspace' or 'reconstruction'")
     return open_array(path, scans, replace(opening, variable=name))
 
 
-def _image_volume(file: h5py.File, array: Array, name: str) -> Volume:
-    path = array.path
+def _image_volumes(file: h5py.File, array: Array, name: str) -> list[Volume]:
+    """A result of ours may have a further, first axis of echoes or frames."""
+    path, has_several = array.path, len(array.shape) == 4 and hdf5_record(file) is not None
+    shape = array.shape[1:] if has_several else array.shape
     check_size(path, array.shape)
-    if len(array.shape) != 3 or array.is_complex():
+    if len(shape) != 3 or array.is_complex():
         raise InputError(f"{path}: '{name}' must be real [slices, rows, columns]")
     spacing = file.attrs.get("spacing_mm")
-    return Volume(
-        name=path.name,
-        shape=(array.shape[0], array.shape[1], array.shape[2]),
-        load=partial(array.take, ()),
-        geometry=Geometry(None if spacing is None else tuple(spacing.tolist())),
-        files=(path,),
-        provenance=decode_record(file.attrs.get("scndb", ""), path),
-    )
+    return [
+        Volume(
+            name=f"{path.name}, volume {number}" if has_several else path.name,
+            shape=(shape[0], shape[1], shape[2]),
+            load=partial(array.take, (number,) if has_several else ()),
+            geometry=Geometry(None if spacing is None else tuple(spacing.tolist())),
+            files=(path,),
+            provenance=hdf5_record(file, number),
+        )
+        for number in range(array.shape[0] if has_several else 1)
+    ]
 
 
 def _layout(file: h5py.File, stored: Array, axes: str | None) -> Layout:
@@ -124,7 +126,7 @@ def _raw_volumes(file: h5py.File, layout: Layout, found: dict[str, Array]) -> li
     path, volumes = layout.array.path, []
     is_usual = [name for name in layout.names if name != "complex"][-2:] == ["row", "column"]
     notes = () if is_usual else (f"k-space is read with the axes {','.join(layout.names)}",)
-    for kspace in kspaces_in(layout, *notes):
+    for number, kspace in enumerate(kspaces_in(layout, *notes)):
         if (
             "mask" in file
             and file["mask"].size > kspace.shape[0] * kspace.shape[2] * kspace.shape[3]
@@ -140,6 +142,7 @@ def _raw_volumes(file: h5py.File, layout: Layout, found: dict[str, Array]) -> li
             replace(
                 assemble(kspace),
                 subject=str(file.attrs.get("patient_id", "")) or None,
+                provenance=hdf5_record(file, number),
                 load_as_before=partial(pixels_as_before, path),
             )
         )
@@ -165,16 +168,3 @@ def _header(file: h5py.File, kspace: Kspace) -> Header:
         return replace(header, center=(None, center), limits=(0, last + 1))
     left = encoded // 2 - center
     return replace(header, limits=(max(left, 0), max(left + last + 1, 0)))
-
-
-def write_submission(result: "Result", path: Path) -> None:
-    # In memory first: on a full disk HDF5 prints pages of its own, and hides the cause.
-    content = io.BytesIO()
-    with h5py.File(content, "w") as file:
-        file["reconstruction"] = result.image
-        if result.error_bound is not None:
-            file["error_bound"] = result.error_bound
-        file.attrs["scndb"] = result.record_text()
-        if spacing := result.volume.geometry.spacing:
-            file.attrs["spacing_mm"] = spacing
-    path.write_bytes(content.getbuffer())
