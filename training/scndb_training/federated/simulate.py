@@ -1,5 +1,6 @@
 """Made-up sites: undersampled k-space files from fully sampled scans."""
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,8 +61,10 @@ def write_site(folder: Path, scans: dict[str, Planned]) -> None:
 def write_kspace(path: Path, volume: Volume, mask: Mask | None) -> None:
     assert volume.raw
     kspace = np.stack([volume.raw.read(index) for index in range(volume.shape[0])])
-    with h5py.File(path, "w") as file:
+    content = io.BytesIO()  # HDF5 itself would print pages on a full disk
+    with h5py.File(content, "w") as file:
         if mask:
             file["mask"] = lines = mask.lines(kspace.shape[-1])
             kspace = kspace * lines
         file["kspace"] = kspace
+    path.write_bytes(content.getbuffer())

@@ -69,7 +69,7 @@ def _volume(path: Path, file: h5py.File, kspace: h5py.Dataset) -> Volume:
     read = partial(_coils, path)
     return Volume(
         name=path.name,
-        shape=(len(kspace), *crop),
+        shape=(len(kspace), crop[0], crop[1]),
         load=load,
         source="kspace" if is_full else "undersampled",
         phase_axis=axis or "last",
