@@ -109,6 +109,15 @@ def test_only_a_private_draft_is_made_in_the_mode_that_windows_never_lifts(
     assert (0o700 in modes) == private
 
 
+def test_a_file_never_replaces_a_folder(tmp_path):
+    make(path := tmp_path / "results", True, "theirs")
+    with pytest.raises(InputError, match="is a folder"):
+        check_output(path, [], overwrite=True)
+    with pytest.raises(OSError, match="results"), write_atomically(path) as draft:
+        make(draft, False, "ours")
+    assert (path / "inner").read_text() == "theirs"
+
+
 def test_an_unwritable_output_is_found_before_the_work(tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EROFS, "Read-only file system")

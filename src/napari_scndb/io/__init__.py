@@ -99,7 +99,7 @@ def check_destination(path: Path, results: Sequence["Result"], overwrite: bool) 
         if writer.check_destination:
             writer.check_destination(path, result.volume)
     inputs = [file for result in results for file in result.input_files]
-    check_output(path, inputs, overwrite)
+    check_output(path, inputs, overwrite, is_folder=not writer.written_suffixes)
     if writer.companion and first.settings.complex_output:
         beside = writer.companion.path_for(path)
         check_output(beside, inputs, overwrite)

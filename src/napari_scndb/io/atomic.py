@@ -20,7 +20,9 @@ _IN_USE = ".in-use"
 _SECONDS_TO_LOCK = 60
 
 
-def check_output(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+def check_output(
+    path: Path, inputs: Iterable[Path], overwrite: bool, *, is_folder: bool = False
+) -> None:
     """Raise now whatever would keep ``path`` from being written after the work."""
     check_writable(path)
     if not path.exists():
@@ -29,6 +31,8 @@ def check_output(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
     for source in inputs:
         if source.exists() and (source.samefile(path) or target in source.resolve().parents):
             raise InputError(f"{path} is or holds an input; choose another output")
+    if path.is_dir() and not is_folder:
+        raise InputError(f"{path} is a folder; name a file")
     if not overwrite and not (path.is_dir() and not any(path.iterdir())):
         raise InputError(f"{path} exists; choose another output or allow overwriting (--overwrite)")
 
@@ -207,7 +211,7 @@ def _copy_permissions(old: Path, new: Path) -> None:
 
 
 def _replace(draft: Path, path: Path) -> None:
-    if not path.is_dir():
+    if not (path.is_dir() and draft.is_dir()):  # a file fails here, rather than replace a folder
         draft.replace(path)
         return
     # A folder cannot be replaced in one step, so the old one first moves aside.

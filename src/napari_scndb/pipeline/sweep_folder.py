@@ -46,7 +46,9 @@ class SweepFolder:
             raise InputError(f"{path} is a file; a sweep needs a folder")
         shown, inputs = [self.table, path / REPORT_NAME, path / FIGURE_NAME], list(inputs)
         for file in (*shown, self._store):
-            check_output(file, inputs, overwrite or self._store.exists())
+            check_output(
+                file, inputs, overwrite or self._store.exists(), is_folder=file == self._store
+            )
         with locked(self._store):
             difference, is_ours = self._difference(), self._store.exists()
             if difference and not overwrite:
@@ -56,7 +58,7 @@ class SweepFolder:
                 )
             if overwrite or not is_ours:
                 for file in filter(Path.exists, shown):
-                    if is_ours and file.is_file():
+                    if is_ours:
                         file.unlink()
                     else:
                         logging.getLogger("napari_scndb").warning(set_aside(file))
