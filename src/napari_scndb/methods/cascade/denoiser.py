@@ -80,5 +80,5 @@ class DenoiserModel(Model[Denoiser]):
         batch = ScaledBatch(acquisitions, device)
         image = batch.zero_filled()
         clean, log_bound = self._on(device)(image)
-        estimate = self._checked(batch.unscaled(clean.clamp(min=0)))
+        estimate = self.checked(batch.unscaled(clean.clamp(min=0)))
         yield Step(1, batch.unscaled(image), estimate, batch.unscaled(log_bound.exp()))
