@@ -252,6 +252,7 @@ def as_records(kspace, *names):
         {"kspace": np.stack([KSPACE.real, KSPACE.imag], -1)},
         {"kspace": np.stack([KSPACE.real, KSPACE.imag])},
         {"kspace": np.stack([KSPACE.real, KSPACE.imag], 2)},
+        {"kspace": np.moveaxis(np.stack([KSPACE.real, KSPACE.imag]), 2, -1)},
         {"kspace": as_records(KSPACE, "real", "imag")},
         {"kspace": as_records(KSPACE, "re", "im")},
         {"kspace_real": KSPACE.real, "kspace_imag": KSPACE.imag},

@@ -80,6 +80,17 @@ def test_lines_that_are_counted_without_their_gaps_are_spread_out(write, rate):
     assert f"{rate} lines apart" in volume.notes[0]
 
 
+def test_an_accelerated_pulseq_scan_without_labels_is_told(tmp_path):
+    readouts = readouts_of(KSPACE[..., EVEN | CENTER])
+    protocol = Protocol((96, 48), name="pulseq", readouts=readouts, acceleration=2)
+    assert "2× acceleration" in open_volumes(write_twix(tmp_path / "a.dat", protocol))[0].notes[1]
+
+
+def test_a_line_that_is_all_spikes_is_no_centre(opened_mrd):
+    spiked = (KSPACE + 3 * abs(KSPACE).max() * complex_noise(8, 96, 1) * (LINES == 40)).astype("c8")
+    close(opened_mrd(readouts_of(spiked))[0].raw.read(0), spiked)
+
+
 def test_a_field_of_view_that_is_reduced_for_sense_is_widened(opened_mrd):
     readouts = readouts_of(KSPACE[..., ::2])
     (volume,) = opened_mrd(readouts, encoded=((96, 24, 1), (192, 48, 4)), acceleration=2)

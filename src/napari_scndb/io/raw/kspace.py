@@ -68,6 +68,7 @@ class Header:
     slice_centers: NDArray[np.float64] | None = None
     acceleration: int = 1
     is_fastmri: bool = False
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 from napari_scndb.io.raw.center import contrast, peak
 from napari_scndb.io.raw.kspace import not_cartesian
 from napari_scndb.io.raw.lines import measured_lines, span
+from napari_scndb.physics.line_power import line_power
 
 _FEWEST_LINES = 16
 _LONGEST_CYCLE, _FEWEST_CYCLES = 16, 8
@@ -16,14 +17,17 @@ _LONGEST_CYCLE, _FEWEST_CYCLES = 16, 8
 _CLEAR_STEP = 30
 
 
-def require_cartesian(path: Path, kspace: NDArray, may_be_image: bool = False) -> None:
-    """Refuse a ``[coil, row, column]`` whose rows or columns are spokes, spirals or decays.
+def require_cartesian(
+    path: Path, kspace: NDArray, may_be_turned: bool = True, may_be_image: bool = False
+) -> None:
+    """Refuse a ``[coil, row, column]`` whose columns, or rows, are spokes, spirals or decays.
 
     A long, narrow body in an image has the same peak in every line too, but a broader one.
     """
     power = np.square(np.abs(kspace), dtype=np.float64).sum(axis=0)
     sharpness = 0.2 if may_be_image else 0
-    if any(_all_cross_the_center(lines, sharpness) for lines in (power, power.T)):
+    readings = [power, power.T] if may_be_turned else [power]
+    if any(_all_cross_the_center(lines, sharpness) for lines in readings):
         raise not_cartesian(path, "radial, spiral or spectroscopy, as every line has the same peak")
 
 
@@ -94,7 +98,7 @@ def is_one_sided(power: NDArray) -> bool:
 
 def _central_lines(kspace: NDArray) -> tuple[NDArray, NDArray]:
     """The strong half as ``[line, coil, sample]`` of norm 1, and their norms; none across gaps."""
-    power = np.square(np.abs(kspace), dtype=np.float64).sum(axis=(0, 1))
+    power = line_power(kspace)
     measured = measured_lines(power)
     lines = np.flatnonzero(measured & (measured == span(measured)).all())
     start = max(int(np.searchsorted(lines, power.argmax())) - len(lines) // 4, 0)

@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -50,22 +51,30 @@ class Slab:
     def __call__(self, index: int) -> NDArray[np.complex64]:
         values = np.empty(self.shape, np.complex64)
         with _lock:
-            file = _transformed(self)
+            file = _transformed(self).file
             file.seek((index - self.size // 2) % self.size * values.nbytes)
             file.readinto(values)  # type: ignore[attr-defined]
         return values
 
 
+class _Store:
+    """A temporary file, which is closed once the cache drops it."""
+
+    def __init__(self) -> None:
+        self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+
 # A scan and its reference image, each with its calibration scan.
 @lru_cache(maxsize=4)
-def _transformed(slab: Slab) -> IO[bytes]:
-    file = tempfile.TemporaryFile()  # noqa: SIM115
+def _transformed(slab: Slab) -> _Store:
+    store = _Store()
     for block in range(slab.shape[0]):
         values = slab.read_block(block)
         if slab.is_split:
             values = values * alternating_signs(len(values))[:, None, None]
         values = fft.ifft(values, slab.size, axis=0, norm="ortho")
         for index, part in enumerate(np.ascontiguousarray(values, np.complex64)):
-            file.seek((index * slab.shape[0] + block) * part.nbytes)
-            file.write(part.data)
-    return file
+            store.file.seek((index * slab.shape[0] + block) * part.nbytes)
+            store.file.write(part.data)
+    return store

@@ -69,7 +69,7 @@ def survey(kspace: Kspace) -> Survey:
     rows, columns, spikes = zip(*profiles.values(), strict=True)
     power, notes = (np.sum(rows, axis=0), np.sum(columns, axis=0)), []
     if not kspace.is_from_image:
-        require_cartesian(kspace.path, sample)
+        require_cartesian(kspace.path, sample, may_be_turned=kspace.listed is None)
         notes += _order_notes(kspace, power, sample)
         if max(spikes) > _VISIBLE_SPIKE and not notes:
             notes.append("k-space has spikes, which lay stripes over the image")

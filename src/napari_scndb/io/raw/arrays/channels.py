@@ -17,7 +17,7 @@ def with_complex_channels(array: Array, domain: str | None = None) -> Array:
     """With complex coils on its last axis if it is such an array, and else as it is."""
     *others, channels = array.shape
     is_candidate = len(others) >= 2 and channels % 2 == 0 and 2 < channels <= _MOST_CHANNELS
-    if domain == "image" or not is_candidate or 2 in others[-2:] or array.is_complex():
+    if domain == "image" or not is_candidate or array.is_complex():
         return array
     coils = channels // 2
     by_turns = slice(0, None, 2), slice(1, None, 2)
@@ -31,7 +31,10 @@ def with_complex_channels(array: Array, domain: str | None = None) -> Array:
     values = sample_planes(array, planes[0]).real
     if (values < 0).sum() < 0.25 * np.count_nonzero(values):
         return array
-    return max(readings, key=lambda reading: _sharpness(reading, planes[0]))
+    # An axis of length 2 may hold the parts instead, which the layout sees to.
+    pairs = [array.paired(axis) for axis, size in enumerate(others) if size == 2]
+    best = max([*pairs, *readings], key=lambda reading: _sharpness(reading, planes[0]))
+    return best if best in readings else array
 
 
 def _take(array: Array, real: slice, imaginary: slice, at: Selection) -> NDArray:
@@ -43,4 +46,6 @@ def _take(array: Array, real: slice, imaginary: slice, at: Selection) -> NDArray
 def _sharpness(array: Array, plane: tuple[int, int]) -> float:
     """Parts that do not belong together spread each coil's image over its mirror image too."""
     power = np.square(np.abs(to_image(array.part([len(array.shape) - 1, *plane]))), dtype=float)
-    return float(np.square(power / (power.sum() or 1)).sum())
+    power = power[power.any(axis=(1, 2))]
+    fractions = power / power.sum(axis=(1, 2), keepdims=True)
+    return float(np.square(fractions).sum() / max(len(power), 1))

@@ -102,7 +102,7 @@ def _layout(file: h5py.File, stored: Array, axes: str | None) -> Layout:
     own = [axis for axis in range(len(shape)) if axis != pair]
     plane = tuple(own[-2:])
     if len(shape) == 5 and shape[0] == 2 and shape[-1] != 2:
-        is_cartesian = pair >= 0 and kspace_planes(array)[:1] == [plane]
+        is_cartesian = pair >= 0 and kspace_planes(array)[:1] in ([plane], [tuple(own[-3:-1])])
         if not is_cartesian and not stored.is_complex():
             raise not_cartesian(path, "radial, like fastMRI's breast data")
     if not 2 <= len(own) <= 4 or not array.is_complex():

@@ -33,7 +33,9 @@ class Converter:
             return header
         is_wide = encoded.field_of_view[0] > 1.5 * header.recon.field_of_view[0] > 0
         recon = header.recon if any(header.recon.matrix) else encoded
-        return replace(header, encoded=encoded.scaled(0, 2, 1 if is_wide else 2), recon=recon)
+        note = "the readouts have twice the header's samples; they are cropped as oversampled"
+        encoded = encoded.scaled(0, 2, 1 if is_wide else 2)
+        return replace(header, encoded=encoded, recon=recon, notes=(note,))
 
     def measurement(self, measurement: Measurement, header: Header, user: NDArray) -> Measurement:
         """With the ``[readout, 8]`` user counters that tell readouts of one place apart."""

@@ -51,8 +51,9 @@ class TwixProtocol:
 
     def header(self, image: NDArray) -> Header:
         """The protocol gives the fields of view. Its matrix counts where readouts come close."""
+        rate = self._setting("sPat", "lAccelFactPE") or 1
         if self.is_pulseq:
-            return Header()
+            return Header(acceleration=rate)
         first = (self._setting("sSliceArray", "asSlice") or [{}])[0]
         shown = [float(first.get(key, 0)) for key in ("dReadoutFOV", "dPhaseFOV", "dThickness")]
         # VB lacks the first name of the last two.
@@ -67,17 +68,14 @@ class TwixProtocol:
         for counter, key in (("line", "lPhaseEncodingLines"), ("partition", "lPartitions")):
             count, center = int(image[counter].max()) + 1, int(image[f"center_{counter}"].max())
             sizes.append(_full_size(count, center, self._setting("sKSpace", key)))
-        rate, lines = (
-            self._setting("sPat", "lAccelFactPE"),
-            self._setting("sKSpace", "lPhaseEncodingLines"),
-        )
+        lines = self._setting("sKSpace", "lPhaseEncodingLines")
         if rate > 1 and abs(sizes[1] * rate - lines) <= rate:
             sizes[1] = lines  # the counters number only the measured lines
         return Header(
             Space(tuple(sizes), tuple(np.multiply(shown, factors).tolist())),
             Space(field_of_view=tuple(shown)),
             thickness=shown[2],
-            acceleration=rate or 1,
+            acceleration=rate,
         )
 
     @property

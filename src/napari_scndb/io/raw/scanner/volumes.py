@@ -127,7 +127,7 @@ def _kspace(
         listed=planes.lines(),
         noise=measurement.noise.get(grid.shape[0]),
         is_unlabelled=bool(is_unlabelled),
-        notes=(*measurement.notes, *notes),
+        notes=(*measurement.notes, *header.notes, *notes),
     )
     if not reference.size:
         return kspace
