@@ -16,7 +16,7 @@ CASES = """
     napari_file_without_extension napari_layers_ignore_origin
     batch_keeps_old_patient
     pulseq_unlabelled_echoes kspace_alternating_sign twix_gain_switched_lines mrd_averages_drift
-    mrd_multiband mrd_interleaved_frames mrd_oversampling_not_in_header
+    mrd_multiband mrd_interleaved_frames mrd_noisy_coil mrd_oversampling_not_in_header
     bare_radial_spokes mrd_stream_called_damaged mrd_reference_averaged_in
     twix_vb_phase_oversampling mrd_philips_recon_matrix mrd_ge_partitions_as_slices
     mrd_siemens_partial_fourier_centre

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from builders import phantom
+from builders import coil_kspace, phantom
 
 from napari_scndb import InputError, Mask, Volume, acquire, open_sample, reconstruct
 from napari_scndb.data.geometry import Geometry
@@ -30,13 +30,24 @@ def scored(volume, reference=None):
     return reconstruct(volume, method="zero-filled", reference=reference)
 
 
-@pytest.mark.parametrize("gain", [1e-25, 0.01, 0.85, 1.2, 2, 1e25])
+@pytest.mark.parametrize("gain", [1e-25, 0.01, 0.85, 0.93, 1.07, 1.2, 2, 1e25])
 def test_another_scale_is_matched(fast, truth, gain):
     right, result = (scored(fast, Volume.from_array(truth * factor)) for factor in (1, gain))
     assert right.warnings == ()
     np.testing.assert_array_equal(right.reference.image, truth)
     assert result.metrics.zero_filled.psnr == pytest.approx(right.metrics.zero_filled.psnr, abs=0.2)
     assert "the reference: it had another scale" in result.warnings[0]
+
+
+@pytest.mark.parametrize("axes", ["slice,coil,row,column", "slice,coil,column,row"])
+def test_raw_data_show_a_small_difference_of_scale_by_their_power(axes):
+    kspace = coil_kspace((2, 4, 48, 96))
+    truth = Volume.from_kspace(kspace, axes=axes).image
+    fast = Volume.from_kspace(kspace * Mask("regular", 3).lines(96), axes=axes)
+    assert pick_reference(fast, Volume.from_array(truth)).notes == ()
+    for gain in (0.96, 1.04):
+        matched = pick_reference(fast, Volume.from_array(truth * gain))
+        np.testing.assert_allclose(matched.image, truth, rtol=0.005)
 
 
 @pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (0, 1, 2)])

@@ -118,8 +118,6 @@ def sweep(
         seed=seed,
     )
     folder = work.folder_at(output, overwrite)
-    for note in scan.notes:
-        warn(f"{scan.label}: {note}")
     with progress("settings", len(work.settings)) as advance:
         result = complete_sweep(work, folder, threshold, lambda _: advance())
     for note in result.warnings:

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_scndb.data.volume import Volume
+from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
-from napari_scndb.physics.matching import Mismatch, match_reference
+from napari_scndb.physics.line_power import line_power
+from napari_scndb.physics.matching import Mismatch, kept_fraction, match_reference
 
 # Two series of one exam store their positions with separate rounding.
 _TOLERANCE_MM = 0.05
+_JUDGED_SLICES = 5
 
 
 def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
@@ -31,7 +33,7 @@ def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
             raise InputError(f"{reference.label}: the reference's geometry differs: {mismatch}")
         reference = _reversed(reference)
     try:
-        flips, gain = match_reference(volume.image, reference.image)
+        flips, gain = match_reference(volume.image, reference.image, _kept_fraction(volume))
     except Mismatch as cause:
         raise InputError(f"{reference.label}: {cause}") from None
     if flips:
@@ -43,6 +45,25 @@ def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
         note = f"it had another scale, and was multiplied by {gain:.3g}, which is an estimate"
         reference = _changed(reference, (), gain, note)
     return reference
+
+
+def _kept_fraction(volume: Volume) -> float | None:
+    """Of a full scan's norm, where raw data show it."""
+    raw = volume.raw
+    if raw is None or raw.mask is None:
+        return None
+    masks, measured, whole = (
+        np.broadcast_to(raw.mask, (volume.shape[0], len(raw.full_lines))),
+        0.0,
+        0.0,
+    )
+    for index in spread_indices(volume.shape[0], _JUDGED_SLICES):
+        kspace = raw.read(index)
+        power = line_power(kspace if volume.phase_axis == "last" else kspace.swapaxes(1, 2))
+        if fraction := kept_fraction(power, masks[index], raw.full_lines):
+            own = power[masks[index]].sum()
+            measured, whole = measured + own, whole + own / fraction**2
+    return float(np.sqrt(measured / whole)) if whole else None
 
 
 def reference_cautions(volume: Volume, reference: Volume | None) -> Iterator[str]:

@@ -54,6 +54,8 @@ class Result:
         What to know before trusting it, such as a mask that the model was not trained for.
     method
         The method's title, such as ``SC-NDB`` or ``BART``.
+    is_whitened
+        Whether the method was given whitened coils, as the file has a noise scan.
     """
 
     volume: Volume = field(repr=False)
@@ -66,6 +68,7 @@ class Result:
     seconds: float = 0.0
     method: str = "SC-NDB"
     outside_files: tuple[Path, ...] = field(default=(), repr=False)
+    is_whitened: bool = False
 
     def __post_init__(self) -> None:
         self.image = np.full(self.volume.shape, np.nan, np.float32)
@@ -107,10 +110,21 @@ class Result:
             self.error_bound = np.full(self.volume.shape, np.nan, np.float32)
         self.error_bound[index] = bound
         self._trust[index] = slice_trust(self.image[index], bound)
-        others = [warning for warning in self.warnings if warning != BEYOND_TRUST]
-        self.warnings = (
-            (*others, BEYOND_TRUST) if is_beyond_trust(self._trust.values()) else tuple(others)
-        )
+        self.set_caution(BEYOND_TRUST, is_beyond_trust(self._trust.values()))
+
+    def set_caution(self, text: str, holds: bool = True) -> None:
+        """Add a warning that the finished slices show, or take it back."""
+        others = tuple(warning for warning in self.warnings if warning != text)
+        self.warnings = (*others, text) if holds else others
+
+    @property
+    def is_below_zero_filled(self) -> bool:
+        """In PSNR over the finished slices, of the whole image or of the body."""
+        if not (metrics := self.metrics):
+            return False
+        ours, theirs = metrics.reconstruction, metrics.zero_filled
+        pairs = (ours.psnr, theirs.psnr), (ours.tissue_psnr, theirs.tissue_psnr)
+        return any(a is not None and b is not None and a < b - 0.01 for a, b in pairs)
 
     @property
     def notices(self) -> list[str]:
@@ -182,6 +196,8 @@ class Result:
             "guide": self.settings.guide,
             "seconds": self.seconds,
             "metrics": asdict(metrics) if metrics else None,
+            "whitened": self.is_whitened,
+            "notes": list(self.volume.notes),
             "warnings": list(self.warnings),
         }
 

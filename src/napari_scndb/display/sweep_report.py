@@ -65,8 +65,11 @@ class SweepReport:
 
     @property
     def cautions(self) -> list[str]:
-        texts = (f"{row['title']}: {text}" for row in self.done for text in row["warnings"])
-        return list(dict.fromkeys(texts))
+        """The reader's notes hold for every row, so they come once."""
+        notes = self.sweep.volume.notes
+        own = ((row["title"], text) for row in self.done for text in row["warnings"])
+        texts = (f"{title}: {text}" for title, text in own if text not in notes)
+        return list(dict.fromkeys([*notes, *texts]))
 
     def figure(self) -> Figure:
         cells = cells_of(self.done, lambda row: self.folder.picture(row["id"]))

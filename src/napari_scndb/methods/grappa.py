@@ -1,5 +1,6 @@
 """GRAPPA (Griswold et al., 2002), regularised by each line's signal-to-noise ratio."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +13,16 @@ from napari_scndb.data.scan import Acquisition
 from napari_scndb.errors import InputError
 from napari_scndb.methods.method import CannotCalibrate, SliceMethod
 from napari_scndb.physics.coils.kernel import Calibration, Kernel, ReadoutPoints, take_lines
-from napari_scndb.physics.fourier import keep_lines
+from napari_scndb.physics.fourier import keep_lines, to_kspace
+from napari_scndb.physics.line_power import interpolated_power, line_power
 from napari_scndb.physics.masks import Lines, calibration_lines
 
 _READOUT_POINTS = 5
 _NOISE_REPLICAS = 16
+_FEWEST_COILS = 3
+# Of the power that the gaps should have. Kernels that gain over 1 dB stay below it on the corpus.
+_MOST_EXCESS = 0.3
+_MAY_LOSE = "so the result may be worse than the zero-filled image"
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,19 @@ class Grappa(SliceMethod):
     def restore_slice(self, acquisition: Acquisition) -> NDArray[np.complex64]:
         coils, _ = self._completed(acquisition)
         return coils.numpy() * acquisition.zero_filled.max()
+
+    def slice_cautions(self, acquisition: Acquisition, coil_images: NDArray) -> Iterator[str]:
+        lines, full_lines = acquisition.mask, acquisition.full_lines
+        assert lines is not None and full_lines is not None
+        skipped = full_lines & ~lines
+        if not skipped.any():
+            return
+        power = line_power(to_kspace(coil_images))
+        expected = interpolated_power(power, lines)[skipped]
+        if len(coil_images) < _FEWEST_COILS:
+            yield f"GRAPPA unfolds little with so few coils, {_MAY_LOSE}"
+        elif np.maximum(power[skipped] - expected, 0).sum() > _MOST_EXCESS * expected.sum():
+            yield f"GRAPPA made lines with more power than their neighbours have, {_MAY_LOSE}"
 
     def noise_amplification(self, acquisition: Acquisition) -> NDArray[np.float32]:
         """The g-factor at each pixel, for equal and independent noise in the coils.
@@ -69,7 +88,7 @@ class Grappa(SliceMethod):
             raise CannotCalibrate("GRAPPA cannot calibrate: a slice lacks the centre of k-space")
         rows = ReadoutPoints(measured.shape[-2], _READOUT_POINTS, spectrum.device)
         strengths = np.maximum(
-            self.regularisation * _noise_shares(spectrum, lines, known) ** 1.5, 1e-5
+            self.regularisation * _noise_fractions(spectrum, lines, known) ** 1.5, 1e-5
         )
         # Few distinct strengths keep the solves few.
         kernel = Calibration(spectrum, lines, known, rows, fewest_positions=1).kernel(
@@ -78,8 +97,8 @@ class Grappa(SliceMethod):
         return ifft(spectrum + kernel(spectrum))[0], kernel
 
 
-def _noise_shares(spectrum: Tensor, lines: Lines, known: Lines) -> NDArray:
-    """The noise's share of each line's power, interpolated across the gaps.
+def _noise_fractions(spectrum: Tensor, lines: Lines, known: Lines) -> NDArray:
+    """The noise's fraction of each line's power, interpolated across the gaps.
 
     Both of its estimates can only err upwards: k-space's corners may hold signal, and few coils
     leave no direction that is free of it.
@@ -93,5 +112,5 @@ def _noise_shares(spectrum: Tensor, lines: Lines, known: Lines) -> NDArray:
     points = torch.cat([center.roll(shift, 1) for shift in range(_READOUT_POINTS)]).flatten(1)
     directions = torch.linalg.eigvalsh((points @ points.mH).to(torch.complex128)) / points.shape[1]
     noise = min(float(corners), float(directions[len(directions) // 4]))
-    line_power = np.interp(np.arange(len(lines)), measured, power.mean(dim=0).numpy())
-    return max(noise, 0) / (line_power + 1e-30)
+    by_line = np.interp(np.arange(len(lines)), measured, power.mean(dim=0).numpy())
+    return max(noise, 0) / (by_line + 1e-30)

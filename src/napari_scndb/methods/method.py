@@ -32,19 +32,24 @@ class Step:
     """Per pixel: the estimate's absolute error should lie below it for 90% of the body."""
     coil_images: NDArray[np.complex64] | None = None
     """``[slice, coil, row, column]`` in the acquisition's coils, if that wants them."""
+    cautions: tuple[str, ...] = ()
+    """What the method found out about these slices that a user must know."""
 
     def mapped(self, change: Callable[[NDArray], NDArray]) -> "Step":
         arrays = self._arrays().items()
-        return Step(self.t, **{name: change(values) for name, values in arrays})
+        return replace(self, **{name: change(values) for name, values in arrays})
 
     @classmethod
     def joined(cls, parts: Sequence["Step"]) -> "Step":
         """The same step of several batches, as one."""
         names = parts[0]._arrays()
-        return cls(parts[0].t, **{n: np.vstack([getattr(p, n) for p in parts]) for n in names})
+        arrays = {name: np.vstack([getattr(part, name) for part in parts]) for name in names}
+        cautions = tuple(dict.fromkeys(text for part in parts for text in part.cautions))
+        return cls(parts[0].t, **arrays, cautions=cautions)
 
     def _arrays(self) -> dict[str, NDArray]:
-        return {k: values for k, values in vars(self).items() if k != "t" and values is not None}
+        names = ("state", "estimate", "error_bound", "coil_images")
+        return {name: values for name in names if (values := getattr(self, name)) is not None}
 
 
 @dataclass(frozen=True)
@@ -181,6 +186,10 @@ class SliceMethod(Method, Loader):
     def restore_slice(self, acquisition: Acquisition) -> NDArray:
         """An image shaped like ``acquisition.zero_filled``, or ``[coil, row, column]``."""
 
+    def slice_cautions(self, acquisition: Acquisition, coil_images: NDArray) -> Iterator[str]:
+        """What its own coil images of a slice show that a user must know."""
+        yield from ()
+
     def restore(self, acquisitions: Sequence[Acquisition], **_: Any) -> Iterator[Step]:
         yield Step.joined([self._step(item) for item in acquisitions])
 
@@ -199,7 +208,10 @@ class SliceMethod(Method, Loader):
         if made.ndim == 2 and not np.iscomplexobj(made):
             return Step(1, zero_filled[None], self.checked(made[None].astype(np.float32)))
         coils = made.reshape(1, -1, *zero_filled.shape)
-        step = Step(1, zero_filled[None], self.checked(root_sum_of_squares(coils)))
+        image = self.checked(root_sum_of_squares(coils))
+        step = Step(
+            1, zero_filled[None], image, cautions=(*self.slice_cautions(acquisition, coils[0]),)
+        )
         return replace(step, coil_images=coils) if acquisition.wants_coil_images else step
 
 

@@ -64,7 +64,7 @@ class Case:
         for volume, reference in self._open_each(on_note, takes_echoes):
             runs.append(Run(volume, options, reference))
             options = with_method(options, runs[-1].method)
-            for note in dict.fromkeys([*volume.notes, *runs[-1].result.warnings]):
+            for note in runs[-1].result.warnings:
                 on_note(f"{volume.label}: {note}")
         return runs
 

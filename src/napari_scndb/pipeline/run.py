@@ -31,8 +31,10 @@ from napari_scndb.pipeline.settings import (
     prepare,
     scan_for,
 )
+from napari_scndb.pipeline.whitened import whitened_steps, whitening_for
 
 _SPREAD_BLUR = 2.5
+_BELOW_ZERO_FILLED = "the result is further from the reference than the zero-filled image is"
 
 
 def reconstruct(
@@ -101,6 +103,7 @@ class Run:
         settings, self._is_left_alone = prepared.settings, prepared.is_left_alone
         self.batch_size = options.batch_size or batch_size_for(settings.device, scan)
         self._combination = CoilCombination(scan, options) if settings.complex_output else None
+        self._whitening = whitening_for(scan, settings.guide)
         self._read_ahead: dict[int, Future[Acquisition]] = {}
         reference = pick_reference(volume, reference)
         if reference is None and scan.has_further_mask:
@@ -116,6 +119,7 @@ class Run:
             model_file=method.checkpoint.path if method.checkpoint else None,
             mask_file=options.mask_file,
             method=method.title,
+            is_whitened=self._whitening is not None,
         )
         if self._is_left_alone:
             self.result.spread = None  # its zeros would read as certainty
@@ -204,6 +208,10 @@ class Run:
             if bounds := [step.error_bound for step in samples if step.error_bound is not None]:
                 for index, bound in zip(indices, np.mean(bounds, axis=0), strict=True):
                     self.result.add_error_bound(index, to_frame(bound))
+        for caution in samples[0].cautions:
+            self.result.set_caution(caution)
+        if not self.method.is_learned and self.scan.true_acceleration != 1:
+            self.result.set_caution(_BELOW_ZERO_FILLED, self.result.is_below_zero_filled)
 
     def _add_coil_images(
         self,
@@ -231,6 +239,8 @@ class Run:
             yield from [unchanged_step(method.max_steps, given)] * settings.steps
             return
         restore = partial(guarded_steps, method) if settings.method_version else method.restore
+        if self._whitening:
+            restore = partial(whitened_steps, restore, self._whitening)
         yield from restore(
             given,
             steps=settings.steps,

@@ -146,6 +146,7 @@ def device_for(method: Method, options: Options, guide: str = "none") -> str:
 
 
 def input_cautions(volume: Volume) -> Iterator[str]:
+    yield from volume.notes
     if volume.provenance:
         yield "this file is itself a reconstruction, not a scan"
     if count := volume.n_negative:
