@@ -61,7 +61,9 @@ def test_grappa_s_image_is_the_reference_and_says_so(fast, cascade, mask):
     result, as_acquired = reconstruct(fast, mask, model=cascade), reconstruct(fast, method="grappa")
     np.testing.assert_array_equal(result.reference.image, as_acquired.image)
     assert as_acquired.metrics is None and result.metrics.zero_filled.psnr < 40
-    assert "GRAPPA reference" in caption_of(result) and "GRAPPA's image" in result.warnings[0]
+    assert "GRAPPA reference" in caption_of(result) and "GRAPPA's image" in " ".join(
+        result.warnings
+    )
     assert draw_figure(result, 0).axes[0].get_title() == "GRAPPA reference"
     record = json.loads(result.record_text())
     assert (record["settings"]["reference"], len(record["input_identity"])) == ("GRAPPA", 1)

@@ -210,7 +210,8 @@ class Run:
                     self.result.add_error_bound(index, to_frame(bound))
         for caution in samples[0].cautions:
             self.result.set_caution(caution)
-        if not self.method.is_learned and self.scan.true_acceleration != 1:
+        is_classical = not self.method.is_learned and self.result.settings.guide == "raw"
+        if is_classical and self.scan.true_acceleration != 1:
             self.result.set_caution(_BELOW_ZERO_FILLED, self.result.is_below_zero_filled)
 
     def _add_coil_images(
