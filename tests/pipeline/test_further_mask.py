@@ -74,6 +74,15 @@ def test_grappa_s_image_is_the_reference_and_says_so(fast, cascade, mask):
     )
 
 
+def test_an_image_that_grappa_cannot_unfold_is_no_reference():
+    for kspace, cause in (
+        (KSPACE[:, :1] * R2, "at least 2 coils"),
+        (KSPACE * (PLACES % 2 == 0), "cannot calibrate"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            reconstruct(Volume.from_kspace(kspace), acceleration=4, method="zero-filled")
+
+
 def test_a_full_scan_is_the_better_reference(fast):
     full = Volume.from_kspace(KSPACE)
     result = reconstruct(fast, Mask("regular", 4), method="zero-filled", reference=full)

@@ -77,8 +77,8 @@ class OwnLoader:
 
     def load(self, options: Options) -> Method:
         source, given = self.source, options.parameters
-        check_parameter_names(self.name, given, self.defaults())
         with failure_as_one_line(self.name):
+            check_parameter_names(self.name, given, self.defaults())
             if self.is_function:
                 return FunctionMethod(source, self.name, self.defaults() | _typed(source, given))
             if not isinstance(source, type):
@@ -117,9 +117,10 @@ def failure_as_one_line(name: str, hint: str = "") -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        if isinstance(error, Exception) and is_out_of_memory(error):
-            raise
-        if isinstance(error, InputError):
+        # The caller answers a lack of memory with a smaller batch.
+        if isinstance(error, InputError) or (
+            isinstance(error, RuntimeError | MemoryError) and is_out_of_memory(error)
+        ):
             raise
         raise InputError(f"{name} failed: {describe(error)}{hint}") from error
 

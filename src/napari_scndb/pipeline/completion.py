@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_scndb.data.further_mask import line_step
 from napari_scndb.data.options import Options
 from napari_scndb.data.volume import RawData, Volume
 from napari_scndb.errors import InputError
@@ -26,6 +27,13 @@ def completed_by_grappa(volume: Volume) -> Volume:
         raise InputError(
             f"the reference would be GRAPPA's image of all lines, but {error}"
         ) from error
+    assert run.scan.sampling
+    rate, n_coils = line_step(run.scan.sampling), len(run.scan.coil_images(0))
+    if n_coils < rate:
+        raise InputError(
+            f"{volume.label} needs a full scan as its reference: GRAPPA takes at least {rate} "
+            f"coils to unfold it, and it has {n_coils}"
+        )
 
     @lru_cache(maxsize=8)  # lesions ask for the same few slices again and again
     def read(index: int) -> NDArray[np.complex64]:

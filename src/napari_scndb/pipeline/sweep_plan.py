@@ -34,7 +34,7 @@ from napari_scndb.pipeline.sweep import Sweep
 DEFAULT_RATES = (2, 3, 4, 6, 8)
 _CONDITIONS = (
     *("mask", "mask_file", *MASK_SETTINGS),
-    *("phase_axis", "simulation", "seed", *NETWORK_FIELDS),
+    *("phase_axis", "simulation", "seed", "batch_size", *NETWORK_FIELDS),
 )
 
 
