@@ -88,12 +88,7 @@ class Result:
             self.spread[index] = spread
         self.zero_filled[index], self.image[index] = zero_filled, image
         if self.reference and self.data_range:
-            truth = self._scored_region(self.reference.image[index])
-            body = body_of(truth, self._body_threshold)
-            before, after = (
-                slice_error(truth, self._scored_region(plane), self.data_range, body)
-                for plane in (zero_filled, image)
-            )
+            before, after = self._slice_errors(index, zero_filled, image)
             self._errors[index] = before, after
         self.finished[index] = True
 
@@ -132,6 +127,11 @@ class Result:
         distrust = "MOSTLY BEYOND TRUST" if BEYOND_TRUST in self.warnings else ""
         return list(filter(None, [self.volume.lesion_notice, distrust]))
 
+    @property
+    def has_further_mask(self) -> bool:
+        """Whether a mask left out further lines of raw data that were already accelerated."""
+        return self.volume.is_accelerated_raw and self.settings.mask not in (None, "file")
+
     def body(self, index: int) -> NDArray[np.bool_]:
         """The pixels that tissue scores cover. Without a reference, the input's own body."""
         return body_of((self.reference or self.volume).image[index], self._body_threshold)
@@ -154,6 +154,10 @@ class Result:
     def slice_metrics(self, index: int) -> Metrics | None:
         """One slice's scores, still relative to the whole volume's peak."""
         return self._metrics([index] if self.finished[index] else [])
+
+    def tissue_psnr_of(self, index: int, image: NDArray) -> float | None:
+        """The score of any image of this slice, such as an earlier step's estimate."""
+        return combine(self._slice_errors(index, image)).tissue_psnr if self.data_range else None
 
     def region_metrics(self, index: int, region: Region) -> Metrics | None:
         """The scores within a rectangle of one slice, relative to the whole volume's peak."""
@@ -222,6 +226,12 @@ class Result:
             return None
         before, after = zip(*(self._errors[index] for index in indices), strict=True)
         return Metrics(combine(before), combine(after))
+
+    def _slice_errors(self, index: int, *images: NDArray) -> list[SliceError]:
+        assert self.reference and self.data_range
+        truth = self._scored_region(self.reference.image[index])
+        body = body_of(truth, self._body_threshold)
+        return [slice_error(truth, self._scored_region(x), self.data_range, body) for x in images]
 
     def _scored_region(self, images: NDArray) -> NDArray:
         if self.volume.raw and self.volume.raw.square_metrics:

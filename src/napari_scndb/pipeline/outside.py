@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.options import Options
 from napari_scndb.data.record import OUTSIDE, Record
+from napari_scndb.data.scan import Acquisition
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io import open_volumes
+from napari_scndb.methods.method import Step
 from napari_scndb.physics.fourier import center_crop
 from napari_scndb.physics.masks import Mask
 from napari_scndb.physics.matching import Mismatch, match_reference
@@ -75,10 +77,11 @@ class OutsideRun(Run):
         )
         result.outside_files = made.files
 
-    def _restore_batch(self, indices: Sequence[int]) -> Iterator[None]:
-        for index in indices:
-            self.result.add_slice(index, self.scan.zero_filled(index), self._image[index])
-            yield
+    def _steps(
+        self, acquisitions: Sequence[Acquisition], indices: Sequence[int], sample: int
+    ) -> Iterator[Step]:
+        inputs = self.scan.to_volume_frame(np.stack([item.zero_filled for item in acquisitions]))
+        yield Step(1, inputs, self._image[list(indices)]).mapped(self.scan.turned)
 
 
 def open_outside(

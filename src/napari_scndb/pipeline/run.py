@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -89,6 +89,20 @@ def with_method(options: Options, method: Method) -> Options:
     return replace(options, model=method) if method.is_learned else options
 
 
+@dataclass(frozen=True)
+class BatchStep:
+    """One step of the slices that are restored together. Steps count from 1, samples from 0."""
+
+    indices: Sequence[int]
+    sample: int
+    number: int
+    step: Step
+
+    def of_slice(self, index: int) -> Step:
+        """As :meth:`Run.trace` gives it."""
+        return self.step.mapped(lambda images: images[self.indices.index(index)].copy())
+
+
 class Run:
     """Checked settings and their growing :attr:`result`. Slices may be restored in any order."""
 
@@ -124,8 +138,8 @@ class Run:
         if self._is_left_alone:
             self.result.spread = None  # its zeros would read as certainty
 
-    def restore(self, *indices: int) -> Iterator[None]:
-        """Add these slices to the result, pausing after each step. A batch counts once it ends."""
+    def restore(self, *indices: int) -> Iterator[BatchStep]:
+        """Add these slices to the result, and yield each step. A batch counts once it ends."""
         while indices:
             batch = indices[: self.batch_size]
             try:
@@ -179,7 +193,7 @@ class Run:
         ahead = self._read_ahead.pop(index, None)
         return ahead.result() if ahead else self.scan[index]
 
-    def _restore_batch(self, indices: Sequence[int]) -> Iterator[None]:
+    def _restore_batch(self, indices: Sequence[int]) -> Iterator[BatchStep]:
         started, to_frame = time.perf_counter(), self.scan.to_volume_frame
         # One thread simulates and scores more slowly than a GPU restores.
         with ThreadPoolExecutor() as pool:
@@ -187,10 +201,9 @@ class Run:
             acquisitions = list(each(self._acquisition, indices))
             samples = []
             for sample in range(self.result.settings.samples):
-                for step in self._steps(acquisitions, indices, sample):
-                    last = step
-                    yield
-                samples.append(last)
+                for number, step in enumerate(self._steps(acquisitions, indices, sample), 1):
+                    yield BatchStep(indices, sample, number, step)
+                samples.append(step)
             self.result.seconds += time.perf_counter() - started
             if self._combination:
                 self._add_coil_images(indices, acquisitions, samples, self._combination)

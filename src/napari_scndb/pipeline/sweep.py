@@ -154,11 +154,13 @@ class Sweep:
 
     def _measure(self, key: str) -> Generator[None, None, tuple[Row, NDArray[np.float32]]]:
         clean = Run(self._clean, self.settings[key], self._given_reference)
-        yield from clean.restore(*self.slices)
+        for _ in clean.restore(*self.slices):
+            yield None
         shown, row = clean.result, result_row(clean.result)
         if self._lesion_slices:
             sick = self.open(key)
-            yield from sick.restore(*self._lesion_slices)
+            for _ in sick.restore(*self._lesion_slices):
+                yield None
             shown = sick.result
             row |= lesion_columns(shown, clean.result, self._lesion_slices)
         mask_file = shown.mask_file and shown.mask_file.name

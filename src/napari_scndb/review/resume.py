@@ -20,7 +20,7 @@ from napari_scndb.methods.packaged import PACKAGED, earlier_weights
 from napari_scndb.physics.lesion import Lesion
 from napari_scndb.physics.masks import Mask
 from napari_scndb.pipeline.released import as_recorded
-from napari_scndb.pipeline.run import Run
+from napari_scndb.pipeline.run import BatchStep, Run
 from napari_scndb.pipeline.stored import sampling_options
 from napari_scndb.review.findings import Review, scan_of_review
 from napari_scndb.review.images import hide_unless, load_slices
@@ -47,6 +47,8 @@ class ResumedRun(Run):
         False if the kept slices are all there is, since the model, the method or the scan is gone.
     advice
         In that case, how to get the other slices.
+    lacks_weights
+        Whether it is the checkpoint that is missing.
     """
 
     def __init__(
@@ -57,7 +59,7 @@ class ResumedRun(Run):
         model_file: Path | None = None,
     ) -> None:
         self.review, settings = review, review.made_with.settings
-        self.can_restore, self.advice = False, _NO_METHOD
+        self.can_restore, self.advice, self.lacks_weights = False, _NO_METHOD, False
         volume = volume and scan_of_review(volume)
         if volume is None or isinstance(volume, KeptScan) or not review.is_of(volume):
             self.advice = _NO_SCAN
@@ -91,7 +93,7 @@ class ResumedRun(Run):
         sha256 = settings.model_sha256
         model = _model(sha256, _stored_path(review, "model_file"), model_file) if sha256 else None
         if sha256 and not model:
-            self.advice = _advice_on_weights(sha256)
+            self.advice, self.lacks_weights = _advice_on_weights(sha256), True
         else:
             with suppress(InputError):
                 super().__init__(volume, _options(settings, volume, model), reference)
@@ -106,7 +108,7 @@ class ResumedRun(Run):
         ours = self.scan.zero_filled(index)
         return ours.shape == kept.shape and np.allclose(ours, kept, atol=1e-4 * ours.max())
 
-    def restore(self, *indices: int) -> Iterator[None]:
+    def restore(self, *indices: int) -> Iterator[BatchStep]:
         self._require_method()
         yield from super().restore(*indices)
         try:
@@ -159,8 +161,8 @@ def _model(sha256: str, *files: Path | None) -> Any:
 
 def _advice_on_weights(sha256: str) -> str:
     ways = (
-        f"Other slices need the checkpoint {sha256[:8]}: choose it as the model and resume again, "
-        "or start a new review with another model."
+        f"Other slices need the checkpoint {sha256[:8]}: choose its file, or start a new review "
+        "with another model."
     )
     return " ".join(filter(None, (ways, how_to_get_weights(sha256))))
 
