@@ -26,8 +26,9 @@ from napari_scndb.gui.bench import sweep_page
 from napari_scndb.gui.common.job import Job
 from napari_scndb.gui.common.layers import layer_settings
 from napari_scndb.gui.launch import dock_study, fill_screen
-from napari_scndb.gui.subbands.tab import BRIDGE
+from napari_scndb.gui.subbands.tab import OVERLAY
 from napari_scndb.io import SAMPLE_PATH
+from napari_scndb.methods.packaged import PACKAGED
 from napari_scndb.review.journal import read_json
 from napari_scndb.study.blinded import Study, key_beside
 
@@ -125,17 +126,25 @@ def bound(stage: Stage) -> None:
     image = np.stack([scan.zero_filled(index) for index in range(len(scan))])
     panel.source.offer([replace(sample, name="aliased.nii.gz", load=image.view)], [])
     stage.wait_idle()
-    panel.source.undersampled.click()
+    panel.source.purpose.restore_button.click()
     stage.shoot("bound")
+
+
+def steps(stage: Stage) -> None:
+    panel = stage.sample()
+    panel.show_tab(panel.steps)
+    panel.run_tab.method_form.checkpoint.value = PACKAGED["paper"]
+    stage.wait_idle()
+    panel.playback.go_to(19)
+    stage.shoot("bridge")
 
 
 def subbands(stage: Stage) -> None:
     panel = stage.sample()
-    panel.run_tab.method_form.steps.value = 4
     panel.show_tab(panel.subbands)
     stage.shoot("subbands")
-    panel.subbands.source.value = BRIDGE
-    stage.shoot("bridge")
+    panel.subbands.view.value = OVERLAY
+    stage.shoot("subbands-overlay")
 
 
 def bench(stage: Stage) -> None:
@@ -192,7 +201,7 @@ def study(stage: Stage) -> None:
     stage.shoot("study")
 
 
-SCENES: list[Callable[[Stage], None]] = [guest, viewer, bound, subbands, bench, study]
+SCENES: list[Callable[[Stage], None]] = [guest, viewer, bound, steps, subbands, bench, study]
 
 
 def main() -> None:

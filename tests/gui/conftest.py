@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QDockWidget
+from qtpy.QtWidgets import QDockWidget, QFileDialog
 
 from napari_scndb.methods.released.guided_bridge_model import GuidedBridgeModel
 
@@ -137,6 +137,17 @@ def click(qtbot):
         qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
 
     return press
+
+
+@pytest.fixture
+def save_as(monkeypatch, wait_idle):
+    def save(action, path):
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, **__: (str(path), ""))
+        action()
+        wait_idle()
+        return path
+
+    return save
 
 
 @pytest.fixture

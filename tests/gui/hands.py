@@ -1,5 +1,7 @@
 """Real key and mouse events for a napari window, and what it shows."""
 
+import threading
+
 import numpy as np
 from qtpy.QtCore import QPoint, QPointF, Qt
 from qtpy.QtGui import QWheelEvent
@@ -12,6 +14,10 @@ PANES = ["Reference", "Zero-filled (simulated)", "SC-NDB (simulated)", "Error, %
 
 def shown(viewer):
     return [layer.name for layer in viewer.layers if layer.visible]
+
+
+def workers():
+    return [thread for thread in threading.enumerate() if thread.name == "scndb"]
 
 
 class Hands:

@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QDialogButtonBox, QFileDialog, QMessageBox
 
 from napari_scndb import Lesion
 from napari_scndb.io.tables import read_table
+from napari_scndb.methods.packaged import PACKAGED
 
 
 @pytest.fixture(autouse=True)
@@ -33,17 +34,6 @@ def turn_to(empty_panel, wait_idle):
         return page
 
     return turn
-
-
-@pytest.fixture
-def save_as(monkeypatch, wait_idle):
-    def save(action, path):
-        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, **__: (str(path), ""))
-        action()
-        wait_idle()
-        return path
-
-    return save
 
 
 def test_from_a_raw_file_to_the_report(
@@ -118,6 +108,18 @@ def test_a_cancelled_sweep_goes_on_and_another_scan_clears_it(
     panel.open(write_nifti(tmp_path / "other.nii", phantom() + 1))
     wait_idle()
     assert (sweep.rows, sweep.export_button.isEnabled()) == ([], False)
+
+
+def test_a_sweep_can_take_both_packaged_models(panel, paper_path, cascade_path, monkeypatch):
+    for name, path in (("default", cascade_path), ("paper", paper_path)):
+        monkeypatch.setitem(PACKAGED, name, path)
+    form = panel.bench.sweep.form
+    for name in ("scndb", "grappa", "default", "paper"):
+        form.methods.entries[name].trigger()
+    form.rates.setText("4")
+    assert form.methods.text() == "SC-NDB default; SC-NDB paper"
+    models = [options.model.path for options in form.settings(panel.workspace.volume)]
+    assert models == [cascade_path, paper_path]
 
 
 def test_runs_side_by_side_with_one_from_elsewhere(

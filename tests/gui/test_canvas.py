@@ -155,7 +155,8 @@ def test_everything_fits_plain_napari_on_a_laptop(finished, hands, wait_idle):
         assert area.verticalScrollBar().maximum() == 0
         for role, cell in panes.sheet.cells().items():
             boxes = [label.box for label in panes.sheet.labels(role, cell)]
-            assert len(boxes) >= 7 and all(map(cell.contains, boxes))
+            assert len(boxes) >= (4 if role == "state_subbands" else 7)
+            assert all(map(cell.contains, boxes))
             assert not any(a.intersects(b) for a, b in itertools.combinations(boxes, 2))
     assert (hands.window.width(), hands.window.height()) == (1366, 768)
 

@@ -1,8 +1,6 @@
-import threading
-
 import numpy as np
 from builders import coil_kspace, phantom, write_h5, write_series
-from hands import PANES, shown
+from hands import PANES, shown, workers
 from qtpy.QtCore import QPoint
 from qtpy.QtWidgets import QWidget
 
@@ -10,10 +8,6 @@ from napari_scndb import Mask, open_volumes, reconstruct
 from napari_scndb.data.lesions import insert_lesions
 from napari_scndb.methods.released.guided_bridge_model import GuidedBridgeModel
 from napari_scndb.physics.lesion import Lesion
-
-
-def workers():
-    return [thread for thread in threading.enumerate() if thread.name == "scndb"]
 
 
 def test_reconstructs_with_the_apis_numbers(

@@ -1,15 +1,19 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from builders import coil_kspace, phantom, write_h5, write_nifti, write_series
+from builders import TINY_PAPER, coil_kspace, phantom, write_h5, write_nifti, write_series
 from hands import PANES, shown
 from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
-from qtpy.QtWidgets import QAbstractSpinBox, QComboBox, QFileDialog
+from qtpy.QtWidgets import QAbstractSpinBox, QComboBox, QFileDialog, QLabel
 
 from napari_scndb import Mask, Volume, acquire, load_model, open_sample, open_volumes, reconstruct
 from napari_scndb.data.captions import caption_of
+from napari_scndb.methods.checkpoints import save_model
+from napari_scndb.methods.packaged import checkpoint_file
+from napari_scndb.methods.scndb.network import NestedBridge
 
 
 def test_the_run_tab_leads_with_mask_rate_direction_and_method(panel, masks, methods, click):
@@ -18,15 +22,41 @@ def test_the_run_tab_leads_with_mask_rate_direction_and_method(panel, masks, met
         boxes = [(box, text) for kind, text in texts.items() for box in panel.findChildren(kind)]
         return [text(box) for box, text in boxes if box.isVisible()]
 
-    leading = ["Evenly spaced, exact rate", "left–right", "SC-NDB (diffusion bridge)", "4.00 ×"]
-    assert sorted(fields()) == sorted(leading)
-    masks.phase_axis.value = "first"
+    methods.checkpoint.native.setCurrentIndex(0)
+    leading = ["Evenly spaced, exact rate", "4.00 ×", "left–right", "SC-NDB (learned)"]
+    assert sorted(fields()) == sorted([*leading, "default (unrolled cascade)"])
+    assert methods.about_model.text().startswith("An unrolled cascade with CDEM")
+    assert "model default (" in caption_of(panel.result)
+    assert methods.checkpoint.native.itemText(1) == "paper (diffusion bridge)"
+    assert methods.checkpoint.choices[1] == checkpoint_file("paper")
+    masks.phase_axis.value, masks.seed.value = "first", 1
     assert masks.phase_axis.native.currentText() == "front–back"
-    assert panel.run_tab.more_button.text() == "▸ More (1 changed)"  # the tiny model
+    assert panel.run_tab.more_button.text() == "▸ More (1 changed)"
     click(panel.run_tab.more_button)
     assert "default" in fields()  # the steps
-    methods.checkpoint.native.setCurrentIndex(0)
-    assert f"model {methods.checkpoint.native.currentText()} (" in caption_of(panel.result)
+    methods.method.value = "grappa"
+    assert "default (unrolled cascade)" not in fields()
+
+
+def test_another_model_keeps_the_guide_and_the_steps_that_it_takes(
+    panel, methods, paper_path, tiny_path, tmp_path
+):
+    short, networks = (
+        tmp_path / "short.safetensors",
+        NestedBridge(replace(TINY_PAPER, n_times=5, default_steps=5)),
+    )
+    save_model(networks, load_model(paper_path).card, short)
+    methods.guide.value, methods.steps.value = "mask", 8
+    for path, guides, steps in (
+        (paper_path, ("auto", "none"), 8),
+        (short, ("auto", "none"), 5),
+        (tiny_path, ("auto", "none", "mask", "raw"), 1),
+    ):
+        methods.use_file(path)
+        assert (methods.guide.choices, methods.guide.value) == (guides, "auto")
+        assert (panel.result.model_file, panel.result.settings.steps) == (path, steps)
+    methods.steps.value = 20
+    assert panel.result.settings.steps == 20
 
 
 def test_bad_input_gets_one_line_and_loses_nothing(
@@ -58,6 +88,15 @@ def test_bad_input_gets_one_line_and_loses_nothing(
     assert not panel.all_button.isEnabled()
 
 
+def test_the_reader_s_notes_stand_once_among_the_cautions(panel, masks, volume, wait_idle):
+    panel.source.offer([replace(volume, notes=("two lines were swapped",))], [])
+    wait_idle()
+    for center in (0, 0.5):  # the second leaves no run
+        masks.center.value = center
+        texts = [label.text() for label in panel.findChildren(QLabel) if label.isVisible()]
+        assert [text for text in texts if "swapped" in text] == ["Two lines were swapped."]
+
+
 def test_a_dropped_folder_offers_its_volumes(viewer, empty_panel, tmp_path, wait_idle):
     panel = empty_panel
     write_series(tmp_path / "exam", phantom(), "M")
@@ -78,10 +117,20 @@ def test_a_dropped_folder_offers_its_volumes(viewer, empty_panel, tmp_path, wait
 
 
 def test_undersampled_scans(viewer, panel, masks, tmp_path, click, wait_idle):
-    panel.source.undersampled.setChecked(True)
+    purpose = panel.source.purpose
+    assert (purpose.simulate_button.isChecked(), panel.result.settings.source) == (
+        True,
+        "magnitude",
+    )
+    for _ in range(2):
+        click(purpose.restore_button)
+        assert (purpose.simulate_button.isChecked(), purpose.restore_button.isChecked()) == (
+            False,
+            True,
+        )
     wait_idle()
-    assert shown(viewer) == ["Zero-filled", "SC-NDB", "Change from input, %"]
-    np.testing.assert_array_equal(viewer.layers["Zero-filled"].data[1], phantom()[1])
+    assert shown(viewer) == ["Input", "SC-NDB", "Change from input, %"]
+    np.testing.assert_array_equal(viewer.layers["Input"].data[1], phantom()[1])
     panel.source.open_reference([write_nifti(tmp_path / "moved.nii", phantom(), np.eye(4))])
     wait_idle()
     assert "geometry differs" in panel.status.text()
@@ -108,7 +157,7 @@ def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
     wait_idle()
     monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_FRACTION", 0)
     methods.use_file(cascade_path)
-    panel.source.undersampled.click()
+    panel.source.purpose.restore_button.click()
     wait_idle()
     result = panel.result
     assert shown(viewer)[2] == "Error bound, % of peak"
@@ -129,7 +178,7 @@ def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
     wait_idle()
     assert (panel.result.settings.mask, panel.result.settings.guide) == ("regular", "mask")
     np.testing.assert_array_equal(panel.result.zero_filled[1], result.volume.image[1])
-    panel.source.undersampled.click()
+    panel.source.purpose.simulate_button.click()
     assert panel.result.settings.mask == "equispaced_fraction"
 
 

@@ -1,12 +1,10 @@
 import numpy as np
 from builders import phantom
-from qtpy.QtWidgets import QFileDialog
 
 from napari_scndb import contourlet
-from napari_scndb.display.mosaic import subband_errors
-from napari_scndb.gui.subbands.tab import BRIDGE
+from napari_scndb.display.subbands import Subband
+from napari_scndb.gui.subbands.tab import ALL_SCALES, OVERLAY
 from napari_scndb.methods.scndb import cdem
-from napari_scndb.physics.scaling import intensity_scale
 
 
 def tile(panel, caption):
@@ -15,8 +13,8 @@ def tile(panel, caption):
     return panel.panes.layers["mosaic"].data[panel.panes.index][top : top + 48, left : left + 64]
 
 
-def test_the_explorer_shows_the_tensors_that_the_network_receives(
-    viewer, panel, methods, hands, wait_idle, monkeypatch
+def test_the_state_s_tiles_are_the_tensors_that_the_network_receives(
+    panel, methods, paper_path, wait_idle, save_as, monkeypatch, tmp_path
 ):
     received = []
 
@@ -24,56 +22,67 @@ def test_the_explorer_shows_the_tensors_that_the_network_receives(
         received.append(contourlet(*arguments))
         return received[-1]
 
+    methods.use_file(paper_path)
+    wait_idle()
     monkeypatch.setattr(cdem, "contourlet", spy)
     methods.steps.value = 3
+    tab = panel.subbands
+    tab.source.value, tab.scale.value = "state", 0
+    panel.show_tab(tab)
     wait_idle()
-    explorer = panel.subbands
-    panel.show_tab(explorer)
-    amplitude = np.percentile(abs(contourlet(phantom()[1]).bands[0].numpy()), 99)
-    gain = intensity_scale(panel.result.zero_filled[1]) / amplitude
+    assert "noisy state at each step, weighted by the time" in tab.about.text()
+    assert len(received) == 3
     for step in (1, 2, 3):
-        explorer.step.setValue(step)
+        tab.controls.slider.setValue(step)
         wait_idle()
-        wanted = received[step - 1].bands[0][0, 5] * gain
-        np.testing.assert_allclose(tile(panel, "L0 11°"), wanted, atol=1e-4)
-    after = explorer.details.bars["reconstruction"].opts["height"]
-    np.testing.assert_allclose(after, subband_errors(phantom()[1], panel.result.image[1]))
-    explorer.source.value = "Reference"
-    hands.wheel(-1)
+        shown, wanted = (
+            tile(panel, "fine, near-horizontal\nedges at 11°"),
+            received[step - 1].bands[0][0, 5].numpy(),
+        )
+        np.testing.assert_allclose(shown / shown.std(), wanted / wanted.std(), atol=1e-3)
+
+    tab.source.value, tab.view.value = "result", ALL_SCALES
     wait_idle()
-    lowpass = contourlet(phantom()[2]).lowpass.numpy() / np.percentile(phantom()[2], 99)
-    np.testing.assert_allclose(tile(panel, "Low-pass")[::8, ::8], 2 * lowpass - 1, atol=1e-5)
+    image = panel.result.image[1]
+    lowpass = contourlet(image).lowpass.numpy() / np.percentile(phantom()[1], 99)
+    np.testing.assert_allclose(tile(panel, "low-pass")[::8, ::8], 2 * lowpass - 1, atol=1e-5)
+    after = tab.details.bars["reconstruction"].opts["height"]
+    np.testing.assert_allclose(after, tab.mosaic.views.errors(phantom()[1], image))
+    saved = np.load(save_as(tab.exports.arrays_button.click, tmp_path / "bands.npz"))
+    np.testing.assert_array_equal(saved["level_2"], contourlet(image).bands[2])
+    methods.method.value = "zero-filled"
+    assert tab.about.text() == "Zero-filled does not use the subbands."
 
-    zoom, middle = viewer.scene.camera.zoom, hands.canvas.rect().center()
-    hands.drag(middle, middle)
-    assert explorer.details.about_tile.text().startswith("L1 34°")
-    assert viewer.scene.camera.zoom > 2 * zoom
-    panel.show_tab(panel.run_tab)
-    assert (len(viewer.layers), len(panel.panes.sheet.cells()), panel.panes.index) == (4, 4, 2)
 
-
-def test_each_step_is_shown_and_both_pictures_are_exported(
-    panel, methods, tmp_path, click, wait_idle, monkeypatch
-):
-    methods.steps.value = 3
-    explorer = panel.subbands
-    panel.show_tab(explorer)
-    for name, source in (("bands", "Result"), ("steps", BRIDGE)):
-        chosen = (str(tmp_path / name), "")
-        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, chosen=chosen, **__: chosen)
-        explorer.source.value = source
-        for button in (explorer.figure_button, explorer.arrays_button):
-            wait_idle()
-            click(button)
-        wait_idle()
-        assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
-    result, bands, steps = (
-        panel.result,
-        *(np.load(tmp_path / f"{n}.npz") for n in ("bands", "steps")),
+def test_a_click_lays_a_tile_over_the_anatomy(viewer, panel, hands, wait_idle, save_as, tmp_path):
+    tab, panes = panel.subbands, panel.panes
+    tab.source.value, tab.scale.value = "reference", 2
+    panel.show_tab(tab)
+    wait_idle()
+    assert set(tab.mosaic.tiling.captions) <= set(hands.read(panes, "mosaic"))
+    wanted = tile(panel, "coarse, near-vertical\nedges at 101°")
+    middle = tab.mosaic.tiling.corners[4] + (24, 32)
+    spot = panes.sheet.to_canvas("mosaic", panes.sheet.cells()["mosaic"], middle).toPoint()
+    hands.drag(spot, spot)
+    wait_idle()
+    assert (tab.view.value, tab.picked) == (OVERLAY, Subband(2, 4))
+    assert tab.details.about_tile.text().startswith("Coarse, near-vertical edges at 101°")
+    np.testing.assert_array_equal(panes.layers["subband"].data[1], wanted)
+    np.testing.assert_array_equal(panes.layers["overlay"].data[1], phantom()[1])
+    pixels = (
+        np.unravel_index(at, wanted.shape)
+        for at in (wanted.argmax(), wanted.argmin(), abs(wanted).argmin())
     )
-    np.testing.assert_allclose(tile(panel, "Input"), result.zero_filled[1], atol=1e-3)
-    np.testing.assert_allclose(tile(panel, "Step 3"), result.image[1], atol=1e-3)
-    np.testing.assert_array_equal(tile(panel, "Step 1"), steps["estimates"][0])
-    assert np.abs(tile(panel, "Step 1") - tile(panel, "Step 3")).max() > 0.1
-    np.testing.assert_array_equal(bands["level_2"], contourlet(result.image[1]).bands[2])
-    assert '"steps": 3' in str(steps["record"])
+    colours = hands.colour(*(hands.spot(panes, "overlay", pixel) for pixel in pixels))
+    assert np.rint((colours[:, 0] - colours[:, 2]) / 170).tolist() == [
+        1,
+        -1,
+        0,
+    ]  # orange, blue, grey
+    figure = save_as(tab.exports.figure_button.click, tmp_path / "overlay.svg")
+    assert "over the reference" in figure.read_text("utf-8")
+
+    hands.drag(spot, spot)
+    assert list(panes.shown) == ["mosaic"]
+    panel.show_tab(panel.run_tab)
+    assert (len(viewer.layers), len(panes.sheet.cells()), panes.index) == (4, 4, 1)

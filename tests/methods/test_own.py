@@ -152,21 +152,6 @@ def test_the_example_is_short_and_writes_its_report(tmp_path, monkeypatch, capsy
     assert len(EXAMPLE.read_text().splitlines()) < 30
 
 
-@pytest.fixture
-def plugins(tmp_path_factory, monkeypatch):
-    """A package as pip lays it down, with a good method, two broken ones and a name of ours."""
-    site = tmp_path_factory.mktemp("site")
-    (site / "toy_gain.py").write_text("def f(a, factor=2.0):\n    return factor * a.zero_filled\n")
-    (site / "toy_broken.py").write_text("raise SystemExit('no licence')\n")
-    (about := site / "toy_methods-1.2.dist-info").mkdir()
-    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: toy-methods\nVersion: 1.2\n")
-    (about / "entry_points.txt").write_text(
-        "[napari_scndb.methods]\ngain = toy_gain:f\nbroken = toy_broken:f\n"
-        "number = math:pi\ngrappa = toy_gain:f\n"
-    )
-    monkeypatch.syspath_prepend(site)
-
-
 def test_a_plugin_runs_from_the_commands_with_its_version(plugins, scndb, scan_file, tmp_path):
     study = ("study", "create", tmp_path, "-o", tmp_path / "s", "-c", "reference")
     assert scndb(*study, "-c", "gain:factor=1")[0] == 0

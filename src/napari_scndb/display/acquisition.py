@@ -31,6 +31,7 @@ class AcquisitionViews:
             [divmod(coil, columns) for coil in range(self.n_coils)],
             self._tiles(coils).shape[1:],
             [str(coil + 1) for coil in range(self.n_coils)],
+            has_captions_inside=True,
         )
 
     def kspace(self, index: int) -> NDArray:

@@ -25,9 +25,15 @@ class ErrorMap:
     colours: str | Colormap
     limits: tuple[float, float]
     compute: Callable[[Result, int], NDArray]
-    applies_to: Callable[[Result], bool] = lambda result: bool(result.data_range)
+    applies_to: Callable[[Result], bool] = lambda result: True
     is_anatomy: bool = True
     """False if directions and distances in it are not the patient's."""
+    needs_reference: bool = True
+
+
+def peak_of(result: Result) -> float:
+    """What percentages refer to. Without a reference it comes from the scan itself."""
+    return result.data_range or float(result.volume.image.max()) or 1.0
 
 
 def _pair(result: Result, index: int) -> tuple[NDArray, NDArray]:
@@ -53,8 +59,7 @@ def _kspace(result: Result, index: int) -> NDArray:
 
 def _percent_of_peak(result: Result, images: NDArray | None, index: int) -> NDArray:
     assert images is not None
-    # Without a reference the scale comes from the scan itself.
-    return 100 * images[index] / (result.data_range or float(result.volume.image.max()) or 1.0)
+    return 100 * images[index] / peak_of(result)
 
 
 def _change(result: Result, index: int) -> NDArray:
@@ -64,6 +69,11 @@ def _change(result: Result, index: int) -> NDArray:
     return after - before
 
 
+def _phase(result: Result, index: int) -> NDArray:
+    assert result.phase is not None
+    return result.phase[index]
+
+
 def _has_bound(result: Result) -> bool:
     """Only the first slice tells whether a learned method gives one."""
     may_come = result.settings.model is not None and not result.finished.any()
@@ -71,7 +81,7 @@ def _has_bound(result: Result) -> bool:
 
 
 def _has_ssim(result: Result) -> bool:
-    return bool(result.data_range) and min(result.image.shape[1:]) >= SSIM_WINDOW
+    return min(result.image.shape[1:]) >= SSIM_WINDOW
 
 
 # The first that applies is the default.
@@ -86,6 +96,7 @@ ERROR_MAPS = {
         (0, 10),
         lambda result, index: _percent_of_peak(result, result.error_bound, index),
         _has_bound,
+        needs_reference=False,
     ),
     "spread": ErrorMap(
         "Spread, % of peak",
@@ -93,13 +104,21 @@ ERROR_MAPS = {
         (0, 3),
         lambda result, index: _percent_of_peak(result, result.spread, index),
         lambda result: result.spread is not None,
+        needs_reference=False,
     ),
-    "change": ErrorMap("Change from input, %", BLACK_AT_ZERO, (-10, 10), _change, lambda _: True),
+    "change": ErrorMap(
+        "Change from input, %", BLACK_AT_ZERO, (-10, 10), _change, needs_reference=False
+    ),
 }
+PHASE_MAP = ErrorMap("Phase, radians", "twilight", (-np.pi, np.pi), _phase, needs_reference=False)
 
 
 def usable_maps(result: Result) -> list[str]:
-    return [name for name, kind in ERROR_MAPS.items() if kind.applies_to(result)]
+    return [
+        name
+        for name, kind in ERROR_MAPS.items()
+        if kind.applies_to(result) and (result.data_range or not kind.needs_reference)
+    ]
 
 
 def map_for(result: Result, wanted: str | None) -> str:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from napari_scndb.data.captions import caption_of
 from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Region, Result
-from napari_scndb.display.error_maps import ERROR_MAPS, map_for
+from napari_scndb.display.error_maps import ERROR_MAPS, PHASE_MAP, map_for
+from napari_scndb.display.listing import input_title
 from napari_scndb.display.view import View, scale_bar_length, window_of
 from napari_scndb.errors import InputError
 
@@ -43,19 +44,20 @@ def draw_figure(
     if result.reference:
         panes.append((result.reference.reference_title, result.reference.image[index], *grey))
     for name, images, scores in (
-        ("Zero-filled", result.zero_filled, metrics and metrics.zero_filled),
+        (input_title(result.volume), result.zero_filled, metrics and metrics.zero_filled),
         (result.method, result.image, metrics and metrics.reconstruction),
     ):
         suffix = f"\n{scores.in_brief()}" if scores else ""
         panes.append((name + suffix, images[index], *grey))
-    error = ERROR_MAPS[map_for(result, error_map)]
-    panes.append((error.title, error.compute(result, index), error.colours, error.limits))
+    error, n_grey = ERROR_MAPS[map_for(result, error_map)], len(panes)
+    maps = [error] if result.phase is None else [error, PHASE_MAP]
+    panes += [(kind.title, kind.compute(result, index), kind.colours, kind.limits) for kind in maps]
 
     _, dy, dx = view.spacing
     height, width = view(result.image[index]).shape
     n_rows = 2 if region else 1
     tall = float(np.clip(height * dy / (width * dx), 0.4, 2))
-    size = (_PANE_INCHES * len(panes) + 0.5, _PANE_INCHES * tall * n_rows + 0.9)
+    size = (_PANE_INCHES * len(panes) + 0.5 * len(maps), _PANE_INCHES * tall * n_rows + 0.9)
     figure = Figure(figsize=size, layout="compressed")
     grid = figure.subplots(n_rows, len(panes), squeeze=False)
     for place, (title, image, colours, (low, high)) in enumerate(panes):
@@ -63,9 +65,9 @@ def draw_figure(
         for axes in grid[:, place]:
             axes.set_axis_off()
             drawn = axes.imshow(view(image), cmap=colours, vmin=low, vmax=high, aspect=dy / dx)
-        if place == len(panes) - 1:
+        if place >= n_grey:
             figure.colorbar(drawn, ax=grid[0, place], fraction=0.05).ax.tick_params(labelsize=7)
-            if not error.is_anatomy:
+            if not maps[place - n_grey].is_anatomy:
                 continue
         _annotate(grid[:, place], view, result.image.shape[1:], region, points)
     _add_scale_and_letters(grid[0, 0], view, width, dx)

@@ -24,6 +24,11 @@ def one_line(volume: Volume) -> str:
     return ", ".join(parts)
 
 
+def input_title(volume: Volume) -> str:
+    """What a method's input is called. A scanner's own image need not be zero-filled."""
+    return "Input" if volume.is_undersampled_image else "Zero-filled"
+
+
 def facts(index: int, volume: Volume) -> dict[str, Any]:
     """One entry of ``scndb info --json``. ``error`` says why the pixels could not be read."""
     geometry = volume.geometry

@@ -43,6 +43,10 @@ class Slices:
             near = {other: kept for other, kept in known if abs(other - index) <= 2 * self._reach}
             self._known = near | {index: np.asarray(plane, np.float32)}
 
+    def forget(self) -> None:
+        """``compute`` now gives other slices."""
+        self._known = {}
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QProgressBar, QSizePolicy, QTabWidget, QWidget
 from napari_scndb.data.captions import short_name
 from napari_scndb.data.result import Result
 from napari_scndb.data.scan import scan_of
+from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.bench.tab import BenchTab
 from napari_scndb.gui.canvas.navigation import Navigation, bind_keys
@@ -17,6 +18,7 @@ from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import (
     Message,
     StatusLine,
+    as_sentence,
     button,
     column,
     row,
@@ -25,9 +27,12 @@ from napari_scndb.gui.common.widgets import (
 )
 from napari_scndb.gui.compare.tab import CompareTab
 from napari_scndb.gui.review.tab import ReviewTab
+from napari_scndb.gui.run.echoes_button import EchoesButton
 from napari_scndb.gui.run.save_button import SaveButton
 from napari_scndb.gui.run.source_box import SourceBox
 from napari_scndb.gui.run.tab import RunTab
+from napari_scndb.gui.steps.playback import Playback
+from napari_scndb.gui.steps.tab import StepsTab
 from napari_scndb.gui.subbands.tab import SubbandsTab
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.io import PathLike
@@ -46,7 +51,9 @@ class Panel(QWidget):
         self.panes = workspace.panes
         self.navigation, self.tools = Navigation(self.panes, self), Tools(workspace)
         self.source, self.run_tab = SourceBox(self.panes), RunTab(workspace)
-        self.compare, self.subbands = CompareTab(workspace, self.tools), SubbandsTab(workspace)
+        self.compare, self.playback = CompareTab(workspace, self.tools), Playback(workspace)
+        self.steps = StepsTab(workspace, self.playback)
+        self.subbands = SubbandsTab(workspace, self.playback)
         self.review = ReviewTab(workspace, self.navigation)
         self.bench = BenchTab(workspace, self.run_tab, self.tools)
         self.cautions, self.status = Message(_CAUTION_STYLE), StatusLine()
@@ -56,14 +63,18 @@ class Panel(QWidget):
         self.keep_button = button("Keep", workspace.keep, "List this run in the Compare tab")
         self.cancel_button = button("Cancel", workspace.cancel, "Finished slices stay")
         self.save_button = SaveButton(workspace)
+        self.echoes_button = EchoesButton(workspace, self.source, self.run_tab)
+        self.source.picker_row.addWidget(self.echoes_button)
         self.progress = QProgressBar(format="%v of %m slices")
         self.tabs = QTabWidget()
+        self.tabs.tabBar().setStyleSheet("QTabBar::tab { padding: 3px 3px }")
         self._released = False
         self._lay_out()
         bind_keys(self, self.compare.keys)
         self.navigation.deal_keys()
 
         self.source.changed.connect(self._volume_changed)
+        self.source.purpose_changed.connect(self._purpose_changed)
         for speaker in (self.source, workspace):
             speaker.said.connect(self.status.say)
             speaker.failed.connect(self.status.fail)
@@ -73,6 +84,7 @@ class Panel(QWidget):
         self.bench.lesions.volume_made.connect(self.source.substitute)
         self.compare.run_closed.connect(self._close_run)
         self.review.resume_asked.connect(self._resume)
+        self.review.new_review_asked.connect(self._settings_changed)
         self.tabs.currentChanged.connect(self._tab_changed)
         self.panes.broken.connect(self.source.forget)
         for signal in (workspace.run_changed, workspace.progressed):
@@ -97,17 +109,21 @@ class Panel(QWidget):
         """Keep a run and show it, with its settings in the forms."""
         result, workspace = run.result, self.workspace
         if result.volume is not workspace.volume:
-            has_own = result.reference is not result.volume
+            has_own = result.reference is not result.volume and not result.settings.reference
             self.source.substitute(result.volume, result.reference if has_own else None)
+        if result.volume.is_accelerated_raw:
+            self.source.purpose.select(restores=not run.scan.has_further_mask)
+            self.run_tab.mask_form.adopt(result.volume, self.source.purpose.restores)
         self.run_tab.restore(result)
         self.status.say(f"Showing {short_name(result)}")
         workspace.keep(run)
-        workspace.use(run.scan, run)
+        workspace.use(run.scan, run, self.source.is_simulating)
 
     def release(self) -> None:
         """Stop all work, and give the viewer back as it was found."""
         if not self._released:
             self._released = True
+            self.echoes_button.job.abandon()
             for part in (self.source, self.tools, self.subbands, self.workspace, self.navigation):
                 part.release()
 
@@ -115,6 +131,7 @@ class Panel(QWidget):
         self.add_tab("Run", self.run_tab)
         self.add_tab("Compare", self.compare)
         self.add_tab("Bench", self.bench)
+        self.add_tab("Steps", self.steps)
         self.add_tab("Subbands", self.subbands)
         self.add_tab("Review", self.review)
         notice = text_label("color: #9aa0a6")
@@ -131,12 +148,25 @@ class Panel(QWidget):
         self.setMaximumWidth(_WIDTH + 80)
 
     def _volume_changed(self) -> None:
-        source, before = self.source, self.workspace.volume
-        volume = source.volume
-        is_same_kind = volume and self.workspace.has_geometry_of(volume)
-        if volume and not (is_same_kind and before and before.source == volume.source):
-            self.run_tab.mask_form.adopt(volume)
+        source, volume = self.source, self.source.volume
+        if volume and not self._mask_form_fits(volume):
+            self.run_tab.mask_form.adopt(volume, source.purpose.restores)
         self.workspace.open(volume, source.reference, source.layer)
+        self._settings_changed()
+
+    def _mask_form_fits(self, volume: Volume) -> bool:
+        """It stays as the user set it for the same kind of scan of the same slices."""
+        before = self.workspace.volume
+        return bool(
+            before
+            and self.workspace.has_geometry_of(volume)
+            and (before.source, before.raw is None) == (volume.source, volume.raw is None)
+            and self.run_tab.mask_form.restores == self.source.purpose.restores
+        )
+
+    def _purpose_changed(self) -> None:
+        assert self.source.volume
+        self.run_tab.mask_form.adopt(self.source.volume, self.source.purpose.restores)
         self._settings_changed()
 
     def _settings_changed(self) -> None:
@@ -144,14 +174,13 @@ class Panel(QWidget):
         self.status.say("")
         try:
             if volume:
-                scan = scan_of(
-                    volume, self.run_tab.sampling(volume)
-                )  # shown even if the rest fails
+                # Its zero-filled image is shown even if the method fails.
+                scan = scan_of(volume, self.run_tab.sampling(volume))
                 run = Run(volume, self.run_tab.options(volume), self.source.reference)
                 scan = run.scan
         except InputError as error:
             self.status.fail(describe(error))
-        self.workspace.use(scan, run)
+        self.workspace.use(scan, run, self.source.is_simulating)
 
     def _close_run(self) -> None:
         self.workspace.close_run()
@@ -160,8 +189,8 @@ class Panel(QWidget):
         else:
             self._settings_changed()
 
-    def _resume(self, review: Review) -> None:
-        chosen = self.run_tab.method_form.checkpoint.value
+    def _resume(self, review: Review, checkpoint: Path | None) -> None:
+        chosen = checkpoint or self.run_tab.method_form.checkpoint.value
         try:
             run = ResumedRun(review, self.source.volume, self.source.reference, chosen)
         except InputError as error:
@@ -170,6 +199,8 @@ class Panel(QWidget):
         self.switch_to(run)
         if run.can_restore:
             self.workspace.reconstruct()
+        elif checkpoint:
+            self.status.fail(f"{checkpoint.name} is not this review's checkpoint. {run.advice}")
         elif not run.result.finished.all():
             self.status.say(run.advice)
 
@@ -187,8 +218,9 @@ class Panel(QWidget):
         self.progress.setTextVisible(bool(result))
         self.progress.setMaximum(len(finished))
         self.progress.setValue(int(finished.sum()))
-        cautions = result.warnings if result else ()
-        self.cautions.show_text("\n".join(f"{text[:1].upper()}{text[1:]}." for text in cautions))
+        notes = workspace.volume.notes if workspace.volume else ()
+        cautions = dict.fromkeys([*notes, *(result.warnings if result else ())])
+        self.cautions.show_text("\n".join(map(as_sentence, cautions)))
 
     def sizeHint(self) -> QSize:
         return QSize(_WIDTH, super().sizeHint().height())

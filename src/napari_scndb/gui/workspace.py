@@ -19,14 +19,14 @@ from napari_scndb.gui.canvas.pane import Pane
 from napari_scndb.gui.canvas.panes import Panes
 from napari_scndb.gui.common import run_panes
 from napari_scndb.gui.common.job import Job
-from napari_scndb.pipeline.run import Run
+from napari_scndb.pipeline.run import BatchStep, Run
 
 Layout = Callable[[], dict[str, Pane] | None]
 """Gives the panes to show by their roles, or None for the usual ones."""
 
 _WAITING = {"zero_filled": "Zero-filled", "result": "No result", "error": "No error map"}
-# A run, a slice and its step count so far; None for the count when the slice is finished.
-_Progress = tuple[Run, int, int | None]
+# A run with one of its steps, or with a slice that it has finished.
+_Progress = tuple[Run, BatchStep | int]
 
 
 class Workspace(QObject):
@@ -35,6 +35,8 @@ class Workspace(QObject):
     run_changed = Signal()
     progressed = Signal()
     """A slice was finished, or the work started or ended."""
+    stepped = Signal(object)
+    """The current run has made a :class:`BatchStep`."""
     marks_changed = Signal()
     said = Signal(str)
     failed = Signal(str)
@@ -45,6 +47,8 @@ class Workspace(QObject):
         self.volume: Volume | None = None
         self.reference: Volume | None = None
         self.scan: Scan | None = None
+        self.is_simulating = False
+        """Whether the user wants to leave out lines that the open scan has."""
         self.run: Run | None = None
         self.runs: list[Run] = []
         """The kept runs of this volume, oldest first."""
@@ -106,7 +110,7 @@ class Workspace(QObject):
             self.panes.show(View.of(volume.geometry), panes, like)
         self.panes.annotate(banner=volume.lesion_notice)
 
-    def use(self, scan: Scan | None, run: Run | None) -> None:
+    def use(self, scan: Scan | None, run: Run | None, is_simulating: bool) -> None:
         """Switch to ``run``, or to a kept one with the same settings."""
         self._stop()
         if run and run not in self.runs:
@@ -114,7 +118,7 @@ class Workspace(QObject):
             run = next((old for old in known if old.result.settings == run.result.settings), run)
         if scan and not (self.scan and scan.is_same(self.scan)):
             self._input = run_panes.input_slices(scan)
-        self.scan, self.run = scan, run
+        self.scan, self.run, self.is_simulating = scan, run, is_simulating
         self.run_changed.emit()
         self.rearrange()
 
@@ -159,6 +163,8 @@ class Workspace(QObject):
         if result:
             panes["result"] = run_panes.result_pane(result)
             panes["error"] = run_panes.error_pane(result, self.error_map)
+            if result.settings.complex_output:
+                panes["phase"] = run_panes.phase_pane(result)
         return panes
 
     def show_error(self, name: str) -> None:
@@ -225,31 +231,39 @@ class Workspace(QObject):
     def _restore(self) -> Iterator[_Progress]:
         while batch := self._next_batch():
             run, indices = batch
-            for step, _ in enumerate(run.restore(*indices), start=1):
-                yield run, indices[0], step
+            for step in run.restore(*indices):
+                yield run, step
             for index in indices:
-                yield run, index, None
+                yield run, index
 
     def _advanced(self, progress: _Progress) -> None:
-        run, index, step = progress
-        result = run.result
-        n_steps = result.settings.steps * result.settings.samples
-        if step is None:
-            if self._shown_map != self.error_map:
-                self.rearrange()
-            self.panes.refresh(index)
-            self.progressed.emit()
-        elif n_steps == 1:
+        run, news = progress
+        settings = run.result.settings
+        n_steps = settings.steps * settings.samples
+        if isinstance(news, BatchStep):
+            if run is self.run:
+                self.stepped.emit(news)
+            if n_steps > 1:
+                number = news.sample * settings.steps + news.number
+                where = f"Slice {news.indices[0] + 1}, step {number} of {n_steps}"
+                self.said.emit(where + self._time_left(run, number / n_steps))
             return
-        where = f"Slice {index + 1}" + (f", step {step} of {n_steps}" if step else " done")
+        if self._shown_map != self.error_map:
+            self.rearrange()
+        self.panes.refresh(news)
+        self.progressed.emit()
         if self.is_doing_all:
-            self._n_done += step is None
-            partial = (step or 0) / n_steps
-            pace = (time.monotonic() - self._started) / (self._n_done + partial)
-            remaining = np.count_nonzero(~result.finished) - partial
-            self.said.emit(f"{where}; about {max(0, pace * remaining):.0f} s left")
+            self._n_done += 1
+            self.said.emit(f"Slice {news + 1} done{self._time_left(run, 0)}")
         elif n_steps > 1:
-            self.said.emit(where if step else "")
+            self.said.emit("")
+
+    def _time_left(self, run: Run, fraction_of_slice: float) -> str:
+        if not self.is_doing_all:
+            return ""
+        pace = (time.monotonic() - self._started) / (self._n_done + fraction_of_slice)
+        remaining = np.count_nonzero(~run.result.finished) - fraction_of_slice
+        return f"; about {max(0, pace * remaining):.0f} s left"
 
     def _ended(self, failure: str | None) -> None:
         result, was_cancelled, self._was_cancelled = self.result, self._was_cancelled, False
@@ -270,4 +284,5 @@ def _outcome(result: Result) -> str:
     if metrics := result.metrics:
         before, after = metrics.zero_filled.formatted(), metrics.reconstruction.formatted()
         text += f"\nTissue {before[0]} → {after[0]} dB, SSIM {before[1]} → {after[1]}"
+        text += run_panes.against(result)
     return text

@@ -78,9 +78,7 @@ class AcquisitionPage(QWidget):
             return Pane(name, Slices(scan.volume.shape, one, slow=True), (0, 1), "gray", stamp)
         every = partial(views.mosaic, as_measured=as_measured)
         pixels = Slices((len(scan), *views.tiling.shape), every, slow=True)
-        # At the tiles' feet, since the pane's title covers the top.
-        height = views.tiling.tile_shape[0]
-        places = [(top + height, middle, text) for top, middle, text in views.tiling.caption_places]
+        places = views.tiling.caption_places
         return Pane(
             name, pixels, (0, 1), "gray", stamp, is_anatomy=False, is_turned=True, captions=places
         )

@@ -142,16 +142,16 @@ class LesionsPage(QWidget):
     def _forget(self) -> None:
         self.job.abandon()
         volume, self._scored, self._spots = self.workspace.volume, None, []
-        is_full = bool(volume and volume.source != "undersampled" and volume.kind == "magnitude")
+        can_insert = self.workspace.is_simulating
         for widget, needs_lesions in zip(self._buttons, (False, False, True, True), strict=True):
-            widget.setEnabled(bool(self._lesions) if needs_lesions else is_full)
+            widget.setEnabled(bool(self._lesions) if needs_lesions else can_insert)
         self.diameter.setSuffix(f" {lesion_unit(volume)}" if volume else "")
         if self._lesions:
             slices = ", ".join(str(index + 1) for index in sorted({o.slice for o in self._lesions}))
             self.findings.setText(f"{len(self._lesions)} inserted; slices with lesions: {slices}.")
         else:
             self.findings.setText(
-                _INTRODUCTION if is_full else "Lesions need a fully sampled scan."
+                _INTRODUCTION if can_insert else "Lesions need the choice “Simulate a faster scan”."
             )
 
     def _slice_changed(self) -> None:
@@ -167,7 +167,8 @@ class LesionsPage(QWidget):
 
             def score() -> Iterator[tuple[list[LesionScore], list[tuple[int, int]]] | None]:
                 if lesion_free := run.without_lesions():
-                    yield from lesion_free.restore(index)
+                    for _ in lesion_free.restore(index):
+                        yield None
                     pair = (run.result, lesion_free.result, index)
                     yield score_lesions(*pair), false_spots(*pair)
 

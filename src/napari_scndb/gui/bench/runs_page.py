@@ -151,7 +151,8 @@ class RunsPage(QWidget):
             item.setToolTip(0, f"<p>{html.escape(caption_of(run.result))}</p>")
         self.table.blockSignals(False)
         is_ready = self.shown and all(run.result.finished[self.panes.index] for run in self.shown)
-        self.figure_button.setEnabled(bool(is_ready and self.workspace.reference))
+        has_reference = all(run.result.reference for run in self.shown)
+        self.figure_button.setEnabled(bool(is_ready and has_reference))
         self.table_button.setEnabled(bool(runs))
 
     def _row(self, result: Result, scope: str) -> Row:

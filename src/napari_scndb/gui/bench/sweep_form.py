@@ -20,12 +20,16 @@ from napari_scndb.display.answer import Threshold
 from napari_scndb.errors import InputError
 from napari_scndb.gui.common.widgets import column, form, row
 from napari_scndb.gui.run.mask_form import MASK_WORDS
-from napari_scndb.gui.run.method_form import METHOD_WORDS
+from napari_scndb.gui.run.method_form import METHOD_WORDS, MODEL_WORDS
 from napari_scndb.gui.run.tab import RunTab
-from napari_scndb.methods import METHODS
+from napari_scndb.methods.packaged import PACKAGED
 from napari_scndb.physics.masks import MASK_KINDS
 from napari_scndb.pipeline.grid import NETWORK_FIELDS, crossed, method_grid, sampling_grid
+from napari_scndb.pipeline.sweep_plan import default_rates
 
+_RATES = (2, 3, 4, 5, 6)
+_WORDS = METHOD_WORDS | {name: f"SC-NDB {words}" for name, words in MODEL_WORDS.items()}
+_WORDS["scndb"] = "SC-NDB (the Run tab's model)"
 _CONDITIONS = (*MASK_SETTINGS, "phase_axis", "simulation", "seed", *NETWORK_FIELDS)
 
 
@@ -59,9 +63,10 @@ class SweepForm(QWidget):
     def __init__(self, run_tab: RunTab) -> None:
         super().__init__()
         self.run_tab = run_tab
-        self.methods = Checklist(METHODS, METHOD_WORDS, ("scndb", "grappa"))
+        methods = dict.fromkeys(["scndb", *PACKAGED, *run_tab.method_form.method.choices])
+        self.methods = Checklist(methods, _WORDS, ("scndb", "grappa"))
         self.masks = Checklist(MASK_KINDS, MASK_WORDS, ("regular",))
-        self.rates = QLineEdit("2, 3, 4, 5, 6", toolTip="Nominal rates, with commas between")
+        self.rates = QLineEdit(toolTip="Nominal rates, with commas between")
         self.slices = QSpinBox(maximum=9999, specialValueText="all slices", suffix=" slices")
         self.slices.setToolTip("How many to score, evenly spread, besides those with lesions")
         self.also = QLineEdit(placeholderText="center_lines=16,24; seed=0,1")
@@ -92,27 +97,42 @@ class SweepForm(QWidget):
             "At least": row(*limits),
         }
         self.setLayout(column(form(fields, label_width=0)))
+        self._offered_rates: tuple[int, ...] = ()
+        self.adopt(None, is_simulating=False)
 
     @property
     def threshold(self) -> Threshold:
         contrast = self.least_contrast.value() / 100
         return Threshold(self.least_psnr.value(), self.least_ssim.value(), contrast)
 
-    def adopt(self, volume: Volume | None) -> None:
+    def adopt(self, volume: Volume | None, is_simulating: bool) -> None:
+        """Accelerated raw data can only be masked at multiples of their own rate."""
+        self._varies_mask = is_simulating or volume is None
         for field in (self.masks, self.rates):
-            field.setEnabled(not volume or volume.source != "undersampled")
+            field.setEnabled(self._varies_mask)
+        rates = default_rates(volume) if volume and volume.is_accelerated_raw else _RATES
+        if rates != self._offered_rates:
+            self._offered_rates = rates
+            self.rates.setText(", ".join(map(str, rates)))
 
     def settings(self, volume: Volume) -> list[Options]:
-        method_form, is_full = self.run_tab.method_form, volume.source != "undersampled"
-        if not self.methods.values or (is_full and not (self.masks.values and self.rates.text())):
+        method_form, varies_mask = self.run_tab.method_form, self._varies_mask
+        if not self.methods.values or (
+            varies_mask and not (self.masks.values and self.rates.text())
+        ):
             raise InputError("a sweep needs a method, a mask and a rate")
-        given: dict[str, Any] = self.run_tab.mask_form.settings(volume) | method_form.settings()
-        lists = {k: given.get(k) for k in _CONDITIONS if is_full or k not in MASK_SETTINGS}
-        if is_full:
+        given: dict[str, Any] = self.run_tab.mask_form.settings(volume) | method_form.settings(
+            volume
+        )
+        lists = {k: given.get(k) for k in _CONDITIONS if varies_mask or k not in MASK_SETTINGS}
+        if varies_mask:
             lists |= {"mask": self.masks.values, "acceleration": self.rates.text()}
         parameters = dict(given["parameters"]) if given["method"] in self.methods.values else {}
         for name, values in read_assignments(self.also.text().split(";")).items():
             (lists if name in _CONDITIONS else parameters)[name] = values
-        model, device = method_form.model(), method_form.device.value
-        choices = method_grid(self.methods.values, parameters, model, device)
+        ticked = self.methods.values
+        models: list[Any] = [method_form.model()] if "scndb" in ticked else []
+        models += [PACKAGED[name] for name in ticked if name in PACKAGED]
+        methods = list(dict.fromkeys("scndb" if name in PACKAGED else name for name in ticked))
+        choices = method_grid(methods, parameters, models, method_form.device.value)
         return crossed(choices, sampling_grid(**lists))

@@ -117,10 +117,10 @@ class SweepPage(QWidget):
     def _run_changed(self) -> None:
         """Rows of another scan, or of other lesions, must not stay beside this one."""
         scan = (self.workspace.volume, self.workspace.reference)
+        self.form.adopt(self.workspace.volume, self.workspace.is_simulating)
         if scan != self._scan:
             self.job.abandon()
             self._scan, self.rows, self._work = scan, [], None
-            self.form.adopt(self.workspace.volume)
             self._show()
 
     def _show(self) -> None:
@@ -136,6 +136,8 @@ class SweepPage(QWidget):
         lines = answers(done, threshold) or ["The highest rate that each method allows comes here."]
         if any(row["simulation"] for row in done):
             lines.append("SIMULATED from a magnitude image.")
+        if method := next((row["reference"] for row in done if row.get("reference")), None):
+            lines.append(f"The reference is {method}'s image of all measured lines.")
         if n_failed := len(self.rows) - len(done):
             lines.append(f"Settings that could not run: {n_failed}.")
         self.answer.setText("\n".join(lines))

@@ -1,28 +1,31 @@
 """Computes the slow panes' slices in the background, nearest to the screen first."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 from napari_scndb.display.slices import Slices
+from napari_scndb.gui.canvas.state import PaneState
 from napari_scndb.gui.common.job import Job
-
-if TYPE_CHECKING:
-    from napari_scndb.gui.canvas.panes import Panes
 
 Wanted = tuple[Slices, int]
 
 
 class Fetcher:
-    def __init__(self, panes: "Panes") -> None:
+    def __init__(
+        self,
+        panes: PaneState,
+        on_fetched: Callable[[Slices, int], object],
+        on_failure: Callable[[str], object],
+    ) -> None:
+        self._on_fetched, self._on_failure = on_fetched, on_failure
         self._panes, self.job = panes, Job(panes)
         self.tried: set[Wanted] = set()
         """Slices that could not be had yet."""
 
     def go_on(self, failure: str | None = None) -> None:
         if failure:
-            self._panes.failed.emit(failure)
+            self._on_failure(failure)
         elif not self.job.is_running and self._pending():
-            self.job.start(self._work(), self._show, self.go_on)
+            self.job.start(self._work(), lambda item: self._on_fetched(*item), self.go_on)
 
     def _pending(self) -> list[Wanted]:
         stacks = (pane.pixels for pane in list(self._panes.shown.values()))
@@ -39,10 +42,3 @@ class Fetcher:
                 tried.add((stack, index))
             else:
                 yield stack, index
-
-    def _show(self, item: Wanted) -> None:
-        panes = self._panes
-        for role, pane in panes.shown.items():
-            if pane.pixels is item[0] and item[1] == panes.index:
-                panes.layers[role].refresh(extent=False)
-                panes.annotate()

@@ -35,11 +35,6 @@ class Framing:
         self._zoom_at_fit = 0.98 * min(np.maximum(self._cell(), 1) / size)
         camera.center, camera.zoom = center, factor * self._zoom_at_fit
 
-    def zoom_to(self, layer: Any, pixel: tuple[float, ...], size: NDArray) -> None:
-        position, camera = layer.data_to_world(pixel), self.viewer.scene.camera
-        camera.center = (0, *position[1:])
-        camera.zoom = min(self._cell() / (size * layer.extent.step[1:]))
-
     def _cell(self) -> NDArray:
         return self.viewer.canvas.viewbox_size(self.viewer.layers)
 

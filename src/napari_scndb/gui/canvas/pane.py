@@ -39,6 +39,8 @@ class Pane:
         The grid has as many columns as there are panes before this one.
     captions
         Texts, each centred above a ``(row, column)`` of the pixels on screen.
+    overlay
+        Values from −1 to 1, shaped like the pixels and painted over them in colour.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Pane:
     is_turned: bool = False
     starts_row: bool = False
     captions: list[tuple[float, float, str]] = field(default_factory=list)
+    overlay: Slices | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -8,26 +8,24 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 from qtpy.compat import isalive
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QWidget
 
-from napari_scndb.data.geometry import Geometry
 from napari_scndb.display.slices import Slices, Turned
 from napari_scndb.display.view import View
-from napari_scndb.gui.canvas.annotations import COLOUR_BAR_SIZE, Annotations, Sheet
 from napari_scndb.gui.canvas.fetcher import Fetcher
 from napari_scndb.gui.canvas.framing import Framing, Magnification
 from napari_scndb.gui.canvas.host import Host, canvas_of, frame_for
 from napari_scndb.gui.canvas.overlays import Overlays
 from napari_scndb.gui.canvas.pane import Pane
+from napari_scndb.gui.canvas.sheet import COLOUR_BAR_SIZE, Sheet
+from napari_scndb.gui.canvas.state import Annotations, PaneState
 from napari_scndb.gui.common.layers import AXIS_LABELS, placement_of, placing
 
 _LAYOUT_EVENTS = ("inserted", "removed", "reordered", "visible")
 
 
-class Panes(QObject):
-    """``shown`` and ``layers`` have the same keys, the panes' roles."""
-
+class Panes(PaneState):
     index_changed = Signal()
     arranged = Signal()
     """Other images are on show, or none."""
@@ -36,37 +34,26 @@ class Panes(QObject):
     failed = Signal(str)
 
     def __init__(self, viewer: Any, panel: QWidget) -> None:
-        super().__init__(panel)
-        # Without the proxy that napari hands to plugins, layers can be told apart by identity.
-        self.viewer = viewer = getattr(viewer, "__wrapped__", viewer)
-        self.view = View(Geometry())
-        self.shape: tuple[int, ...] = (1, 1, 1)
-        self.annotations = Annotations()
+        super().__init__(viewer, panel)
         self.sheet: Sheet | None = None
-        self.shown: dict[str, Pane] = {}
-        self.layers: dict[str, Any] = {}
-        self.index = 0
-        """The slice on screen. Workers read this, never the viewer."""
         self.alone: str | None = None
         """The role that fills the canvas, or None for the grid."""
-        self.window = self.default_window = (0.0, 1.0)
+        self.default_window = self.window
         self.placement = np.eye(4)
         self._units: tuple[Any, ...] = ()
         self._host: Host | None = None
         self._overlays: Overlays | None = None
         self._is_arranging = False
         self._lost_bar: WeakSet[Any] = WeakSet()
-        self._fetcher, self._framing = Fetcher(self), Framing(viewer)
+        self._fetcher, self._framing = (
+            Fetcher(self, self._fetched, self.failed.emit),
+            Framing(self.viewer),
+        )
         # Deferred, because napari may be in the middle of changing more layers.
         self._tidying = QTimer(self, singleShot=True, interval=0)
         self._tidying.timeout.connect(self._tidy_up)
         for events, action in self._listeners():
             events.connect(action)
-
-    @property
-    def others(self) -> list[Any]:
-        """The user's own layers."""
-        return [layer for layer in self.viewer.layers if layer not in self.layers.values()]
 
     @property
     def user_is_drawing(self) -> bool:
@@ -172,15 +159,6 @@ class Panes(QObject):
     def reset_window(self) -> None:
         self.set_window(*self.default_window)
 
-    def places(self) -> dict[tuple[int, int], str]:
-        """The role in each position of the grid."""
-        layers, grid = self.viewer.layers, self.viewer.canvas.grid
-        return {
-            tuple(grid.position(layers.index(layer), layers)): role
-            for role, layer in self.layers.items()
-            if layer.visible and layer in layers
-        }
-
     def role_under_pointer(self) -> str | None:
         return self.places().get(tuple(self.viewer.cursor.viewbox or ()))
 
@@ -206,10 +184,6 @@ class Panes(QObject):
         if self.layers:
             self._lay_out()
             self._magnify(None)
-
-    def zoom_to(self, role: str, center: NDArray, size: NDArray) -> None:
-        """Fill the panes with this many pixels of one of them, about a ``center``."""
-        self._framing.zoom_to(self.layers[role], (self.index, *center), size)
 
     def clear(self) -> None:
         """Take the panes away, and give the viewer back as it was found."""
@@ -237,6 +211,12 @@ class Panes(QObject):
             (self.viewer.canvas.events.size, self._disturbed),
             (dims.point, self._point_changed),
         ]
+
+    def _fetched(self, stack: Slices, index: int) -> None:
+        for role, pane in self.shown.items():
+            if pane.pixels is stack and index == self.index:
+                self.layers[role].refresh(extent=False)
+                self.annotate()
 
     def _lead(self) -> Pane:
         """The pane that the camera is fitted to."""

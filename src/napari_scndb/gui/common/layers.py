@@ -59,7 +59,7 @@ def volume_reader(layer: Any, point: tuple[float, ...]) -> Callable[[], Volume]:
 
     def read() -> Volume:
         if is_colour:
-            raise InputError(f"{name} is a colour image; only magnitude images can be restored")
+            raise InputError(f"{name} is a colour image; only grey or complex ones can be restored")
         # An untouched layer from our reader still has its raw data and its header.
         if origin and isinstance(data, np.ndarray) and np.may_share_memory(data, origin().image):
             return origin()

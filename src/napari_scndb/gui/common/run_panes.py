@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from napari_scndb.data.result import Result
 from napari_scndb.data.scan import Scan
 from napari_scndb.data.volume import Volume
-from napari_scndb.display.error_maps import ERROR_MAPS
+from napari_scndb.display.error_maps import ERROR_MAPS, PHASE_MAP
+from napari_scndb.display.listing import input_title
 from napari_scndb.display.slices import Slices
 from napari_scndb.gui.canvas.pane import Pane
 from napari_scndb.gui.common.layers import RESULT_KEY
@@ -16,11 +17,17 @@ from napari_scndb.gui.common.layers import RESULT_KEY
 _SOURCES = {"magnitude": "SIMULATED", "kspace": "raw data", "undersampled": "as acquired"}
 
 
-def stamp_of(source: Scan | Result) -> str:
-    rate, origin = source.true_acceleration, source.volume.source
+def stamp_of(scan: Scan | Result) -> str:
+    rate, origin = scan.true_acceleration, scan.volume.source
     if rate is None:
         return _SOURCES[origin] if origin == "undersampled" else "unknown mask"
-    return f"{_SOURCES[origin]} {rate:.2f}×"
+    return f"{'masked further' if scan.has_further_mask else _SOURCES[origin]} {rate:.2f}×"
+
+
+def against(result: Result) -> str:
+    """What follows a score if the reference is no full scan, but another method's image."""
+    method = result.reference and result.reference.completed_by
+    return f" against {method}" if method else ""
 
 
 def pane_name(title: str, volume: Volume, is_simulated: bool = True) -> str:
@@ -32,7 +39,9 @@ def pane_name(title: str, volume: Volume, is_simulated: bool = True) -> str:
 
 
 def reference_pane(reference: Volume) -> Pane:
-    return Pane(pane_name("Reference", reference, is_simulated=False), reference.image)
+    return Pane(
+        pane_name(reference.reference_title, reference, is_simulated=False), reference.image
+    )
 
 
 def input_slices(scan: Scan) -> Slices:
@@ -41,7 +50,9 @@ def input_slices(scan: Scan) -> Slices:
 
 def input_pane(scan: Scan, pixels: Slices, result: Result | None = None) -> Pane:
     note = partial(_score, result, "zero_filled") if result else None
-    return Pane(pane_name("Zero-filled", scan.volume), pixels, stamp=stamp_of(scan), note=note)
+    return Pane(
+        pane_name(input_title(scan.volume), scan.volume), pixels, stamp=stamp_of(scan), note=note
+    )
 
 
 def result_pane(result: Result) -> Pane:
@@ -73,8 +84,17 @@ def error_pane(result: Result, name: str) -> Pane:
         kind.limits,
         kind.colours,
         stamp_of(result),
+        note=lambda _: against(result).strip() if kind.needs_reference else "",
         is_anatomy=kind.is_anatomy,
     )
+
+
+def phase_pane(result: Result) -> Pane:
+    def compute(index: int) -> NDArray | None:
+        return PHASE_MAP.compute(result, index) if result.finished[index] else None
+
+    name, pixels = pane_name(PHASE_MAP.title, result.volume), Slices(result.volume.shape, compute)
+    return Pane(name, pixels, PHASE_MAP.limits, PHASE_MAP.colours, stamp_of(result))
 
 
 def waiting_pane(name: str, volume: Volume) -> Pane:
@@ -87,4 +107,4 @@ def _score(result: Result, image: str, index: int) -> str:
         return ""
     metrics = result.slice_metrics(index)
     psnr = metrics and getattr(metrics, image).tissue_psnr
-    return "" if psnr is None else f"{psnr:.1f} dB"
+    return "" if psnr is None else f"{psnr:.1f} dB{against(result)}"

@@ -37,6 +37,10 @@ def text_label(style: str = "") -> QLabel:
     return label
 
 
+def as_sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
 def set_text(label: QLabel, text: str) -> None:
     label.setText(text)
     label.setVisible(bool(text))

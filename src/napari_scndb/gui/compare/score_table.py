@@ -41,8 +41,9 @@ class ScoreTable(QGridLayout):
         for left, width in enumerate(_WIDTHS):
             self.setColumnMinimumWidth(left, width)
 
-    def name_method(self, method: str) -> None:
+    def name_rows(self, input_title: str, method: str) -> None:
         for part in _PARTS:
+            self._names[part, "zero_filled"].setText(input_title)
             self._names[part, "reconstruction"].setText(method)
 
     def fill(self, part: str, title: str, metrics: Metrics | None) -> None:

@@ -6,6 +6,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QWidget
 
 from napari_scndb.data.captions import short_name
+from napari_scndb.display.listing import input_title
 from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import button, column, fill_box, form, narrow, row
 from napari_scndb.gui.compare.score_table import ScoreTable
@@ -102,7 +103,8 @@ class CompareTab(QWidget):
         title = (
             f"{result.finished.sum()} of {len(result.finished)}" if result and partly else "Volume"
         )
-        self.table.name_method(result.method if result else "SC-NDB")
+        if result:
+            self.table.name_rows(input_title(result.volume), result.method)
         self.table.fill("volume", title, result.metrics if result else None)
         self.plot.show_result(result)
         self._show_slice()

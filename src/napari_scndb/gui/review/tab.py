@@ -1,10 +1,11 @@
 """Findings by keyboard, saved after every entry."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QComboBox, QLineEdit, QWidget
+from qtpy.QtWidgets import QComboBox, QFileDialog, QLineEdit, QWidget
 
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.canvas.navigation import Navigation, bind_keys
@@ -13,6 +14,7 @@ from napari_scndb.gui.review.exports import ReviewExports
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.review.findings import FLAGS, MAX_NOTE_LENGTH, SCORES, Finding, Review
 from napari_scndb.review.journal import MAX_READER_LENGTH, reader_name
+from napari_scndb.review.resume import ResumedRun
 
 _FLAG_KEYS = dict(zip("ALI", FLAGS, strict=True))
 
@@ -20,7 +22,9 @@ _FLAG_KEYS = dict(zip("ALI", FLAGS, strict=True))
 class ReviewTab(QWidget):
     """Its keys work only while it is in front, and no layer of the user's is selected."""
 
-    resume_asked = Signal(object)
+    resume_asked = Signal(object, object)
+    """A review, and the checkpoint that the user has found for it or None."""
+    new_review_asked = Signal()
 
     def __init__(self, workspace: Workspace, navigation: Navigation) -> None:
         super().__init__()
@@ -32,6 +36,12 @@ class ReviewTab(QWidget):
         self.reader.editingFinished.connect(self._reader_changed)
         self.earlier = narrow(QComboBox(placeholderText="saved reviews"))
         self.earlier.activated.connect(self._resume)
+        self.weights_button = button(
+            "Its checkpoint…", self._ask_for_weights, "For the slices that the review did not keep"
+        )
+        self.new_button = button(
+            "New review", self.new_review_asked.emit, "With the model that the Run tab has now"
+        )
         self.title, self.tally = text_label("font-weight: bold"), text_label()
         self.scores = {
             n: button(str(n), partial(self.score, n), word, checkable=True)
@@ -62,6 +72,7 @@ class ReviewTab(QWidget):
         self.setLayout(
             column(
                 form({"Reader": self.reader, "Resume": self.earlier}),
+                row(self.weights_button, self.new_button),
                 self.title,
                 self.keys_button,
                 row(*self.scores.values()),
@@ -169,12 +180,21 @@ class ReviewTab(QWidget):
         names = [f"{reader}: {review.title(review in others)}" for review, reader in self._saved]
         fill_box(self.earlier, names, -1)
         self.earlier.setEnabled(bool(names))
+        run = self.workspace.run
+        for widget in (self.weights_button, self.new_button):
+            widget.setVisible(isinstance(run, ResumedRun) and run.lacks_weights)
         self._show()
 
     def _resume(self, index: int) -> None:
         review, reader = self._saved[index]
         self.reader.setText(reader)
-        self.resume_asked.emit(review)
+        self.resume_asked.emit(review, None)
+
+    def _ask_for_weights(self) -> None:
+        run, title = self.workspace.run, "Open the review's checkpoint"
+        assert isinstance(run, ResumedRun)
+        if name := QFileDialog.getOpenFileName(self, title, filter="*.safetensors")[0]:
+            self.resume_asked.emit(run.review, Path(name))
 
     def _show(self) -> None:
         self.save_note()

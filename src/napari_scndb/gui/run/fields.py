@@ -1,6 +1,6 @@
 """What the Run tab's forms share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,11 @@ class Form(QWidget):
             yield
         finally:
             self.blockSignals(was_blocked)
+
+
+def offer(box: ComboBox, entries: Sequence[Any]) -> None:
+    box.choices = []  # or magicgui keeps the old entries' order
+    box.choices = entries
 
 
 def add_file(box: ComboBox, path: Path) -> None:

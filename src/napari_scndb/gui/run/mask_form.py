@@ -13,11 +13,12 @@ from napari_scndb.data.scan import Scan
 from napari_scndb.data.volume import MAX_SIDE, Volume
 from napari_scndb.display.view import View
 from napari_scndb.gui.common.widgets import button, choice, column, form, pixmap, row, text_label
-from napari_scndb.gui.run.fields import Form, add_file
+from napari_scndb.gui.run.fields import Form, add_file, offer
 from napari_scndb.io.mask_file import read_mask
 from napari_scndb.physics.masks import MASK_KINDS, MAX_ACCELERATION, Mask, true_acceleration
 from napari_scndb.physics.simulate import SIMULATIONS
 from napari_scndb.pipeline.settings import found_in
+from napari_scndb.pipeline.sweep_plan import default_rates
 
 _THUMBNAIL_SIZE = (160, 40)
 _AUTO_LINES = -1
@@ -86,6 +87,7 @@ class MaskForm(Form):
             self.phase_resolution,
         )
         self._kind_for_full_scans: Any = self.kind.value
+        self._shows_full_scan = True
         self.watch(self.kind, self.acceleration, self.phase_axis)
         self.watch(*self._details, self.seed, self.simulation, is_under_more=True)
         leading = {
@@ -109,26 +111,36 @@ class MaskForm(Form):
     def mask_file(self) -> Path | None:
         return self.kind.value if isinstance(self.kind.value, Path) else None
 
+    @property
+    def restores(self) -> bool:
+        """Whether it is set up for a scan that is taken as it is."""
+        return _OWN in self.kind.choices
+
     def use_file(self, path: Path) -> None:
         with self.quietly():
             add_file(self.kind, path)
         self.changed.emit()
 
-    def adopt(self, volume: Volume) -> None:
-        """Offer what fits this volume. An undersampled one starts on its own sampling."""
+    def adopt(self, volume: Volume, restores: bool) -> None:
+        """Offer what fits this volume. One that is restored as it is starts on its own sampling."""
         view, own = View.of(volume.geometry), []
-        if volume.source == "undersampled":
+        if restores:
             own = [("As in the file" if volume.raw else "As found in the image", _OWN)]
-        if _OWN not in self.kind.choices:
+        if self._shows_full_scan:
             self._kind_for_full_scans = self.kind.value
+        self._shows_full_scan = volume.source != "undersampled"
         box = self.kind.native
         offered = [(box.itemText(place), kind) for place, kind in enumerate(self.kind.choices)]
         axes = [(view.direction_name(axis), axis) for axis in ("last", "first")]
         with self.quietly():
-            _offer(self.kind, own + [entry for entry in offered if entry[1] != _OWN])
+            offer(self.kind, own + [entry for entry in offered if entry[1] != _OWN])
             self.kind.value = _OWN if own else self._kind_for_full_scans
+            if volume.is_accelerated_raw and not restores:
+                # The lowest rate whose lines are among the scan's own.
+                self.kind.value = "regular"
+                self.acceleration.value = min(default_rates(volume), default=MAX_ACCELERATION)
             is_found = bool(own) and not volume.raw
-            _offer(self.phase_axis, own + axes if is_found else axes)
+            offer(self.phase_axis, own + axes if is_found else axes)
             self.phase_axis.value = _OWN if is_found else volume.phase_axis
 
     def restore(self, settings: Settings, mask_file: Path | None) -> None:
@@ -156,9 +168,9 @@ class MaskForm(Form):
 
     def settings(self, volume: Volume) -> dict[str, Any]:
         """For :meth:`Options.of`. Fields that do not apply to ``volume`` are greyed out."""
-        is_free = not (volume.raw and volume.source == "undersampled")
+        is_free = not (volume.is_accelerated_raw and self.kind.value == _OWN)
         has_rule, count = self.kind.value in MASK_KINDS, self.center_lines.value
-        self.kind.enabled = self.phase_axis.enabled = is_free
+        self.kind.enabled, self.phase_axis.enabled = is_free, not volume.is_accelerated_raw
         self.browse.setEnabled(is_free)
         for field in (self.acceleration, *self._details):
             field.enabled = has_rule
@@ -204,8 +216,3 @@ class MaskForm(Form):
     def _choose_file(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Open a mask")[0]:
             self.use_file(Path(name))
-
-
-def _offer(box: Any, entries: list[tuple[str, Any]]) -> None:
-    box.choices = []  # or magicgui keeps the old entries' order
-    box.choices = entries

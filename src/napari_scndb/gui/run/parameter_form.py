@@ -13,17 +13,18 @@ class ParameterForm(QWidget):
         super().__init__()
         self.fields: dict[str, Any] = {}
         self._defaults: dict[str, Any] = {}
+        self._method = ""
         self._rows = QFormLayout(self)
         self._rows.setContentsMargins(0, 0, 0, 0)
 
-    def offer(self, defaults: dict[str, Any]) -> None:
-        """Show these parameters. What was typed stays if they are the ones on show."""
-        if defaults == self._defaults:
+    def offer(self, method: str, defaults: dict[str, Any]) -> None:
+        """Show a method's parameters. What was typed stays if they are the ones on show."""
+        if method == self._method:
             return
         for field in self.fields.values():
             field.blockSignals(True)  # one that has the focus reports its removal as an edit
             self._rows.removeRow(field)
-        self._defaults, self.fields = defaults, {}
+        self._method, self._defaults, self.fields = method, defaults, {}
         for name, default in defaults.items():
             if isinstance(default, bool):
                 field = QCheckBox()
@@ -37,19 +38,21 @@ class ParameterForm(QWidget):
         self.restore(defaults)
 
     def restore(self, values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            if isinstance(value, bool):
-                self.fields[name].setChecked(value)
+        for name, field in self.fields.items():
+            value = values.get(name, self._defaults[name])
+            if isinstance(field, QCheckBox):
+                field.setChecked(bool(value))
             else:
-                self.fields[name].setText("" if value is None else str(value))
+                field.setText("" if value is None else str(value))
 
     def values(self) -> dict[str, Any]:
-        """As they were typed. An empty field keeps its default."""
+        """Those that were changed, as they were typed. An empty field keeps its default."""
         typed = {
             name: field.isChecked() if isinstance(field, QCheckBox) else field.text().strip()
             for name, field in self.fields.items()
         }
-        return {name: value for name, value in typed.items() if value != ""}
-
-    def count_changes(self) -> int:
-        return sum(str(value) != str(self._defaults[name]) for name, value in self.values().items())
+        return {
+            name: value
+            for name, value in typed.items()
+            if str(value) not in ("", str(self._defaults[name]))
+        }

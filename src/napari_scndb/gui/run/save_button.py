@@ -1,7 +1,9 @@
 """The panel's Save menu."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from qtpy.QtWidgets import QMenu, QPushButton
 
@@ -12,7 +14,29 @@ from napari_scndb.gui.common.widgets import ask_output
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.io import HDF5_SUFFIXES, NIFTI_SUFFIXES, save
 
-_FORMATS = {"NIfTI…": NIFTI_SUFFIXES, "DICOM series…": ("",), "fastMRI submission…": HDF5_SUFFIXES}
+_KSPACE = "K-space for BART…"
+_FORMATS = {
+    "NIfTI…": NIFTI_SUFFIXES,
+    "DICOM series…": ("",),
+    "fastMRI's HDF5…": HDF5_SUFFIXES,
+    _KSPACE: (".cfl",),
+}
+
+
+def add_formats(menu: QMenu, workspace: Workspace, save_to: Callable[[Path, bool], object]) -> None:
+    """Entries that ask for a path, and pass it on with whether it may be replaced."""
+
+    def ask(suffixes: tuple[str, ...]) -> None:
+        title = "Save the reconstruction" if suffixes[0] else "Name a new folder for the series"
+        if chosen := ask_output(menu.parentWidget(), title, suffixes):
+            save_to(*chosen)
+
+    def offer_kspace() -> None:
+        result = workspace.result
+        entries[_KSPACE].setVisible(bool(result and result.settings.complex_output))
+
+    entries = {name: menu.addAction(name, partial(ask, ends)) for name, ends in _FORMATS.items()}
+    menu.aboutToShow.connect(offer_kspace)
 
 
 class SaveButton(QPushButton):
@@ -20,8 +44,7 @@ class SaveButton(QPushButton):
         super().__init__("Save", toolTip="Available once every slice is reconstructed")
         self.workspace, self.job = workspace, Job(self)
         menu = QMenu(self)
-        for label, suffixes in _FORMATS.items():
-            menu.addAction(label, lambda suffixes=suffixes: self._save(suffixes))
+        add_formats(menu, workspace, self._save)
         menu.addAction("A napari layer that stays when the panel closes", self._add_layer)
         self.setMenu(menu)
 
@@ -32,14 +55,12 @@ class SaveButton(QPushButton):
         layer = panes.hand_over(replace(pane, name=f"{pane.name}: {short_name(result)}"))
         self.workspace.said.emit(f"Added the layer {layer.name}")
 
-    def _save(self, suffixes: tuple[str, ...]) -> None:
+    def _save(self, path: Path, overwrite: bool) -> None:
         workspace, result = self.workspace, self.workspace.result
-        title = "Save the reconstruction" if suffixes[0] else "Name a new folder for the series"
-        if result is None or not (chosen := ask_output(self, title, suffixes)):
-            return
+        assert result
 
         def write() -> Iterator[str]:
-            yield f"Saved {save(result, chosen[0], overwrite=chosen[1])}"
+            yield f"Saved {save(result, path, overwrite=overwrite)}"
 
         workspace.said.emit("Saving…")
         self.job.start(write(), workspace.said.emit, workspace.report)

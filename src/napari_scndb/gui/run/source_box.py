@@ -10,8 +10,9 @@ from weakref import WeakSet
 
 from napari.layers import Image
 from qtpy.QtCore import QTimer, Signal
-from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QMenu, QPushButton, QWidget
+from qtpy.QtWidgets import QComboBox, QFileDialog, QMenu, QPushButton, QWidget
 
+from napari_scndb.data.echoes import are_one_scan
 from napari_scndb.data.reference import find_reference
 from napari_scndb.data.volume import Volume
 from napari_scndb.display.listing import one_line
@@ -28,6 +29,7 @@ from napari_scndb.gui.common.widgets import (
     text_label,
 )
 from napari_scndb.gui.run.array_dialog import ArrayDialog
+from napari_scndb.gui.run.purpose import PurposeChoice
 from napari_scndb.io import SAMPLE_PATH, PathLike, open_volumes
 from napari_scndb.io.formats import UnclearArray, is_bare
 
@@ -38,6 +40,8 @@ class SourceBox(QWidget):
     """Reads in the background. A file that fails leaves the current volume as it is."""
 
     changed = Signal()
+    purpose_changed = Signal()
+    """The same accelerated raw data are now to be masked further, or no longer."""
     said = Signal(str)
     failed = Signal(str)
 
@@ -47,6 +51,8 @@ class SourceBox(QWidget):
         self.job = Job(self)
         self.volume: Volume | None = None
         self.reference: Volume | None = None
+        self.echoes: list[Volume] = []
+        """All echoes or frames of the scan in use, as they were opened."""
         self.layer: Any = None
         """The user's layer that the volume was taken from, if any."""
         self._adopted: WeakSet[Any] = WeakSet()
@@ -57,12 +63,12 @@ class SourceBox(QWidget):
         self._dropped: list[Path] = []
 
         self.picker = narrow(QComboBox(placeholderText="Choose a volume"))
+        self.picker_row = row(self.picker)
         self.picker.activated.connect(lambda index: self.pick(index))
         self.summary, self.notes = text_label(), text_label("color: orange")
         self.summary.setText("Open a scan, or drop a file or folder here.")
-        self.undersampled = QCheckBox("Already undersampled")
-        self.undersampled.setToolTip("The scanner accelerated it: use no mask and no simulation")
-        self.undersampled.toggled.connect(lambda: self._use(self._opened, self._opened_index))
+        self.purpose = PurposeChoice()
+        self.purpose.chosen.connect(self._purpose_chosen)
         self.reference_button = QPushButton("Reference", toolTip="A full scan to compare with")
         menu = QMenu(self)
         menu.addAction("From a file…", lambda: self._ask(self.open_reference, folder=False))
@@ -80,9 +86,11 @@ class SourceBox(QWidget):
             self.sample_button,
         )
         self.axes_button = button("Axes…", self._change_axes, "Say what the array holds")
-        marks = row(self.undersampled, self.reference_button, self.axes_button)
-        self.setLayout(column(buttons, self.picker, self.summary, self.notes, marks))
-        for widget in (self.picker, self.notes, self.undersampled, self.reference_button):
+        marks = row(self.reference_button, self.axes_button)
+        self.setLayout(
+            column(buttons, self.picker_row, self.summary, self.notes, self.purpose, marks)
+        )
+        for widget in (self.picker, self.notes, self.purpose, self.reference_button):
             widget.hide()
         self.axes_button.hide()
 
@@ -91,6 +99,10 @@ class SourceBox(QWidget):
         self._adoption.timeout.connect(self._adopt_layers)
         self.viewer.layers.events.inserted.connect(self._layer_inserted)
         self._adoption.start()
+
+    @property
+    def is_simulating(self) -> bool:
+        return bool(self.volume and self.volume.kind == "magnitude" and not self.purpose.restores)
 
     def open(self, paths: Sequence[PathLike]) -> None:
         def read() -> Iterator[Callable[[], None]]:
@@ -122,10 +134,34 @@ class SourceBox(QWidget):
         """Go on with the open scan in another guise, such as with lesions."""
         if volume.source != "undersampled" or volume.raw:
             self._opened = volume
-        self._tick(volume.source == "undersampled" and not volume.raw)
+        if not (volume.is_accelerated_raw and self.volume and self.volume.is_accelerated_raw):
+            self.purpose.select(restores=volume.source == "undersampled")
         self.volume, self.reference = volume, reference
         self._describe()
         self.changed.emit()
+
+    def _purpose_chosen(self) -> None:
+        volume = self.volume
+        if not (volume and volume.is_accelerated_raw):
+            self._use(self._opened, self._opened_index)
+        elif self.purpose.restores or self.reference:
+            self.purpose_changed.emit()
+        else:
+            self._make_reference(volume)
+
+    def _make_reference(self, volume: Volume) -> None:
+        """The choice takes effect once there is one, which needs every slice."""
+
+        def complete() -> Iterator[object]:
+            yield volume.completed.image
+
+        def simulate(_: object) -> None:
+            if self.volume is volume:
+                self.purpose.select(restores=False)
+                self.purpose_changed.emit()
+
+        self.purpose.select(restores=True)
+        self._start(complete(), simulate, "Making the reference from all measured lines…")
 
     def _list_layers(self) -> None:
         menu = self.layer_button.menu()
@@ -135,11 +171,6 @@ class SourceBox(QWidget):
                 menu.addAction(layer.name.replace("&", "&&"), partial(self.open_layer, layer))
         if menu.isEmpty():
             menu.addAction("No Image layer of yours is open").setEnabled(False)
-
-    def _tick(self, is_undersampled: bool) -> None:
-        self.undersampled.blockSignals(True)
-        self.undersampled.setChecked(is_undersampled)
-        self.undersampled.blockSignals(False)
 
     def _ask_axes(self, path: Path) -> None:
         self.said.emit("")
@@ -165,16 +196,18 @@ class SourceBox(QWidget):
             self.summary.setText(f"{len(volumes)} volumes: choose one above.")
 
     def pick(self, index: int, layer: Any = None) -> None:
-        def read(volume: Volume) -> Iterator[Volume]:
+        def read(volume: Volume) -> Iterator[tuple[Volume, list[Volume]]]:
             _ = volume.image, volume.kind
-            yield volume
+            alike = (other for other in volumes if other.labelled_kind == volume.kind)
+            yield volume, [o for o in alike if o is listed or are_one_scan([listed, o])]
 
-        def use(volume: Volume) -> None:
-            self._tick(False)
+        def use(found: tuple[Volume, list[Volume]]) -> None:
+            volume, self.echoes = found
+            self.purpose.select(restores=volume.source == "undersampled")
             self.layer = layer
             self._use(volume, index)
 
-        listed = self._volumes[index]
+        volumes, listed = self._volumes, self._volumes[index]
         # A copy, so that the list does not keep the pixels of every volume that was looked at.
         self._start(read(listed if len(self._volumes) == 1 else replace(listed)), use)
 
@@ -196,6 +229,7 @@ class SourceBox(QWidget):
             self._start(read(self.volume), use)
 
     def forget(self) -> None:
+        self.echoes = []
         self._use(None, -1)
 
     def release(self) -> None:
@@ -203,8 +237,8 @@ class SourceBox(QWidget):
         self._adoption.stop()
         self.viewer.layers.events.inserted.disconnect(self._layer_inserted)
 
-    def _start(self, work: Iterator[Any], on_value: Any) -> None:
-        self.said.emit("Reading…")
+    def _start(self, work: Iterator[Any], on_value: Any, doing: str = "Reading…") -> None:
+        self.said.emit(doing)
         self.job.start(work, on_value, self._ended)
 
     def _ended(self, failure: str | None) -> None:
@@ -215,19 +249,19 @@ class SourceBox(QWidget):
     def _use(self, opened: Volume | None, index: int) -> None:
         self._opened, self._opened_index = opened, index
         self.picker.setCurrentIndex(index)
-        marked = opened and self.undersampled.isChecked()
-        self.volume = opened.as_undersampled() if opened and marked else opened
+        is_marked = opened and opened.source == "magnitude" and self.purpose.restores
+        self.volume = opened.as_undersampled() if opened and is_marked else opened
         self.reference = None
         self._describe()
         self.changed.emit()
 
     def _describe(self) -> None:
         volume, opened = self.volume, self._opened
-        notes = [*(volume.notes if volume else ()), *self._skipped]
+        notes = self._skipped  # the volume's own are among the panel's cautions
         more = [f"and {len(notes) - _MAX_NOTES} more"] if len(notes) > _MAX_NOTES else []
         set_text(self.notes, "\n".join(notes[:_MAX_NOTES] + more))
         self.notes.setToolTip("".join(f"<p>{html.escape(note)}</p>" for note in notes))
-        self.undersampled.setVisible(bool(opened and opened.source == "magnitude"))
+        self.purpose.adopt(opened)
         self.reference_button.setVisible(bool(volume and volume.source == "undersampled"))
         self.axes_button.setVisible(bool(opened and opened.files and is_bare(opened.files[0])))
         text = f"{volume.name}: {one_line(volume)}" if volume else "No scan is open."

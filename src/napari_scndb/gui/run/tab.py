@@ -40,7 +40,9 @@ class RunTab(QWidget):
         return Options.of(**self.mask_form.settings(volume))
 
     def options(self, volume: Volume) -> Options:
-        settings: dict[str, Any] = self.mask_form.settings(volume) | self.method_form.settings()
+        settings: dict[str, Any] = self.mask_form.settings(volume) | self.method_form.settings(
+            volume
+        )
         return Options.of(**settings)
 
     def restore(self, result: Result) -> None:

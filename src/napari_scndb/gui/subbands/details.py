@@ -4,28 +4,25 @@ import numpy as np
 import pyqtgraph
 from qtpy.QtWidgets import QLabel, QWidget
 
-from napari_scndb.display.mosaic import N_SUBBANDS, frequency_plane, subband_errors
+from napari_scndb.data.result import Result
+from napari_scndb.display.subbands import SCALES, SUBBANDS, Subband, SubbandViews
 from napari_scndb.gui.common.plots import COLOURS, still_plot
 from napari_scndb.gui.common.widgets import column, pixmap, row, text_label
-from napari_scndb.gui.subbands.mosaics import SubbandMosaic
-from napari_scndb.physics.subbands import N_DIRECTIONS, N_LEVELS
+from napari_scndb.physics.subbands import N_DIRECTIONS
 
-_DIAGRAM_SIDE = 130
+_DIAGRAM_SIDE = 90
 
 
 class SubbandDetails(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.tile = 1
         self.diagram, self.about_tile = QLabel(), text_label()
         self.diagram.setFixedSize(_DIAGRAM_SIDE, _DIAGRAM_SIDE)
-        self.chart = still_plot(130, left="error, %")
-        middles = [
-            ((level + 0.5) * N_DIRECTIONS - 0.5, f"level {level}") for level in range(N_LEVELS)
-        ]
+        self.chart = still_plot(100, left="error, %")
+        middles = [((level + 0.5) * N_DIRECTIONS - 0.5, name) for level, name in enumerate(SCALES)]
         self.chart.getAxis("bottom").setTicks([middles])
-        self.chart.setToolTip("Each subband's error: zero-filled in grey, the result in blue")
-        places = np.arange(N_SUBBANDS)
+        self.chart.setToolTip("Each subband's error: the input in grey, the result in blue")
+        places = np.arange(len(SUBBANDS))
         self.bars = {
             name: pyqtgraph.BarGraphItem(
                 x=places, height=0 * places, width=width, brush=colour, pen=None
@@ -34,26 +31,24 @@ class SubbandDetails(QWidget):
         }
         for bars in self.bars.values():
             self.chart.addItem(bars)
-        self._marker = self.chart.addLine(x=self.tile, pen="orange")
+        self._marker = self.chart.addLine(x=0, pen="orange")
         self.setLayout(column(row(self.diagram, self.about_tile), self.chart))
 
-    def show_slice(self, mosaic: SubbandMosaic, index: int) -> None:
-        scan, reference = mosaic.run.scan, mosaic.reference(index)
-        compared = (scan.turned(mosaic.result.zero_filled[index]), mosaic.estimate(index))
-        for bars, image in zip(self.bars.values(), compared, strict=True):
-            if reference is None or image is None or np.isnan(image).any():
-                bars.setOpts(height=np.zeros(N_SUBBANDS))
+    def show_slice(self, views: SubbandViews, result: Result, index: int, picked: Subband) -> None:
+        reference = result.reference
+        self.chart.setVisible(reference is not None)
+        for bars, images in zip(
+            self.bars.values(), (result.zero_filled, result.image), strict=True
+        ):
+            if reference and result.finished[index]:
+                bars.setOpts(height=views.errors(reference.image[index], images[index]))
             else:
-                bars.setOpts(height=subband_errors(reference, image))
-        self._marker.setValue(self.tile)
-        rows, columns = mosaic.cropped_shape
-        lines = scan.sampling.measured[index] if scan.sampling else None
-        shape = (rows, columns if lines is None else len(lines))
-        colours, fraction = frequency_plane(shape, lines, self.tile)
-        self.diagram.setPixmap(pixmap(mosaic.turn(colours), _DIAGRAM_SIDE, _DIAGRAM_SIDE))
-        sampled = (
-            "The mask is unknown."
-            if fraction is None
-            else f"The mask samples {fraction:.0%} of it."
+                bars.setOpts(height=np.zeros(len(SUBBANDS)))
+        self._marker.setValue(SUBBANDS.index(picked))
+        colours, fraction = views.frequency_plane(index, picked)
+        self.diagram.setPixmap(pixmap(colours, _DIAGRAM_SIDE, _DIAGRAM_SIDE))
+        sampled = "is unknown" if fraction is None else f"samples {fraction:.0%} of it"
+        self.about_tile.setText(
+            f"{picked.name.capitalize()} at {picked.degrees} come from this wedge of k-space. "
+            f"The mask {sampled}."
         )
-        self.about_tile.setText(f"{mosaic.tiling.captions[self.tile]} in k-space.\n{sampled}")

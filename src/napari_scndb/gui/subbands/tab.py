@@ -1,185 +1,169 @@
-"""The CDEM explorer: the subbands of the slice on screen, and the bridge's steps."""
+"""The contourlet subbands of the slice on screen: side by side, or one over the anatomy."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QSlider, QWidget
+from numpy.typing import NDArray
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QWidget
 
-from napari_scndb.data.captions import caption_of
-from napari_scndb.display.mosaic import N_SUBBANDS
-from napari_scndb.display.mosaic_export import draw_mosaic, save_arrays
+from napari_scndb.display.explanations import about_subbands
+from napari_scndb.display.mosaic import Tiling
 from napari_scndb.display.slices import Slices
+from napari_scndb.display.subbands import SCALES, SLANTS, Subband, subband_arrays
 from napari_scndb.gui.canvas.pane import Pane
-from napari_scndb.gui.common.exporting import Exporter
-from napari_scndb.gui.common.job import Job
+from napari_scndb.gui.common.picture_export import Picture, PictureExport
 from napari_scndb.gui.common.run_panes import pane_name, stamp_of
-from napari_scndb.gui.common.widgets import button, choice, column, form, row, text_label
+from napari_scndb.gui.common.widgets import Message, choice, column, form
+from napari_scndb.gui.steps.playback import Playback, StepControls
 from napari_scndb.gui.subbands.details import SubbandDetails
-from napari_scndb.gui.subbands.mosaics import SOURCES, BridgeMosaic, Mosaic, SubbandMosaic
+from napari_scndb.gui.subbands.mosaics import SOURCES, STEP_SOURCES, Mosaic, caption_for
 from napari_scndb.gui.workspace import Workspace
-from napari_scndb.methods.method import Step
-from napari_scndb.pipeline.run import Run
-from napari_scndb.review.exports import FIGURE_SUFFIXES
 
-BRIDGE = "Each step's estimate"
-_ROLE = "mosaic"
+ONE_SCALE, ALL_SCALES, OVERLAY = (
+    "One scale's eight directions",
+    "All scales",
+    "One, over the anatomy",
+)
 _CLICK_PIXELS = 4
+_LIMITS = (-1, 1)
 
 
 class SubbandsTab(QWidget):
-    """The slider walks the bridge: the input is each step's state, the result its estimate."""
-
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, playback: Playback) -> None:
         super().__init__()
-        self.workspace, self.panes = workspace, workspace.panes
+        self.workspace, self.panes, self.playback = workspace, workspace.panes, playback
         self.mosaic: Mosaic | None = None
-        self._traced: tuple[Run, int, list[Step]] | None = None
-        self._is_enlarged = False
-        self._trace_job = Job(self, in_turn=True)
+        self._stacks: list[Slices] = []
+        self._view_of_tiles = ONE_SCALE
 
-        sources = [(f"Subbands of {name.lower()}", name) for name in SOURCES]
-        self.source = choice([*sources, (BRIDGE, BRIDGE)], "What the picture shows")
-        self.step = QSlider(Qt.Orientation.Horizontal, minimum=1, maximum=1, pageStep=1)
-        self.step.setToolTip("Needs a run with 2 or more steps")
-        self.about_step, self.details = text_label(), SubbandDetails()
-        self.figure_button = button("Figure…", lambda: self._export(FIGURE_SUFFIXES))
-        self.arrays_button = button("Arrays…", lambda: self._export((".npz",)), "For NumPy")
-        fields = form({"Show": self.source.native, "Bridge step": self.step})
-        exports = row(self.figure_button, self.arrays_button)
-        self.setLayout(column(fields, self.about_step, self.details, exports, None))
+        self.source = choice(SOURCES, "The state is what the network receives at a step")
+        self.view = choice((ONE_SCALE, ALL_SCALES, OVERLAY), "A click on a tile changes this too")
+        self.scale = choice([(name, at) for at, name in enumerate(SCALES)], "The size of detail")
+        slants = [(f"{name}, {Subband(0, at).degrees}", at) for at, name in enumerate(SLANTS)]
+        self.slant = choice(slants, "The direction of the edges on screen")
+        self.scale.value, self.slant.value = SCALES.index("medium"), SLANTS.index("near-vertical")
+        self.controls, self.about, self.details = (
+            StepControls(playback),
+            Message(),
+            SubbandDetails(),
+        )
+        self.exports = PictureExport(workspace, self._picture)
+        fields = {
+            "Subbands of": self.source.native,
+            "Show": self.view.native,
+            "Scale": self.scale.native,
+            "Edges": self.slant.native,
+        }
+        parts = (self.controls, self.about, self.details, self.exports)
+        self.setLayout(column(form(fields, label_width=0), *parts, None))
+        self.controls.hide()
 
-        # Details and the walk along the bridge wait until the scrolling pauses.
+        # Details, and sampling a finished slice again, wait until the scrolling pauses.
         self._pause = QTimer(self, singleShot=True, interval=150)
         self._pause.timeout.connect(self._catch_up)
-        self.source.changed.connect(lambda: self._source_changed())
-        self.step.valueChanged.connect(lambda: workspace.rearrange())
-        workspace.run_changed.connect(self._run_changed)
+        for field in (self.source, self.view, self.scale, self.slant):
+            field.changed.connect(lambda: workspace.rearrange())
         for signal in (workspace.progressed, self.panes.index_changed, self.panes.arranged):
             signal.connect(self._wait_for_pause)
+        playback.changed.connect(self._show_step)
         self.panes.viewer.mouse_drag_callbacks.append(self._click)
+
+    @property
+    def picked(self) -> Subband:
+        return Subband(self.scale.value, self.slant.value)
 
     def release(self) -> None:
         self.panes.viewer.mouse_drag_callbacks.remove(self._click)
 
     def layout_panes(self) -> dict[str, Pane] | None:
-        if not (run := self.workspace.run):
+        run, source, picked = self.workspace.run, self.source.value, self.picked
+        self.mosaic, self._stacks = None, []
+        if run is None:
             return None
-        mosaic = self.mosaic = self._mosaic_of(run)
-        shape, result = (len(run.scan), *mosaic.tiling.shape), run.result
+        level = None if self.view.value == ALL_SCALES else picked.level
+        mosaic = self.mosaic = Mosaic(run, self.playback, source, level)
+        volume, stamp = run.result.volume, stamp_of(run.result)
+        self.controls.setVisible(source in STEP_SOURCES)
+        if "reference" in source and not run.result.reference:
+            self.about.show_text("This scan has no reference.")
+        else:
+            self.about.show_text(about_subbands(run))
+        if self.view.value == OVERLAY:
+            tile = self._stack(volume.shape, partial(mosaic.tile, subband=picked))
+            anatomy = self._stack(volume.shape, mosaic.anatomy)
+            name = pane_name(picked.name.capitalize(), volume)
+            over = pane_name(f"Over the {mosaic.anatomy_name}", volume)
+            return {
+                "subband": Pane(name, tile, _LIMITS, "gray", stamp),
+                "overlay": Pane(over, anatomy, stamp=stamp, overlay=tile),
+            }
+        self._view_of_tiles = self.view.value
+        pixels = self._stack((len(run.scan), *mosaic.tiling.shape), mosaic.pixels)
         pane = Pane(
-            pane_name(mosaic.name, result.volume),
-            Slices(shape, mosaic.pixels, slow=not mosaic.needs_trace),
-            mosaic.limits,
-            mosaic.limits and "gray",
-            stamp_of(result),
-            is_anatomy=False,
-            is_turned=True,
-            captions=mosaic.tiling.caption_places,
+            pane_name(f"Subbands of the {mosaic.name}", volume), pixels, _LIMITS, "gray", stamp
         )
-        return {_ROLE: pane}
+        captions = mosaic.tiling.caption_places
+        return {"mosaic": replace(pane, is_anatomy=False, is_turned=True, captions=captions)}
 
-    def _mosaic_of(self, run: Run) -> Mosaic:
-        if self.source.value == BRIDGE:
-            return BridgeMosaic(run, self._steps_of)
-        return SubbandMosaic(run, self._steps_of, self.source.value, self.step.value())
-
-    def _steps_of(self, index: int) -> list[Step]:
-        traced = self._traced
-        return traced[2] if traced and traced[:2] == (self.workspace.run, index) else []
-
-    def _run_changed(self) -> None:
-        self._trace_job.abandon()
-        self.mosaic = self._traced = None
-        result = self.workspace.result
-        self._set_step(result.settings.steps if result else 1)
-
-    def _source_changed(self) -> None:
-        self._set_step(self.step.maximum())
-        self.workspace.rearrange()
-
-    def _set_step(self, last: int) -> None:
-        self.step.blockSignals(True)
-        self.step.setMaximum(last)
-        self.step.setValue(1 if self.source.value == "Input" else last)
-        self.step.blockSignals(False)
-        self.step.setEnabled(last > 1 and self.source.value != BRIDGE)
+    def _stack(self, shape: tuple[int, ...], compute: Callable[[int], NDArray | None]) -> Slices:
+        self._stacks.append(Slices(shape, compute, slow=self.source.value not in STEP_SOURCES))
+        return self._stacks[-1]
 
     def _wait_for_pause(self) -> None:
-        if _ROLE in self.panes.shown:
+        if self.panes.shown.keys() & {"mosaic", "subband"}:
             self._pause.start()
         else:
-            self._trace_job.abandon()
-            self.mosaic, self._traced, self._is_enlarged = None, None, False
+            self.mosaic, self._stacks = None, []
 
     def _catch_up(self) -> None:
-        mosaic, index = self.mosaic, self.panes.index
-        if mosaic is None:
-            return
-        run, number, last = mosaic.run, self.step.value(), self.step.maximum()
-        is_traced = self._traced is not None and self._traced[:2] == (run, index)
-        if (mosaic.needs_trace or number < last) and not is_traced:
-            self._traced = (run, index, [])
-            self._trace_job.start(run.trace(index), self._stepped, self.workspace.report)
-        if isinstance(mosaic, SubbandMosaic):
-            self.details.show_slice(mosaic, index)
-            lacks = mosaic.source not in ("Input", "Result") and not run.result.reference
-            about = "This scan has no reference" if lacks else f"Step {number} of {last}"
-        else:
-            about = f"The first sample: {len(self._steps_of(index))} of {last} steps"
-        self.details.setVisible(isinstance(mosaic, SubbandMosaic))
-        self.about_step.setText(f"{about}. Click a tile to enlarge it.")
+        if mosaic := self.mosaic:
+            if mosaic.source in STEP_SOURCES:
+                self.playback.require_steps()
+            self.details.show_slice(mosaic.views, mosaic.result, self.panes.index, self.picked)
 
-    def _stepped(self, step: Step) -> None:
-        assert self._traced
-        self._traced[2].append(step)
-        if self.mosaic and self.mosaic.needs_trace:
-            self.workspace.rearrange()
-        self._catch_up()
+    def _show_step(self) -> None:
+        if self.mosaic and self.mosaic.source in STEP_SOURCES:
+            for stack in self._stacks:
+                stack.forget()
+            self.panes.refresh(self.panes.index)
 
     def _click(self, viewer: Any, event: Any) -> Iterator[None]:
-        """A click enlarges a tile and picks it; the next goes back."""
-        if not self.mosaic or event.button != 1 or self.panes.user_is_drawing:
+        """A click lays a tile over the anatomy, and the next goes back to the tiles."""
+        if not self.mosaic or event.button != 1 or event.handled or self.panes.user_is_drawing:
             return
-        tiling, start = self.mosaic.tiling, np.array(event.pos)
-        tile = tiling.tile_at(self.panes.layers[_ROLE].world_to_data(event.position)[1:])
+        start, position = np.array(event.pos), event.position
         yield
         while event.type == "mouse_move":
             yield
         if not self.mosaic or np.abs(np.array(event.pos) - start).max() > _CLICK_PIXELS:
             return  # a drag pans instead
-        self._is_enlarged = not self._is_enlarged
-        if not self._is_enlarged:
-            self.panes.fit()
+        if self.view.value == OVERLAY:
+            self.view.value = self._view_of_tiles
             return
-        size = np.array(tiling.tile_shape)
-        self.panes.zoom_to(_ROLE, tiling.corners[tile] + size / 2, 1.3 * size)
-        if isinstance(self.mosaic, SubbandMosaic) and tile < N_SUBBANDS:
-            self.details.tile = tile
-            self._catch_up()
+        tile = self.mosaic.tiling.tile_at(self.panes.layers["mosaic"].world_to_data(position)[1:])
+        if tile < len(self.mosaic.subbands):
+            picked = self.mosaic.subbands[tile]
+            with self.scale.changed.blocked(), self.slant.changed.blocked():
+                self.scale.value, self.slant.value = picked.level, picked.slant
+            self.view.value = OVERLAY
 
-    def _export(self, suffixes: tuple[str, ...]) -> None:
-        mosaic, index, workspace = self.mosaic, self.panes.index, self.workspace
-        pixels = mosaic.pixels(index) if mosaic else None
-        if mosaic is None or pixels is None or np.isnan(pixels).any():
-            workspace.failed.emit("There is no finished picture to export yet.")
-            return
-        # Taken now: the slice on screen may change while the file is written.
-        arrays, limits, result = (
-            mosaic.arrays(index),
-            mosaic.limits or workspace.window,
-            mosaic.result,
+    def _picture(self) -> Picture | None:
+        mosaic, index = self.mosaic, self.panes.index
+        if mosaic is None or (image := mosaic.image(index)) is None:
+            return None
+        title, arrays = f"Subbands of the {mosaic.name}", subband_arrays(image)
+        if mosaic.source in STEP_SOURCES:
+            title += f", step {self.playback.number(index)}"
+        if self.view.value != OVERLAY:
+            return Picture(title, mosaic.tiling, np.asarray(mosaic.pixels(index)), _LIMITS, arrays)
+        tile, anatomy = self.panes.view(
+            np.array([mosaic.tile(index, self.picked), mosaic.anatomy(index)])
         )
-        step = f", step {mosaic.step}" if isinstance(mosaic, SubbandMosaic) else ""
-
-        def write(draft: Path) -> None:
-            if draft.suffix.lower() == ".npz":
-                save_arrays(draft, result, index, arrays)
-            else:
-                _, dy, dx = mosaic.view.spacing
-                caption = f"{mosaic.name}{step}. Slice {index + 1}. {caption_of(result)}"
-                draw_mosaic(mosaic.tiling, pixels, limits, dy / dx, caption).savefig(draft, dpi=300)
-
-        Exporter(self, workspace)(suffixes, result.input_files, write)
+        captions = [caption_for(self.picked), f"over the {mosaic.anatomy_name}"]
+        tiling = Tiling([(0, 0), (0, 1)], tile.shape, captions)
+        pixels = tiling.picture([tile, np.interp(anatomy, self.workspace.window, _LIMITS)], -1)
+        return Picture(title, tiling, pixels, _LIMITS, arrays, tiling.picture([0 * tile, tile], 0))

@@ -5,23 +5,20 @@ every pane, which takes seconds under software OpenGL whenever the layout change
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from qtpy.compat import isalive
 from qtpy.QtCore import QEvent, QLineF, QObject, QPointF, QRectF, QSizeF, Qt
-from qtpy.QtGui import QColor, QFontMetricsF, QPainter, QPen, QPolygonF
+from qtpy.QtGui import QColor, QFontMetricsF, QImage, QPainter, QPen, QPolygonF, QTransform
 from qtpy.QtWidgets import QWidget
 
-from napari_scndb.data.result import Region
 from napari_scndb.display.measures import length_text, number_text, region_text
+from napari_scndb.display.subbands import overlay_colours
 from napari_scndb.display.view import scale_bar_length
 from napari_scndb.gui.canvas.host import covers
-
-if TYPE_CHECKING:
-    from napari_scndb.gui.canvas.panes import Panes
+from napari_scndb.gui.canvas.state import PaneState
 
 COLOUR_BAR_SIZE = (8, 70)
 # The room that napari's own overlays take: the layer's name, and the colour bar with its numbers.
@@ -29,26 +26,6 @@ _TITLE_HEIGHT, _COLOUR_BAR_ROOM = 26, QSizeF(58, COLOUR_BAR_SIZE[1] + 24)
 _MARGIN = 9
 _RULER, _CAPTION = "#7dff7d", "#e6e6e6"
 _EDGES = {"middle_left": (0, 0.5), "middle_right": (1, 0.5), "top_center": (0.5, 0)}
-
-
-@dataclass
-class Annotations:
-    """What is drawn in every pane of anatomy.
-
-    Attributes
-    ----------
-    region, ruler
-        In the volume's pixels; the ruler as its two ends.
-    points
-        Pixels as they are turned for the screen.
-    banner
-        A warning that holds for every pane, the reference too.
-    """
-
-    region: Region | None = None
-    ruler: NDArray | None = None
-    points: NDArray = field(default_factory=lambda: np.empty((0, 2)))
-    banner: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,7 +36,7 @@ class PaneLabel:
 
 
 class Sheet(QWidget):
-    def __init__(self, canvas: QWidget, panes: "Panes") -> None:
+    def __init__(self, canvas: QWidget, panes: PaneState) -> None:
         super().__init__(canvas)
         self.panes, self.viewer = panes, panes.viewer
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
@@ -126,8 +103,12 @@ class Sheet(QWidget):
             taken.append(bar)
         labels = []
         for text, colour, (across, down), anchor in self._texts(role, cell):
-            text = metrics.elidedText(text, Qt.TextElideMode.ElideRight, inner.width())
-            box = QRectF(0, 0, metrics.horizontalAdvance(text) + 2, metrics.height())
+            lines = [
+                metrics.elidedText(line, Qt.TextElideMode.ElideRight, inner.width())
+                for line in text.splitlines()
+            ]
+            text, width = "\n".join(lines), max(map(metrics.horizontalAdvance, lines))
+            box = QRectF(0, 0, width + 2, len(lines) * metrics.height())
             if anchor is None:
                 box.moveTo(
                     inner.left() + across * (inner.width() - box.width()),
@@ -214,9 +195,29 @@ class Sheet(QWidget):
         ends = panes.view.to_screen(panes.annotations.ruler, panes.shape[1:])
         return QLineF(*(self.to_canvas(role, cell, end) for end in ends))
 
+    def _paint_overlay(self, painter: QPainter, role: str, cell: QRectF) -> None:
+        panes = self.panes
+        if (overlay := panes.shown[role].overlay) is None:
+            return
+        colours = overlay_colours(panes.view(overlay[panes.index]))
+        height, width, _ = colours.shape
+        pixels = colours.tobytes()
+        image = QImage(pixels, width, height, 4 * width, QImage.Format.Format_RGBA8888)
+        # By three corners, since the layer may be turned or sheared.
+        origin, right, down = (
+            self.to_canvas(role, cell, np.subtract(at, 0.5)) for at in ((0, 0), (0, 1), (1, 0))
+        )
+        axes = (right - origin, down - origin, origin)
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        painter.setTransform(QTransform(*(n for axis in axes for n in (axis.x(), axis.y()))), True)
+        painter.drawImage(0, 0, image)
+        painter.restore()
+
     def _paint_pane(self, painter: QPainter, role: str, cell: QRectF) -> None:
         notes = self.panes.annotations
         if self._is_upright() and self.panes.shown[role].is_anatomy:
+            self._paint_overlay(painter, role, cell)
             if bar := self._scale_bar(role, cell):
                 painter.setPen(_pen("white", 2))
                 painter.drawLine(bar[1])

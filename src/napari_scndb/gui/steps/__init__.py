@@ -1,0 +1,1 @@
+"""The Steps tab, and the playback of a slice's steps."""
