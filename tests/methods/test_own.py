@@ -107,6 +107,15 @@ def test_a_method_s_fault_is_one_line(raw, method, cause):
     assert "\n" not in str(error.value)
 
 
+def test_a_network_in_a_method_s_fields_stays_out_of_the_record(raw):
+    @dataclass(frozen=True)
+    class Learned(Louder):
+        network: object = None
+
+    result = reconstruct(raw, method=Learned(3, torch.nn.Identity()))
+    assert json.loads(result.record_text())["settings"]["parameters"] == {"gain": 3}
+
+
 def test_a_sweep_tells_functions_apart_and_outlives_a_bad_one(raw):
     methods = [lambda a: a.zero_filled, lambda a: a.zero_filled / 2, lambda a: 1 / 0, "zero-filled"]
     found = sweep(raw, method=methods, acceleration=2, lesions=True)

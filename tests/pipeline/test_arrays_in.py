@@ -3,7 +3,17 @@ import pytest
 import torch
 from builders import coil_kspace, phantom
 
-from napari_scndb import InputError, Mask, Volume, acquire, open_volumes, reconstruct, sweep
+from napari_scndb import (
+    InputError,
+    Mask,
+    Volume,
+    acquire,
+    open_volumes,
+    reconstruct,
+    save,
+    scatter_lesions,
+    sweep,
+)
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image
 
 KSPACE = coil_kspace()
@@ -77,8 +87,21 @@ def test_bad_kspace_gets_one_line(kspace, keywords, cause):
     assert "\n" not in str(error.value)
 
 
-@pytest.mark.parametrize("function", [reconstruct, acquire, sweep])
+@pytest.mark.parametrize("function", [reconstruct, acquire, sweep, scatter_lesions])
 def test_whatever_is_no_volume_is_told_what_to_do(function, volume):
     for given, advice in ((KSPACE, "from_kspace"), ("a.h5", "open_volumes"), ([volume], "pick")):
         with pytest.raises(InputError, match=advice):
             function(given)
+
+
+def test_whatever_is_no_result_or_no_lesion_gets_one_line(volume, tmp_path):
+    with pytest.raises(InputError, match="what reconstruct gives, not ndarray"):
+        save(IMAGE, tmp_path / "out.h5")
+    with pytest.raises(InputError, match="a lesion is a Lesion"):
+        sweep(volume, method="zero-filled", lesions=3)
+
+
+def test_a_sweep_tells_masks_in_memory_apart(volume):
+    masks = [Mask(kind).lines(64) for kind in ("random", "magic")]
+    _, first, second = sweep(volume, method="zero-filled", mask=masks).table
+    assert first[1].startswith("own mask") and first[1] != second[1]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_scndb.data.metrics import body_threshold
-from napari_scndb.data.volume import Volume, spread_indices
+from napari_scndb.data.volume import Volume, require_volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_image, to_kspace
 from napari_scndb.physics.lesion import Lesion, Spacing
@@ -37,6 +37,7 @@ def insert_lesions(volume: Volume, lesions: Iterable[Lesion]) -> Volume:
     Raw data gets them in every coil's k-space. The image, which results are scored against, has
     them too.
     """
+    require_volume(volume)
     clean, lesions = volume.without_lesions or volume, tuple(lesions)
     if not lesions:
         return clean
@@ -69,6 +70,7 @@ def scatter_lesions(
     is left out. No two share a line along the phase axis, so that none aliases onto another.
     Nor does one share a line with those that it is to lie ``beside``.
     """
+    require_volume(volume)
     clean = (volume.without_lesions or volume).completed  # where aliasing is not taken for tissue
     spacing, threshold = pixel_spacing(clean), body_threshold(clean.image)
     across = 0 if (phase_axis or clean.phase_axis) == "last" else 1
@@ -104,6 +106,8 @@ def _check(volume: Volume, lesions: tuple[Lesion, ...]) -> None:
     spacing, unit = pixel_spacing(volume), lesion_unit(volume)
     smallest, largest = max(spacing) / 4, min(np.multiply(volume.shape[1:], spacing)) / 2
     for lesion in lesions:
+        if not isinstance(lesion, Lesion):
+            raise InputError(f"a lesion is a Lesion(slice, row, column), not {lesion}")
         place = (lesion.slice, lesion.row, lesion.column)
         if not all(0 <= index < size for index, size in zip(place, volume.shape, strict=True)):
             raise InputError(f"a lesion at {place} lies outside the volume {volume.shape}")

@@ -4,19 +4,16 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from napari_scndb.data.echoes import as_echoes
 from napari_scndb.data.reference import geometry_mismatch
+from napari_scndb.data.result import Result
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.io.formats import HDF5_SUFFIXES as HDF5_SUFFIXES
 from napari_scndb.io.formats import NIFTI_SUFFIXES as NIFTI_SUFFIXES
 from napari_scndb.io.formats import Companion, Format, Opening, data_file, reader_of, writer_of
-
-if TYPE_CHECKING:
-    from napari_scndb.data.result import Result
 
 PathLike = str | os.PathLike[str]
 
@@ -81,7 +78,7 @@ def open_sample() -> Volume:
     return open_volumes(SAMPLE_PATH)[0]
 
 
-def check_destination(path: Path, results: Sequence["Result"], overwrite: bool) -> None:
+def check_destination(path: Path, results: Sequence[Result], overwrite: bool) -> None:
     """Raise whatever :func:`save` would about ``path``, before any work is spent."""
     writer, first = writer_of(path), results[0]
     if writer.written_suffixes and path.is_dir():
@@ -108,7 +105,7 @@ def check_destination(path: Path, results: Sequence["Result"], overwrite: bool) 
             raise InputError(f"{beside} is in the way of the phase; choose another output")
 
 
-def save(result: "Result | Sequence[Result]", path: PathLike, *, overwrite: bool = False) -> Path:
+def save(result: Result | Sequence[Result], path: PathLike, *, overwrite: bool = False) -> Path:
     """Write ``result`` as ``.h5``, ``.nii.gz``, ``.nii``, ``.cfl`` or, for a folder, DICOM.
 
     A list of echoes or frames gives one file with a further axis, or a DICOM series each. The
@@ -119,6 +116,8 @@ def save(result: "Result | Sequence[Result]", path: PathLike, *, overwrite: bool
     if not results:
         raise InputError("there is no result to save")
     for each in results:
+        if not isinstance(each, Result):
+            raise InputError(f"save takes what reconstruct gives, not {type(each).__name__}")
         if not each.finished.all():
             raise InputError(
                 f"only {each.finished.sum()} of {len(each.finished)} slices are reconstructed; "
@@ -135,7 +134,7 @@ def save(result: "Result | Sequence[Result]", path: PathLike, *, overwrite: bool
 
 
 def _update_companion(
-    companion: Companion, path: Path, results: list["Result"], overwrite: bool
+    companion: Companion, path: Path, results: list[Result], overwrite: bool
 ) -> None:
     (first, *others), beside = results, companion.path_for(path)
     if first.settings.complex_output:

@@ -180,7 +180,9 @@ class SliceMethod(Method, Loader):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.defaults()}
+        """Those that a record can hold. A user's class may have an array or a network too."""
+        values = {name: getattr(self, name) for name in self.defaults()}
+        return {name: value for name, value in values.items() if _is_plain(value)}
 
     @abstractmethod
     def restore_slice(self, acquisition: Acquisition) -> NDArray:
@@ -213,6 +215,12 @@ class SliceMethod(Method, Loader):
             1, zero_filled[None], image, cautions=(*self.slice_cautions(acquisition, coils[0]),)
         )
         return replace(step, coil_images=coils) if acquisition.wants_coil_images else step
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(np.isscalar, value))
+    return value is None or np.isscalar(value)
 
 
 def unchanged_step(t: int, acquisitions: Sequence[Acquisition]) -> Step:

@@ -163,14 +163,13 @@ class Sweep:
                 yield None
             shown = sick.result
             row |= lesion_columns(shown, clean.result, self._lesion_slices)
-        mask_file = shown.mask_file and shown.mask_file.name
         row |= {
             "id": key,
             "status": "done",
             "warnings": [
                 self._redacted(text, self.settings[key]) for text in clean.result.warnings
             ],
-            "mask_file": mask_file,
+            "mask_file": _own_mask_name(self.settings[key]),
         }
         return json.loads(json.dumps(row)), shown.image[self.shown_slice]
 
@@ -186,10 +185,19 @@ def _asked(options: Options) -> Row:
         "title": method.title,
         "parameters": " ".join(f"{name}={value}" for name, value in method.parameters.items()),
         "model": method.checkpoint and method.checkpoint.name,
-        "mask_file": options.mask_file and options.mask_file.name,
+        "mask_file": _own_mask_name(options),
         "simulation": options.simulation,
         "seed": options.seed,
     }
+
+
+def _own_mask_name(options: Options) -> str | None:
+    """Its file's. An array in memory is named by its lines, so that two can be told apart."""
+    if options.mask_file:
+        return options.mask_file.name
+    if options.mask is None or isinstance(options.mask, Mask):
+        return None
+    return f"own mask {_checksum(np.flatnonzero(options.mask).tolist())[1:7]}"
 
 
 def _checksum(facts: object) -> str:

@@ -1,6 +1,6 @@
 """From the lists that a user gives to a sweep that is ready to run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ def plan_sweep(
     parameters: Mapping[str, Values] | None = None,
     model: Values = None,
     device: str | None = None,
-    lesions: bool | Iterable[Lesion] = False,
+    lesions: Values = False,
     lesion_size: Values = None,
     lesion_contrast: Values = None,
     slices: int | None = None,
@@ -62,7 +62,7 @@ def plan_sweep(
     conditions = sampling_grid(**sampling)
     choices = method_grid(method, {**(parameters or {}), **lists}, model, device)
 
-    placed = [*volume.lesions, *([] if isinstance(lesions, bool) else lesions)]
+    placed = [*volume.lesions, *([] if isinstance(lesions, bool) else listed(lesions))]
     sizes, contrasts = (
         numbers(lesion_size, "lesion size"),
         numbers(lesion_contrast, "lesion contrast"),
