@@ -34,7 +34,7 @@ def whitened_steps(
     what a method adds to that sum, such as the noise of the missing lines.
     """
     given = [_whitened(item, whitening) for item in acquisitions]
-    shape = (len(given), *np.shape(given[0].coil_images))
+    shape = (len(given), len(whitening.deviations), *given[0].zero_filled.shape)
     for step in restore(given, **settings):
         made = step.coil_images
         has_coils = made is not None and made.shape == shape

@@ -38,10 +38,9 @@ def with_gains(grid: Grid, reference: NDArray, stated: NDArray | None, notes: li
     grids = [grid, replace(grid, readouts=reference)]
     mixed = [_planes(one) for one in grids if len(set(one.readouts["is_gain_switched"])) > 1]
     for step, planes in product(range(1, _WIDEST_STEP + 1), mixed):
-        samples, sides = map(
-            np.concatenate, zip(*(_windows(*p, step) for p in planes), strict=True)
-        )
-        if len(set(sides.any(axis=1) & ~sides.all(axis=1))) > 1:
+        windows = [_windows(plane, is_switched, step) for plane, is_switched in planes]
+        samples, sides = map(np.concatenate, zip(*windows, strict=True))
+        if 0 < np.count_nonzero(_is_across(sides)) < len(sides):
             notes.append(
                 f"{_SWITCHED}; they are estimated roughly, so open the twix file if you can"
             )
@@ -71,7 +70,7 @@ def _windows(plane: NDArray, is_switched: NDArray, step: int) -> tuple[NDArray, 
     power = np.square(np.abs(plane), dtype=np.float64).sum(axis=0)
     lines = np.arange(len(is_switched) - step * (_LINES - 1))[:, None] + step * np.arange(_LINES)
     lines = lines[power.any(axis=0)[lines].all(axis=1)]
-    is_across = is_switched[lines].any(axis=1) & ~is_switched[lines].all(axis=1)
+    is_across = _is_across(is_switched[lines])
     distances = np.abs(lines[:, :1] - lines[is_across, 0]).min(axis=1, initial=len(is_switched))
     lines = lines[distances <= _NEARBY_LINES * step]
     top = max(int(power.sum(axis=1).argmax()) - _ROWS // 2, 0)
@@ -80,13 +79,18 @@ def _windows(plane: NDArray, is_switched: NDArray, step: int) -> tuple[NDArray, 
     return samples.astype(np.complex128), np.tile(is_switched[lines], (patches.shape[1], 1))
 
 
+def _is_across(sides: NDArray) -> NDArray[np.bool_]:
+    """The patches that have lines on both sides of a switch."""
+    return np.asarray(sides.any(axis=1) & ~sides.all(axis=1))
+
+
 def _estimate(samples: NDArray, sides: NDArray) -> NDArray[np.complex64]:
     """The factors under which k-space runs on across the switch as it does elsewhere.
 
     Patches of k-space lie in a small subspace, as in ESPIRiT. Those on one side of the switch teach
     it, and the factors bring those across the switch closest to it.
     """
-    n_coils, is_across = samples.shape[1], sides.any(axis=1) & ~sides.all(axis=1)
+    n_coils, is_across = samples.shape[1], _is_across(sides)
     is_switched = np.broadcast_to(sides[:, None, :, None], samples.shape).reshape(len(sides), -1)
     samples = samples.reshape(len(sides), -1)
     gains = np.ones(n_coils, complex)
