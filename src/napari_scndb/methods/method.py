@@ -36,8 +36,8 @@ class Step:
     """What the method found out about these slices that a user must know."""
 
     def mapped(self, change: Callable[[NDArray], NDArray]) -> "Step":
-        arrays = self._arrays().items()
-        return replace(self, **{name: change(values) for name, values in arrays})
+        changed: dict[str, Any] = {name: change(values) for name, values in self._arrays().items()}
+        return replace(self, **changed)
 
     @classmethod
     def joined(cls, parts: Sequence["Step"]) -> "Step":
