@@ -28,7 +28,8 @@ def echoes(folder: Path, noise: float) -> list[NDArray]:
     """The coil images of two real echoes under eight simulated coils, in every other slice."""
     files = (folder / f"abdomen_dbdicom-1_e{number}_complex.h5" for number in (1, 2))
     images, rng = [to_image(stored(file))[::2] for file in files], np.random.default_rng(0)
-    maps = sensitivities(*map(unit_axis, images[0].shape[-2:]), rng)
+    rows, columns = map(unit_axis, images[0].shape[-2:])
+    maps = sensitivities(rows, columns, rng)
     rms = noise * intensity_scale(np.abs(images[0]))
     return [np.stack([with_noise(plane * maps, rms, rng) for plane in echo]) for echo in images]
 

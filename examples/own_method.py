@@ -10,12 +10,12 @@ import napari_scndb as scndb
 def low_rank(acquisition: scndb.Acquisition, rank: int = 20) -> np.ndarray:
     """Alternate between a low rank in each coil's image and the measured lines."""
     assert acquisition.coil_images is not None and acquisition.mask is not None
-    measured = coils = acquisition.coil_images
+    coils: np.ndarray = acquisition.coil_images
     skipped = np.fft.ifftshift(~acquisition.mask)
     for _ in range(10):
         u, s, vh = np.linalg.svd(coils, full_matrices=False)
         coils = (u[..., :rank] * s[:, None, :rank]) @ vh[:, :rank]
-        coils = measured + np.fft.ifft(np.fft.fft(coils) * skipped)
+        coils = acquisition.coil_images + np.fft.ifft(np.fft.fft(coils) * skipped)
     return coils
 
 

@@ -127,8 +127,8 @@ def failure_as_one_line(name: str, hint: str = "") -> Iterator[None]:
 
 def _keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """Those after the acquisition whose default is a number, a yes or no, or text."""
-    _, *others = [*inspect.signature(function).parameters.values()] or [None]
-    return {p.name: p for p in others if p and isinstance(p.default, int | float | str)}
+    others = list(inspect.signature(function).parameters.values())[1:]
+    return {p.name: p for p in others if isinstance(p.default, int | float | str)}
 
 
 def _typed(function: Callable[..., Any], given: Any) -> dict[str, Any]:

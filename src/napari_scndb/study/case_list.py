@@ -57,12 +57,15 @@ def _listed_case(source: Path, row: dict[str, str]) -> Case:
             f"{source}: undersampled is '{row['undersampled']}' for {name}, not yes or no"
         )
     path, truth = (source.parent / text.replace("\\", "/") for text in (name, reference))
+    axes, variable, domain = (row.get(column) or None for column in _ARRAY_COLUMNS)
     return Case(
         path,
         int(whole) if volume else None,
         undersampled,
         truth if reference else None,
-        *(row.get(column) or None for column in _ARRAY_COLUMNS),
+        axes,
+        variable,
+        domain,
     )
 
 
