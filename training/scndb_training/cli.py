@@ -5,10 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from napari_scndb.cli.terminal import make_app, require_extra, run_app, tell
+from napari_scndb.cli.terminal import make_app, require_extra, run_app, tell, warn
+from napari_scndb.errors import InputError
+from napari_scndb.io.tables import write_table
+from napari_scndb.pipeline.grid import numbers
 from scndb_training.evaluation import cli as evaluation
 from scndb_training.federated import cli as federation
-from scndb_training.options import Checkpoint, Data, Device, Folder, Name
+from scndb_training.options import Checkpoint, Data, Device, Folder, Name, Split
 
 app = make_app("Train and evaluate SC-NDB checkpoints, at one site or across several.")
 
@@ -19,7 +22,7 @@ def fit(
     output: Folder,
     preset: Annotated[
         str | None,
-        Option(help="default, finetune (with --init), bridge, paper or a packaged recipe."),
+        Option(help="default, finetune (with --init), paper, denoiser or a packaged recipe."),
     ] = None,
     recipe: Annotated[Path | None, Option(help="A TOML file that changes the preset.")] = None,
     init: Annotated[
@@ -42,6 +45,52 @@ def fit(
     request = FitRequest.read(preset, recipe, init, steps=steps, seed=seed)
     path = fit(data, output, request, name, Hardware(device, devices, nodes, workers))
     tell(f"checkpoint: {path}")
+
+
+@app.command()
+def split(
+    data: Annotated[Path, Argument(help="A folder of scans, one in each file.")],
+    subjects: Annotated[str, Option(help="How many for train, val and test, such as 360,8,20.")],
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Write a manifest.csv into a folder of scans, with its subjects split at random."""
+    from scndb_training.data.manifest import manifest_rows
+
+    counts = [int(count) for part in subjects.split(",") for count in numbers(part, "--subjects")]
+    path = data / "manifest.csv"
+    if path.exists():
+        raise InputError(f"{path} exists; move it away to split the folder anew")
+    write_table(path, ["file", "split", "subject"], manifest_rows(data, counts, seed, warn))
+    tell(f"manifest: {path}")
+
+
+@app.command()
+def table(
+    name: Annotated[str, Argument(help="ablation (the paper's Table 4) or baselines.")],
+    data: Data,
+    output: Folder,
+    preset: Annotated[str, Option(help="paper-small, paper-knee or paper-ixi.")] = "paper-small",
+    recipe: Annotated[Path | None, Option(help="A TOML file that changes the preset.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Each run's length.")] = None,
+    seeds: Annotated[int, Option(min=1, help="Runs for each row.")] = 2,
+    split: Split = "test",
+    source: evaluation.Source = "magnitude,kspace",
+    slices: Annotated[int | None, Option(min=1, help="Score at most this many per volume.")] = None,
+    device: Device = "auto",
+    workers: Annotated[int, Option(min=0, help="Processes that prepare batches.")] = 0,
+) -> None:
+    """Train and score each row of one of the paper's tables, at equal steps."""
+    require_extra("lightning", "train")
+    from scndb_training.evaluation.paper_tables import PaperTable
+    from scndb_training.evaluation.selection import select_entries
+    from scndb_training.fitting.request import FitRequest
+    from scndb_training.fitting.trainer import Hardware
+
+    request = FitRequest.read(preset, recipe, None, steps=steps)
+    wanted = PaperTable(name, request, seeds, Hardware(device, n_workers=workers))
+    rows = wanted.scores(data, output, select_entries(data, split, source, slices))
+    write_table(output / f"{name}-scores.csv", list({key: 0 for row in rows for key in row}), rows)
+    print(wanted.markdown(rows))
 
 
 @app.command()

@@ -67,7 +67,7 @@ def read_corpus(
     if manifest.is_file() and manifest.suffix.lower() in (".csv", ".tsv"):
         entries = list(_manifest_entries(manifest, splits, rules, notify))
     else:
-        found = _find_volumes(path, notify)
+        found = find_volumes(path, notify)
         entries = [Entry(volume, rules.subject_of(volume, manifest.parent), "") for volume in found]
         entries = [entry for entry in entries if _is_usable(entry.volume, notify)]
     if rules.subject_key:
@@ -134,7 +134,7 @@ def _rows(path: Path, notify: Notify) -> list[Row]:
     return rows
 
 
-def _find_volumes(path: Path, notify: Notify) -> list[Volume]:
+def find_volumes(path: Path, notify: Notify) -> list[Volume]:
     from napari_scndb.io.dicom.series import NoDicomImages
 
     if path.is_file():
