@@ -17,7 +17,8 @@ from napari_scndb import Mask, Volume, acquire, open_volumes
 from napari_scndb.data.volume import spread_indices
 from napari_scndb.physics.detection.found_sampling import FoundSampling, find_sampling
 from napari_scndb.physics.detection.stated_sampling import StatedSampling
-from napari_scndb.physics.masks import Lines
+from napari_scndb.physics.masks import Lines, overlap
+from scndb_training.data.stored_images import clinic_image
 
 HALF, SIX_EIGHTHS = (
     Mask("regular", 1, phase_resolution=0.5),
@@ -38,6 +39,9 @@ Trial = tuple[str, NDArray, Lines | None, StatedSampling | None]
 def trials(volume: Volume, seed: int) -> Iterator[Trial]:
     indices = spread_indices(volume.shape[0], 3)
     yield "fully sampled", volume.image[indices], None, None
+    for rate, noise in ((2, 0.0), (3, 0.0), (4, 0.0), (3, 0.06)):
+        slices = np.stack([clinic_image(volume, rate, noise, seed, index) for index in indices])
+        yield f"GRAPPA at R{rate}, noise {noise:.0%}", slices, None, None
     for name, mask in MASKS.items():
         scan = acquire(volume, mask, seed=seed, phase_axis="last")
         slices = np.stack([scan[index].zero_filled for index in indices])
@@ -55,13 +59,7 @@ def outcome(found: FoundSampling, lines: Lines | None) -> str:
         return found.verdict
     if lines is None or found.phase_axis != "last":
         return "wrong"
-    mirror = np.roll(found.lines[::-1], 1 - len(lines) % 2)
-    moved = [np.roll(one, shift) for one in (found.lines, mirror) for shift in (-1, 0, 1)]
-    return (
-        "right"
-        if max((one & lines).sum() / (one | lines).sum() for one in moved) > 0.85
-        else "wrong"
-    )
+    return "right" if overlap(found.lines, lines) > 0.85 else "wrong"
 
 
 def main(corpus: Path, splits: list[str]) -> None:

@@ -6,6 +6,7 @@ from napari_scndb import Mask, Volume, acquire, open_sample, open_volumes
 from napari_scndb.physics.detection.found_sampling import find_sampling
 from napari_scndb.physics.detection.stated_sampling import StatedSampling
 from napari_scndb.physics.fourier import to_image, to_kspace
+from napari_scndb.physics.masks import overlap
 
 HALF = Mask("regular", 1, phase_resolution=0.5)
 SIX_EIGHTHS = Mask("regular", 1, partial_fourier=6 / 8)
@@ -21,13 +22,6 @@ def stored(volume, mask, phase_axis="last"):
     scan = acquire(volume, mask, phase_axis=phase_axis)
     slices = np.stack([scan.zero_filled(index) for index in range(len(scan))])
     return np.rint(slices / slices.max() * 4095), scan.lines
-
-
-def overlap(found, lines):
-    """A mirror and a shift by one line stand for another phase of the object."""
-    mirror = np.roll(found[::-1], 1 - len(found) % 2)
-    moved = [np.roll(one, shift) for one in (found, mirror) for shift in (-1, 0, 1)]
-    return max((one & lines).sum() / (one | lines).sum() for one in moved)
 
 
 @pytest.mark.parametrize("axis", ["last", "first"])
@@ -86,7 +80,7 @@ def test_clean_images_are_fully_sampled(brain):
 
 
 @pytest.mark.parametrize(
-    ("share", "stated"),
+    ("fraction", "stated"),
     [
         (0.625, StatedSampling("last", 160, 192, 62.5, 133.3)),
         (0.625, StatedSampling("last", 160, 192, 100, 100)),
@@ -95,8 +89,8 @@ def test_clean_images_are_fully_sampled(brain):
     ],
     ids=["Siemens", "matrix alone", "percentage alone", "a narrow field padded with air"],
 )
-def test_the_header_gives_the_resolution(brain, share, stated):
-    slices, lines = stored(brain, Mask("regular", 1, phase_resolution=share))
+def test_the_header_gives_the_resolution(brain, fraction, stated):
+    slices, lines = stored(brain, Mask("regular", 1, phase_resolution=fraction))
     np.testing.assert_array_equal(find_sampling(slices, stated).lines, lines)
 
 
@@ -121,7 +115,7 @@ def test_a_real_multi_coil_scan(shared):
 
 
 @pytest.mark.parametrize("case", ["enhanced_siemens_time_series", "mosaic_blank_tiles"])
-def test_the_faint_ghost_of_epi_is_no_comb(shared, case):
+def test_the_faint_ghost_of_epi_is_no_mask(shared, case):
     assert not open_volumes(shared / "dicom" / case)[0].found_sampling.is_aliased
 
 

@@ -234,6 +234,16 @@ def calibration_lines(lines: Lines) -> Lines:
     return lines & (run == run[middle]) & lines[middle]
 
 
+def overlap(found: Lines, lines: Lines) -> float:
+    """Common lines over the lines of either, up to a mirror and a shift of one line.
+
+    A magnitude image cannot tell those apart: they stand for another phase of the object.
+    """
+    mirror = np.roll(found[::-1], 1 - len(found) % 2)
+    moved = [np.roll(one, shift) for one in (found, mirror) for shift in (-1, 0, 1)]
+    return float(max((one & lines).sum() / (one | lines).sum() for one in moved))
+
+
 def to_lines(values: NDArray, name: object) -> tuple[Lines, PhaseAxis | None]:
     """One entry per line, and the axis that they run along if a 2-D mask shows it."""
     mask = np.atleast_1d(np.squeeze(np.asarray(values) != 0))

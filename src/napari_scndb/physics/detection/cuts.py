@@ -53,6 +53,14 @@ class Spectrum:
         drops = sliding_window_view(self.levels, len(x)) @ np.linalg.pinv(model)[0]
         return np.pad(drops, reach)
 
+    @property
+    def jaggedness(self) -> float:
+        return float(np.median(np.abs(np.diff(self.levels))))
+
+    def mean(self, start: float, stop: float) -> float:
+        places = np.linspace(0, 1, len(self.levels))
+        return float(np.interp(np.linspace(start, stop, 32), places, self.levels).mean())
+
     def steepest(self, start: float, stop: float) -> tuple[float, float]:
         """The place and the height of the highest step between these places."""
         last = len(self.levels) - 1
@@ -98,7 +106,7 @@ def seen_cut(phase: Spectrum, readout: Spectrum, start: float = 0.2) -> Cut:
         if step < _CLIFF:
             return Cut()
     # The spectrum under evenly skipped lines, or of a drawn phantom, is jagged throughout.
-    if not 3 * np.median(np.abs(np.diff(phase.levels))) < step < 2 * phase.fall_at(place):
+    if not 3 * phase.jaggedness < step < 2 * phase.fall_at(place):
         return Cut()
     if readout.steepest(place - 0.08, place + 0.12)[1] > step / 2:
         return Cut()

@@ -62,8 +62,8 @@ class EquispacedPattern:
         return self.n_center == _usual_center(self.width, self.rate)
 
 
-def match_spacing(ghosts: Ghosts, levels: NDArray) -> tuple[EquispacedPattern, float]:
-    """The best pattern, and the correlation of its ghosts with those seen.
+def match_spacing(ghosts: Ghosts, levels: NDArray) -> tuple[EquispacedPattern, float, float]:
+    """The best pattern, and how well it fits the ghosts and the spectrum's ripple.
 
     ``levels`` is the image's spectrum in decibels, from the centre line outwards.
     """
@@ -79,8 +79,9 @@ def match_spacing(ghosts: Ghosts, levels: NDArray) -> tuple[EquispacedPattern, f
         + _WHOLE_LEAD * (pattern.spacing == pattern.rate)
         for pattern in patterns
     ]
-    chosen = int(np.argmax(_spectrum_score(masks, levels) - np.log(1.02 - fits) + leads))
-    return patterns[chosen], float(fits[chosen])
+    ripples = _spectrum_score(masks, levels)
+    chosen = int(np.argmax(ripples - np.log(1.02 - fits) + leads))
+    return patterns[chosen], float(fits[chosen]), float(ripples[chosen])
 
 
 @lru_cache(maxsize=8)

@@ -7,15 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.physics.detection.cuts import Cut, Spectrum, seen_cut, stated_cut
-from napari_scndb.physics.detection.equispaced import EquispacedPattern, match_spacing
-from napari_scndb.physics.detection.ghosts import SMALLEST_SIDE, Ghosts, copied_fraction
+from napari_scndb.physics.detection.equispaced import EquispacedPattern
+from napari_scndb.physics.detection.ghosts import SMALLEST_SIDE
+from napari_scndb.physics.detection.proof import NOT_ZERO_FILLED, THESE_LINES, Signs
 from napari_scndb.physics.detection.stated_sampling import StatedSampling
 from napari_scndb.physics.masks import Lines, Mask, PhaseAxis
 
 JUDGED_SLICES = 5
-# Chosen on the train and val splits: strengths of ghosts, and their correlation with a pattern's.
-_PATTERN_STRENGTH, _PATTERN_FIT, _GHOST_STRENGTH = 9.5, 0.7, 12.0
-_COPIED_FRACTION = 0.03
 _DIRECTIONS = {"last": "on the last axis", "first": "on the first axis"}
 
 
@@ -55,7 +53,7 @@ def find_sampling(
     """Judge up to five of these ``[slice, row, column]``, along ``phase_axis`` or along both."""
     if min(slices.shape[1:]) < SMALLEST_SIDE:
         return FoundSampling("unknown", "the image is too small to show how it was sampled")
-    slices = _judged(slices)
+    slices = judged_slices(slices)
     if not len(slices):
         return FoundSampling("full", "the image is blank")
     views: dict[PhaseAxis, NDArray] = {"first": slices.swapaxes(1, 2), "last": slices}
@@ -73,14 +71,17 @@ def find_sampling(
         start = pattern.n_center / pattern.width + 0.2  # the centre's own edge is a step too
         return seen_cut(*spectra[axis], start) if pattern.spacing < 4.1 and start < 0.5 else Cut()
 
-    all_ghosts = {axis: Ghosts.of(views[axis]) for axis in axes}
-    axis = max(axes, key=lambda axis: all_ghosts[axis].strength())
-    doubt = 2 if stated and stated.phase_axis not in (None, axis) else 1
-    pattern, is_aliased = _pattern_of(views[axis], all_ghosts[axis], spectra[axis][0], doubt)
-    if pattern:
+    signs = signs_of(slices, axes)
+    header = dict.fromkeys(axes, 0)
+    if stated and stated.phase_axis:
+        header = {axis: 1 if axis == stated.phase_axis else -1 for axis in axes}
+    odds = {axis: signs[axis].log_odds(header[axis]) for axis in axes}
+    axis = max(axes, key=lambda axis: odds[axis].max())
+    pattern, verdict = signs[axis].pattern, odds[axis].argmax()
+    if verdict == THESE_LINES:
         return _known(axis, pattern.width, pattern, cut_along(axis, pattern))
-    if is_aliased:
-        text = f"undersampled {_DIRECTIONS[axis]}, but the lines are unknown: they are not evenly spaced"
+    if verdict != NOT_ZERO_FILLED:
+        text = f"undersampled {_DIRECTIONS[axis]}, but no evenly spaced lines explain it"
         return FoundSampling("unknown", text, axis, is_aliased=True)
     if stated and stated.phase_axis and not phase_axis:
         axes = [stated.phase_axis]
@@ -90,26 +91,13 @@ def find_sampling(
     return FoundSampling("full", "fully sampled: the image shows no skipped lines")
 
 
-def _pattern_of(
-    slices: NDArray, ghosts: Ghosts, spectrum: Spectrum, doubt: float
-) -> tuple[EquispacedPattern | None, bool]:
-    """The pattern, and whether there are ghosts at all. ``doubt`` raises the thresholds."""
-    width, strength = slices.shape[2], ghosts.strength() / doubt
-    if strength <= _PATTERN_STRENGTH:
-        return None, False
-    pattern, fit = match_spacing(ghosts, spectrum.levels)
-    if fit <= _PATTERN_FIT:
-        # A cut rings, which passes for ghosts at small shifts.
-        return None, ghosts.strength(width // 8) / doubt > _GHOST_STRENGTH
-    if pattern.spacing in (2, 3, 4):
-        # Parallel imaging leaves its noise alike at these shifts, and EPI a faint ghost.
-        is_aliased = copied_fraction(slices, round(width / pattern.spacing)) > _COPIED_FRACTION
-    else:
-        is_aliased = strength > _GHOST_STRENGTH
-    return (pattern, True) if is_aliased else (None, False)
+def signs_of(slices: NDArray, axes: list[PhaseAxis]) -> dict[PhaseAxis, Signs]:
+    first, last = Spectrum.along_both_axes(slices)
+    turned = {"first": (slices.swapaxes(1, 2), first, last), "last": (slices, last, first)}
+    return {axis: Signs.of(*turned[axis]) for axis in axes}
 
 
-def _judged(slices: NDArray) -> NDArray[np.float32]:
+def judged_slices(slices: NDArray) -> NDArray[np.float32]:
     """Evenly spread slices that show something, scaled to a peak of 1."""
     slices = slices[:: max(1, len(slices) // (4 * JUDGED_SLICES))]
     shown = np.flatnonzero(slices.max(axis=(1, 2)) > slices.min(axis=(1, 2)))

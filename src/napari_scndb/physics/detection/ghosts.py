@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+from scipy import ndimage
 
 SMALLEST_SIDE = 32
 _BAND_ROWS, _MOST_BANDS, _PATCHES_PER_BAND = 8, 64, 4
@@ -58,23 +59,45 @@ class Ghosts:
         return float(peak * np.sqrt(self.n_patches))
 
 
-def copied_fraction(slices: NDArray, shift: int) -> float:
+def copied_fractions(slices: NDArray, shift: int) -> tuple[float, float]:
     """The fraction of the strongest edges' energy that recurs at this shift, and not near it."""
     steps = np.diff(slices, axis=1)
     energy = _running_mean(np.square(steps - _running_mean(steps, 5)), 3)
     # Under a wide centre, only the finest detail along the rows has ghosts.
     fine = slices - _running_mean(slices, 3)
     finest = np.square(fine - _running_mean(fine, 3))
-    return max(_recurring_fraction(energy, shift), _recurring_fraction(finest, shift))
+    return _recurring_fraction(energy, shift), _recurring_fraction(finest, shift)
 
 
 def _recurring_fraction(energy: NDArray, shift: int) -> float:
     edges = np.fft.rfft((energy >= np.percentile(energy, 98)).astype(np.float32))
     fractions = np.fft.irfft((edges.conj() * np.fft.rfft(energy)).sum((0, 1)), energy.shape[2])
     fractions = (fractions + np.roll(fractions[::-1], 1)) / (2 * fractions[0] + 1e-30)
-    return float(
-        fractions[shift - 1 : shift + 2].max() - np.median(fractions[shift - 6 : shift + 7])
-    )
+    around = fractions.take(np.arange(shift - 6, shift + 7), mode="wrap")
+    return float(around[5:8].max() - np.median(around))
+
+
+def ghost_gains(slices: NDArray, shift: float) -> NDArray[np.float64]:
+    """How strongly the sharpest edges recur at ``shift``, as a fraction of their own amplitude.
+
+    Zero-filling gives a ghost about the strength of its edge, and parallel imaging a small part of
+    it. The values are the quartiles over those edges, and then the median at a shift with no ghost.
+    """
+    width = slices.shape[2]
+    detail = slices - _running_mean(slices, 5)
+    power = ndimage.uniform_filter(np.square(detail), (1, 5, 5))
+    is_sharp = power >= np.percentile(power, 97)
+    spectrum, frequency = np.fft.rfft(detail), np.fft.rfftfreq(width)
+
+    def gains(lag: float) -> NDArray:
+        fits = []
+        for sign in (1, -1):
+            wave = np.exp(2j * np.pi * sign * lag * frequency).astype(np.complex64)
+            copy = np.fft.irfft(spectrum * wave, width)
+            fits.append(np.abs(ndimage.uniform_filter(detail * copy, (1, 5, 5))[is_sharp]))
+        return np.minimum(*fits) / (power[is_sharp] + 1e-30)
+
+    return np.append(np.percentile(gains(shift), [25, 50, 75]), np.median(gains(0.63 * shift)))
 
 
 def smallest_shift(width: int) -> int:
