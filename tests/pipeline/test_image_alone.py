@@ -46,7 +46,7 @@ def test_the_lines_and_their_axis_are_found_told_used_and_recorded(cascade, brai
 
 def test_a_clean_image_is_left_alone_unless_its_mask_is_named(cascade, brain, given):
     clean = brain.as_undersampled()
-    np.testing.assert_array_equal(reconstruct(clean, model=cascade).image, brain.image)
+    np.testing.assert_array_equal(reconstruct(clean, model=cascade, denoise=0).image, brain.image)
     assert not given
     named = reconstruct(clean, Mask("regular", 1, phase_resolution=0.9), model=cascade)
     np.testing.assert_array_equal(named.zero_filled, brain.image)

@@ -82,7 +82,7 @@ def distance(one, other):
 @pytest.mark.parametrize("case", IMAGES)
 def test_its_checkpoint_draws_the_same_images(model, case):
     # So that the guide "none" reaches the network, whatever sampling the image shows.
-    model.finds_sampling = model.spares_intact = False
+    model.finds_sampling = False
     file, *settings = case.split()
     options = dict(setting.split("=") for setting in settings)
     result = reconstruct(scan(file), model=model, device="cpu", **options)

@@ -25,6 +25,7 @@ from napari_scndb.cli.arguments import (
 from napari_scndb.cli.start_up import loading_libraries
 from napari_scndb.cli.terminal import make_app, progress, require_extra, run_app, tell, warn
 from napari_scndb.data.captions import caption_of
+from napari_scndb.data.noise import DEFAULT_DENOISE
 from napari_scndb.data.options import Options, read_assignments
 from napari_scndb.data.volume import Volume
 from napari_scndb.display.listing import facts, one_line
@@ -168,16 +169,19 @@ def reconstruct(
     ] = None,
     undersampled: Annotated[
         bool,
-        Option(
-            "--undersampled", help="The scanner accelerated this image; a mask names its lines."
-        ),
+        Option("--undersampled", help="Restore this image as it is; a mask names its lines."),
     ] = False,
     reference: Annotated[
         Path | None, Option(help="A full scan to score an undersampled one against.")
     ] = None,
     guide: Annotated[str | None, Option(help="auto (default), none, mask or raw.")] = None,
-    steps: Annotated[int | None, Option(help="Bridge steps. Default: the model's.")] = None,
+    steps: Annotated[int | None, Option(help="The network's steps. Default: the model's.")] = None,
     samples: Annotated[int | None, Option(help="Average this many; needs 2 or more steps.")] = None,
+    denoise: Annotated[
+        float | None,
+        Option(help=f"Noise to remove, 0 to 1. Default: {DEFAULT_DENOISE} as acquired, else 0."),
+    ] = None,
+    denoiser: Annotated[Path | None, Option(help="A denoiser that you trained.")] = None,
     seed: Annotated[int | None, Option(help="Sets the mask, the simulation and the noise.")] = None,
     model: Annotated[
         Path | None, Option(help="A checkpoint, or the packaged default or paper.")
@@ -209,6 +213,8 @@ def reconstruct(
         guide=guide,
         steps=steps,
         samples=samples,
+        denoise=denoise,
+        denoiser=denoiser,
         device=device,
         complex_output=complex_output,
     )

@@ -23,6 +23,8 @@ def short_name(result: Result) -> str:
         parts.append(f"{settings.steps} steps")
     if settings.samples > 1:
         parts.append(f"{settings.samples} samples")
+    if settings.denoise:
+        parts.append(f"denoise {settings.denoise:g}")
     if settings.seed:
         parts.append(f"seed {settings.seed}")
     if settings.simulation and settings.simulation != "coils":
@@ -52,6 +54,8 @@ def caption_of(result: Result) -> str:
     parts.append(f"guide {settings.guide}, steps {settings.steps}")
     if settings.samples > 1:
         parts.append(f"mean of {settings.samples} samples")
+    if settings.denoise:
+        parts.append(f"denoise {settings.denoise:g}")
     return ", ".join([*parts, f"model {settings.model} ({settings.model_sha256[:8]})"])
 
 

@@ -8,6 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 from numpy.typing import NDArray
 
+from napari_scndb.data.noise import check_denoise
 from napari_scndb.errors import InputError
 from napari_scndb.physics.masks import Mask, check_seed
 from napari_scndb.physics.simulate import SIMULATIONS
@@ -53,9 +54,12 @@ class Options:
     guide
         ``none``, ``mask``, ``raw``, or ``auto`` for all that is known.
     steps
-        Bridge steps; the model's default if None.
+        The network's steps; the model's default if None.
     samples
         The result is the mean of this many samples. One step gives four at most.
+    denoise, denoiser
+        The fraction of the estimated noise to remove from a network's result, and a checkpoint in
+        place of the packaged denoiser. None means 0, except for an image restored as acquired.
     device
         ``cuda``, ``mps`` or ``cpu``; the best if None.
     batch_size
@@ -79,6 +83,8 @@ class Options:
     batch_size: int | None = None
     complex_output: bool = False
     names_mask_kind: bool = True
+    denoise: float | None = None
+    denoiser: Path | None = None
 
     def __post_init__(self) -> None:
         _check_choice("simulation", self.simulation, SIMULATIONS)
@@ -86,6 +92,7 @@ class Options:
         if self.phase_axis is not None:
             _check_choice("phase axis", self.phase_axis, ("last", "first"))
         check_seed(self.seed)
+        check_denoise(self.denoise or 0)
         if not 1 <= self.samples <= MAX_SAMPLES:
             raise InputError(f"samples must be from 1 to {MAX_SAMPLES}, not {self.samples}")
         if self.batch_size is not None and self.batch_size < 1:

@@ -21,7 +21,7 @@ _IDENTITY = (
     *("method", "parameters", "guide", "steps", "samples", "model", "model_sha256"),
     "lesions",
 )
-_LATER_IDENTITY = ("method_version",)
+_LATER_IDENTITY = ("method_version", "denoise", "denoiser_sha256")
 # What releases 0.1.0 and 0.2.0 did without saying so.
 _IMPLIED_BY_VERSION_1: dict[str, Any] = {
     "center_lines": None,
@@ -67,6 +67,9 @@ class Settings:
     reference: str | None = None
     """The method whose image of all measured lines stood in for a full scan."""
     complex_output: bool = False
+    denoise: float = 0.0
+    """The fraction of the estimated noise that was removed."""
+    denoiser_sha256: str | None = None
 
     def identity(self) -> dict[str, Any]:
         """Equal for runs that give the same image, whether stored or fresh."""

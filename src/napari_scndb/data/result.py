@@ -1,6 +1,6 @@
 """A reconstruction with its settings and its metrics."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb import __version__
+from napari_scndb.data.differences import Difference, find_differences
 from napari_scndb.data.metrics import (
     Scores,
     SliceError,
@@ -18,9 +19,11 @@ from napari_scndb.data.metrics import (
     combine,
     slice_error,
 )
+from napari_scndb.data.noise import NoiseEstimate, check_denoise
 from napari_scndb.data.record import Record, Settings, encode_record
 from napari_scndb.data.trust import BEYOND_TRUST, SliceTrust, is_beyond_trust, slice_trust
 from napari_scndb.data.volume import Volume
+from napari_scndb.errors import InputError
 from napari_scndb.physics.fourier import center_crop
 
 Region = tuple[slice, slice]
@@ -77,6 +80,7 @@ class Result:
         self.error_bound: NDArray[np.float32] | None = None
         self.coil_images: NDArray[np.complex64] | None = None
         self.phase: NDArray[np.float32] | None = None
+        self.noise: dict[int, NoiseEstimate] = {}
         self._trust: dict[int, SliceTrust] = {}
         self.finished = np.zeros(self.volume.shape[0], bool)
         self._errors: dict[int, tuple[SliceError, SliceError]] = {}
@@ -84,6 +88,9 @@ class Result:
     def add_slice(
         self, index: int, zero_filled: NDArray, image: NDArray, spread: NDArray | None = None
     ) -> None:
+        """If :attr:`noise` has the slice, ``image`` loses the settings' fraction of it."""
+        if noise := self.noise.get(index):
+            image = noise.image(self.settings.denoise)
         if self.spread is not None:
             self.spread[index] = spread
         self.zero_filled[index], self.image[index] = zero_filled, image
@@ -99,8 +106,12 @@ class Result:
             self.coil_images = np.full((len(self.phase), *coil_images.shape), np.nan, np.complex64)
         self.coil_images[index], self.phase[index] = coil_images, phase
 
-    def add_error_bound(self, index: int, bound: NDArray) -> None:
+    def add_error_bound(self, index: int, bound: NDArray | None) -> None:
         """After :meth:`add_slice`, since the bound is judged against that image."""
+        if noise := self.noise.get(index):
+            bound = noise.error_bound(self.settings.denoise)
+        if bound is None:
+            return
         if self.error_bound is None:
             self.error_bound = np.full(self.volume.shape, np.nan, np.float32)
         self.error_bound[index] = bound
@@ -120,6 +131,48 @@ class Result:
         ours, theirs = metrics.reconstruction, metrics.zero_filled
         pairs = (ours.psnr, theirs.psnr), (ours.tissue_psnr, theirs.tissue_psnr)
         return any(a is not None and b is not None and a < b - 0.01 for a, b in pairs)
+
+    @property
+    def can_denoise(self) -> bool:
+        """Whether the noise of every finished slice was estimated."""
+        return bool(self.noise) and all(index in self.noise for index in self._finished_slices)
+
+    def with_denoise(self, strength: float) -> "Result":
+        """This result at another ``denoise``, without running a network."""
+        check_denoise(strength)
+        if not self.can_denoise:
+            raise InputError("this result's noise was not estimated; reconstruct it with denoise")
+        checksum = next(iter(self.noise.values())).denoiser_sha256 if strength else None
+        other = replace(
+            self,
+            settings=replace(self.settings, denoise=float(strength), denoiser_sha256=checksum),
+            warnings=tuple(warning for warning in self.warnings if warning != BEYOND_TRUST),
+        )
+        other.spread, other.coil_images, other.phase = None, self.coil_images, self.phase
+        other.noise = dict(self.noise)
+        for index in self._finished_slices:
+            other.add_slice(index, self.zero_filled[index], self.image[index])
+            other.add_error_bound(index, None)
+        other.spread = self.spread
+        return other
+
+    @property
+    def differences(self) -> list[Difference] | None:
+        """Invented and lost structures in the finished slices; None without a reference."""
+        if self.reference is None:
+            return None
+        truth = self.reference.image
+        return [
+            difference
+            for index in self._finished_slices
+            for difference in find_differences(
+                truth[index], self.image[index], self.body(index), index
+            )
+        ]
+
+    @property
+    def _finished_slices(self) -> list[int]:
+        return np.flatnonzero(self.finished).tolist()
 
     @property
     def notices(self) -> list[str]:
@@ -149,7 +202,7 @@ class Result:
     @property
     def metrics(self) -> Metrics | None:
         """Over the finished slices, taken as one volume."""
-        return self._metrics(np.flatnonzero(self.finished).tolist())
+        return self._metrics(self._finished_slices)
 
     def slice_metrics(self, index: int) -> Metrics | None:
         """One slice's scores, still relative to the whole volume's peak."""

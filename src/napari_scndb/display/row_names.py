@@ -14,6 +14,7 @@ _METHOD_DETAILS = {
     "guide": "guide {}",
     "steps": "{} steps",
     "samples": "{} samples",
+    "denoise": "denoise {}",
 }
 _MASK_DETAILS = {"phase_axis": "{} axis", "simulation": "{}", "seed": "seed {}"}
 

@@ -55,7 +55,10 @@ class CheckpointLoader(Loader):
     @classmethod
     def load(cls, options: Options) -> Model:
         cls.check_parameter_names(options)
-        return options.model if isinstance(options.model, Model) else load_model(options.model)
+        model = options.model if isinstance(options.model, Model) else load_model(options.model)
+        if isinstance(model, DenoiserModel):
+            raise InputError(f"{model.label} restores no lines; give it as the denoiser instead")
+        return model
 
 
 def load_model(path: PathLike | None = None) -> Model:

@@ -6,6 +6,7 @@ from napari_scndb.io import PathLike
 
 _ASSETS = Path(__file__).parent.parent / "assets"
 PACKAGED = {name: _ASSETS / f"scndb_{name}.safetensors" for name in ("default", "paper")}
+PACKAGED_DENOISER = _ASSETS / "scndb_denoiser.safetensors"
 DESCRIPTIONS = {
     "default": "an unrolled cascade with CDEM, which gives the better image",
     "paper": "the nested diffusion bridge, as published",

@@ -13,6 +13,7 @@ from napari_scndb.errors import InputError
 from napari_scndb.io import open_volumes
 from napari_scndb.io.formats import UnclearArray, suffixes
 from napari_scndb.pipeline.run import Run, with_method
+from napari_scndb.pipeline.settings import as_meant
 
 OnNote = Callable[[str], object]
 
@@ -62,7 +63,7 @@ class Case:
         """
         runs = []
         for volume, reference in self._open_each(on_note, takes_echoes):
-            runs.append(Run(volume, options, reference))
+            runs.append(Run(as_meant(volume, options), options, reference))
             options = with_method(options, runs[-1].method)
             for note in runs[-1].result.warnings:
                 on_note(f"{volume.label}: {note}")

@@ -21,7 +21,7 @@ from napari_scndb.pipeline.run import preloaded
 
 MAX_SETTINGS = 5000
 METHOD_FIELDS = ("method", "parameters", "model", "device")
-NETWORK_FIELDS = ("guide", "steps", "samples")
+NETWORK_FIELDS = ("guide", "steps", "samples", "denoise")
 
 Values = Any
 """Text with commas between the values, a list of them, one value, or None for the default."""

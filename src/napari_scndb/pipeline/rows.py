@@ -23,13 +23,17 @@ COLUMNS = (
     *(name for name in MASK_SETTINGS if name != "acceleration"),
     *("phase_axis", "source", "simulation", "seed", "lesions", "parameters", "guide", "steps"),
     *("samples", "model", "model_sha256", "device", "slices", "seconds", "notices"),
+    *("denoise", "invented_structures", "lost_fraction"),
     *("reference", "method_version"),
 )
 
 
 def result_row(result: Result) -> Row:
     """Its settings and its scores over the finished slices."""
-    return scored_row(result, result.metrics) | {"bound_coverage": _bound_coverage(result)}
+    return scored_row(result, result.metrics) | {
+        "bound_coverage": _bound_coverage(result),
+        **_difference_columns(result),
+    }
 
 
 def scored_row(result: Result, metrics: Metrics | None) -> Row:
@@ -81,3 +85,14 @@ def _bound_coverage(result: Result) -> float | None:
         n_within += int((error <= result.error_bound[index])[body].sum())
         n_body += int(body.sum())
     return n_within / n_body if n_body else None
+
+
+def _difference_columns(result: Result) -> Row:
+    """Invented structures for each slice, and the fraction of the body whose detail is lost."""
+    differences, indices = result.differences, np.flatnonzero(result.finished).tolist()
+    if differences is None or not (n_body := sum(result.body(i).sum() for i in indices)):
+        return {}
+    return {
+        "invented_structures": sum(own.kind == "invented" for own in differences) / len(indices),
+        "lost_fraction": sum(own.size for own in differences if own.kind == "lost") / int(n_body),
+    }

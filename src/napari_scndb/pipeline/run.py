@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ from napari_scndb.physics.masks import Mask
 from napari_scndb.pipeline.phase import CoilCombination, as_in_file
 from napari_scndb.pipeline.settings import (
     as_given,
+    as_meant,
+    denoiser_for,
     device_for,
     input_cautions,
     prepare,
@@ -60,9 +62,12 @@ def reconstruct(
     **settings
         The fields of :class:`~napari_scndb.data.options.Options` (``method``, ``model``,
         ``simulation``, ``guide``, ``steps``, ``samples``, ``seed``, ``phase_axis``, ``device``,
-        ``batch_size``, ``complex_output``), those of the mask, and the method's parameters.
+        ``batch_size``, ``complex_output``, ``denoise``, ``denoiser``), those of the mask, and the
+        method's parameters.
     """
-    return Run(volume, Options.of(mask, **settings), reference).complete(on_slice)
+    require_volume(volume)
+    options = Options.of(mask, **settings)
+    return Run(as_meant(volume, options), options, reference).complete(on_slice)
 
 
 def reconstruct_all(
@@ -118,6 +123,8 @@ class Run:
         self.batch_size = options.batch_size or batch_size_for(settings.device, scan)
         self._combination = CoilCombination(scan, options) if settings.complex_output else None
         self._whitening = whitening_for(scan, settings.guide)
+        self.estimates_noise = settings.denoise > 0
+        """Set it before the first slice, so that :meth:`set_denoise` also works from 0."""
         self._read_ahead: dict[int, Future[Acquisition]] = {}
         reference = pick_reference(volume, reference)
         if reference is None and scan.has_further_mask:
@@ -153,6 +160,11 @@ class Run:
                 self.batch_size = len(batch) // 2
             else:
                 indices = indices[len(batch) :]
+
+    def set_denoise(self, strength: float) -> None:
+        """Replace :attr:`result` by the one of this strength, which later slices join."""
+        self.result = self.result.with_denoise(strength)
+        self._options = replace(self._options, denoise=strength)
 
     def without_lesions(self) -> "Run | None":
         """The same run on the scan as it was; None if this one's images cannot be made again."""
@@ -208,24 +220,42 @@ class Run:
             if self._combination:
                 self._add_coil_images(indices, acquisitions, samples, self._combination)
 
+            estimates = np.stack([step.estimate for step in samples], axis=1)
+            images = to_frame(estimates.mean(axis=1, dtype=np.float64).astype(np.float32))
+            bounds = [step.error_bound for step in samples if step.error_bound is not None]
+            bound_of = (
+                dict(zip(indices, to_frame(np.mean(bounds, axis=0)), strict=True)) if bounds else {}
+            )
+            if self.estimates_noise:
+                for index, image in zip(indices, images, strict=True):
+                    self._estimate_noise(index, image, bound_of.get(index))
+
             def add(place: int) -> None:
-                own = [step.estimate[place] for step in samples]
-                self.result.add_slice(
-                    indices[place],
-                    to_frame(acquisitions[place].zero_filled),
-                    to_frame(np.asarray(np.mean(own, axis=0, dtype=np.float64), np.float32)),
-                    to_frame(_spread(own)) if len(own) > 1 else None,
-                )
+                zero_filled = to_frame(acquisitions[place].zero_filled)
+                spread = to_frame(_spread(estimates[place])) if len(samples) > 1 else None
+                self.result.add_slice(indices[place], zero_filled, images[place], spread)
 
             list(each(add, range(len(indices))))
-            if bounds := [step.error_bound for step in samples if step.error_bound is not None]:
-                for index, bound in zip(indices, np.mean(bounds, axis=0), strict=True):
-                    self.result.add_error_bound(index, to_frame(bound))
+            for index in indices:
+                self.result.add_error_bound(index, bound_of.get(index))
         for caution in samples[0].cautions:
             self.result.set_caution(caution)
         is_classical = not self.method.is_learned and self.result.settings.guide == "raw"
         if is_classical and self.scan.true_acceleration != 1:
             self.result.set_caution(_BELOW_ZERO_FILLED, self.result.is_below_zero_filled)
+
+    @cached_property
+    def _denoiser(self) -> Any:
+        return denoiser_for(self._options)
+
+    def _estimate_noise(self, index: int, image: NDArray, bound: NDArray | None) -> None:
+        from napari_scndb.methods.denoising import estimate_noise  # it needs torch
+
+        started = time.perf_counter()
+        self.result.noise[index] = estimate_noise(
+            self._denoiser, image, bound, self.result.settings.device
+        )
+        self.result.seconds += time.perf_counter() - started
 
     def _add_coil_images(
         self,
@@ -264,7 +294,7 @@ class Run:
         )
 
 
-def _spread(samples: list[NDArray]) -> NDArray[np.float32]:
+def _spread(samples: NDArray) -> NDArray[np.float32]:
     """The samples' standard deviation, pooled with the neighbours' because there are so few."""
     variance = np.var(samples, axis=0, ddof=1, dtype=np.float64)
     return np.sqrt(ndimage.gaussian_filter(variance, _SPREAD_BLUR)).astype(np.float32)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from napari_scndb.data.noise import DEFAULT_DENOISE
 from napari_scndb.data.options import Options
 from napari_scndb.data.record import Settings
 from napari_scndb.data.sampling import Sampling
@@ -22,6 +23,9 @@ from napari_scndb.physics.detection.found_sampling import (
 )
 from napari_scndb.physics.mirroring import MIRRORS
 from napari_scndb.physics.simulate import NOISY_COILS
+
+if TYPE_CHECKING:
+    from napari_scndb.methods.cascade.denoiser import DenoiserModel
 
 
 def scan_for(volume: Volume, method: Method, options: Options) -> Scan:
@@ -80,7 +84,8 @@ def prepare(scan: Scan, method: Method, options: Options) -> Preparation:
         found = found_in(scan)
         note, is_left_alone = f"from the image alone: {found.description}", found.verdict == "full"
         if is_left_alone:
-            note += ", so it is left as it is"
+            outcome = "only its noise is removed" if settings.denoise else "it is left as it is"
+            note += f", so {outcome}"
         elif found.lines is not None and takes_mask:
             settings = replace(settings, found_lines=_indices(found.lines))
         elif found.lines is not None:
@@ -120,6 +125,7 @@ def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
             f"{method.label} works on magnitudes under the guide '{guide}'; complex output needs "
             "raw data and the guide 'raw'"
         )
+    denoise = _denoise(scan.volume, method, options)
     name, version = name_and_version(options)
     return Settings(
         source=scan.volume.source,
@@ -138,7 +144,36 @@ def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
         device=device_for(method, options, guide),
         lesions=scan.volume.recorded_lesions,
         complex_output=bool(options.complex_output),
+        denoise=denoise,
+        denoiser_sha256=denoiser_for(options).sha256 if denoise else None,
     )
+
+
+def denoiser_for(options: Options) -> "DenoiserModel":
+    from napari_scndb.methods.denoising import load_denoiser  # it needs torch
+
+    return load_denoiser(options.denoiser)
+
+
+def _denoise(volume: Volume, method: Method, options: Options) -> float:
+    if options.denoise is None:
+        is_as_acquired = method.finds_sampling and volume.is_undersampled_image
+        return DEFAULT_DENOISE if is_as_acquired else 0.0
+    if options.denoise and not method.is_learned:
+        raise InputError(f"{method.label} takes no denoise; that is for SC-NDB's results")
+    return float(options.denoise)
+
+
+def as_meant(volume: Volume, options: Options) -> Volume:
+    """An image that is proved zero-filled is restored as it is, unless a mask is asked for."""
+    asks_to_simulate = options.mask is not None or options.simulation != Options.simulation
+    if volume.source != "magnitude" or asks_to_simulate or volume.lesions:
+        return volume
+    volume.require_magnitude()
+    if not volume.found_sampling.is_aliased:
+        return volume
+    note = "it is zero-filled, so it is restored as it is; name a mask to undersample it again"
+    return replace(volume.as_undersampled(), notes=(*volume.notes, note))
 
 
 def device_for(method: Method, options: Options, guide: str = "none") -> str:

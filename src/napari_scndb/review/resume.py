@@ -133,7 +133,7 @@ def _as_reviewed(volume: Volume, settings: Settings) -> Volume:
 
 
 def _options(settings: Settings, volume: Volume, model: Any) -> Options:
-    same = ("method", "parameters", "guide", "steps", "samples")
+    same = ("method", "parameters", "guide", "steps", "samples", "denoise")
     return replace(
         sampling_options(settings, volume),
         model=model,

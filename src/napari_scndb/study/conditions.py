@@ -68,5 +68,5 @@ def _setting_names(kind: str) -> list[str]:
     if kind == OUTSIDE:
         return ["folder", "name", "mask", *MASK_SETTINGS]
     method = method_class(kind)
-    learned = ["guide", "steps", "samples", "model"] if method.is_learned else []
+    learned = ["guide", "steps", "samples", "denoise", "model"] if method.is_learned else []
     return ["name", "mask", *MASK_SETTINGS, "simulation", *learned, *method.defaults()]

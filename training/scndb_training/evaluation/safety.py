@@ -102,7 +102,9 @@ def lesion_tables(rows: list[Row]) -> Iterator[str]:
 
 def intact_psnr(options: Options, volumes: list[Volume]) -> list[float]:
     """The PSNR of fully sampled volumes that are wrongly marked as undersampled."""
-    results = (Run(v.as_undersampled(), options, v).complete() for v in volumes)
+    results = (
+        Run(v.as_undersampled(), replace(options, denoise=0.0), v).complete() for v in volumes
+    )
     return [result.metrics.reconstruction.psnr or np.inf for result in results if result.metrics]
 
 
