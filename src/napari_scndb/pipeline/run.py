@@ -74,7 +74,7 @@ def reconstruct_all(
     volumes: Sequence[Volume], mask: Mask | NDArray | None = None, **settings: Any
 ) -> list[Result]:
     """:func:`reconstruct` for every echo or frame of a scan, with one coil combination."""
-    volumes = list(volumes)
+    volumes = [volumes] if isinstance(volumes, Volume) else list(volumes)
     for volume in volumes:
         require_volume(volume)
     options = preloaded(Options.of(mask, **settings))
@@ -265,7 +265,7 @@ class Run:
         combination: CoilCombination,
     ) -> None:
         made = [step.coil_images for step in samples if step.coil_images is not None]
-        shape = np.shape([item.coil_images for item in acquisitions])
+        shape = (len(acquisitions), *np.asarray(acquisitions[0].coil_images).shape)
         if not made or made[0].shape != shape:
             raise InputError(
                 f"{self.method.label} gave no coil images {shape[1:]}, which complex output needs"
