@@ -20,8 +20,8 @@ import numpy as np
 from napari import settings
 from qtpy.QtWidgets import QApplication
 
-from napari_scndb import Lesion, Mask, acquire, insert_lesions, open_sample
-from napari_scndb.display.view import View
+from napari_scndb import Lesion, Mask, Volume, acquire, insert_lesions, open_sample, open_volumes
+from napari_scndb.display.view import View, window_of
 from napari_scndb.gui.bench import sweep_page
 from napari_scndb.gui.common.job import Job
 from napari_scndb.gui.common.layers import layer_settings
@@ -125,9 +125,32 @@ def bound(stage: Stage) -> None:
     scan = acquire(sample, Mask("regular", 3))
     image = np.stack([scan.zero_filled(index) for index in range(len(scan))])
     panel.source.offer([replace(sample, name="aliased.nii.gz", load=image.view)], [])
+    stage.shoot("bound")
+
+
+def restore(stage: Stage) -> None:
+    panel, sample = stage.dock(), open_sample()
+    noise = np.random.default_rng(0).normal(
+        0, 0.06 * window_of(sample.image)[1], (2, *sample.shape)
+    )
+    noisy = np.hypot(sample.image + noise[0], noise[1])
+    panel.source.offer([replace(sample, name="noisy.nii.gz", load=noisy.view)], [])
     stage.wait_idle()
     panel.source.purpose.restore_button.click()
-    stage.shoot("bound")
+    stage.shoot("restore")
+
+
+def raw(stage: Stage) -> None:
+    """A scanner's R2, masked further, with its phase."""
+    if not _RAW_SCAN.exists():
+        print(f"raw is left out: it needs {_RAW_SCAN}")
+        return
+    panel, scan = stage.dock(), acquire(open_volumes(_RAW_SCAN)[0], Mask("regular", 2))
+    panel.source.offer([Volume.from_kspace(scan[0].kspace, axes="coil,row,column")], [])
+    stage.wait_idle()
+    panel.run_tab.method_form.phase.value = True
+    panel.source.purpose.simulate_button.click()
+    stage.shoot("raw")
 
 
 def steps(stage: Stage) -> None:
@@ -201,7 +224,17 @@ def study(stage: Stage) -> None:
     stage.shoot("study")
 
 
-SCENES: list[Callable[[Stage], None]] = [guest, viewer, bound, steps, subbands, bench, study]
+SCENES: list[Callable[[Stage], None]] = [
+    guest,
+    viewer,
+    bound,
+    restore,
+    raw,
+    steps,
+    subbands,
+    bench,
+    study,
+]
 
 
 def main() -> None:

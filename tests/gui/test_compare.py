@@ -130,12 +130,12 @@ def test_runs_are_kept_switched_whole_and_freed(finished, masks, methods, hands,
     assert (panel.result, second(), panel.compare.runs.count()) == (first, None, 1)
 
 
-def test_switching_runs_leaves_the_guide_on_auto(panel, methods, hands, tmp_path, click, wait_idle):
+def test_switching_runs_leaves_the_guide_on_auto(panel, methods, tmp_path, click, wait_idle):
     click(panel.keep_button)
     methods.guide.value = "none"
     click(panel.keep_button)
     for guide, in_form in (("mask", "auto"), ("none", "none"), ("mask", "auto")):
-        hands.type("t")
+        panel.compare.next_run()
         assert (panel.result.settings.guide, methods.guide.value) == (guide, in_form)
     panel.open(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))
     wait_idle()

@@ -10,7 +10,7 @@ from napari_scndb.methods.packaged import earlier_weights
 
 
 def test_a_review_opens_without_its_checkpoint_and_mask_file(
-    panel, masks, methods, hands, click, wait_idle, tiny_path, tmp_path
+    panel, masks, methods, click, wait_idle, tiny_path, tmp_path
 ):
     files = [shutil.copy(tiny_path, tmp_path / "own.safetensors"), tmp_path / "own.npy"]
     np.save(files[1], Mask("random").lines(64))
@@ -19,7 +19,7 @@ def test_a_review_opens_without_its_checkpoint_and_mask_file(
     panel.show_tab(panel.review)
     click(panel.all_button)
     wait_idle()
-    hands.type("4")
+    panel.review.score(4)
     seen = panel.result
 
     methods.use_file(tiny_path)

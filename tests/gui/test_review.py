@@ -67,14 +67,14 @@ def test_a_review_by_keyboard_is_saved_exported_and_resumed(
 
 
 def test_a_review_of_earlier_packaged_weights_opens_on_its_own_image(
-    panel, methods, hands, click, wait_idle
+    panel, methods, click, wait_idle
 ):
     earlier = earlier_weights("f2c27cb6")
     methods.use_file(earlier)
     panel.show_tab(panel.review)
     click(panel.all_button)
     wait_idle()
-    hands.type("4")
+    panel.review.score(4)
     image = panel.result.image.copy()
     (run_file,) = Path(os.environ["SCNDB_REVIEWS"]).rglob("run.json")
     # Release 0.1.0 knew these weights under the packaged file's name.

@@ -11,9 +11,11 @@ from qtpy.QtWidgets import QAbstractSpinBox, QComboBox, QFileDialog, QLabel
 
 from napari_scndb import Mask, Volume, acquire, load_model, open_sample, open_volumes, reconstruct
 from napari_scndb.data.captions import caption_of
+from napari_scndb.data.noise import DEFAULT_DENOISE
 from napari_scndb.methods.checkpoints import save_model
 from napari_scndb.methods.packaged import checkpoint_file
 from napari_scndb.methods.scndb.network import NestedBridge
+from napari_scndb.pipeline.run import Run
 
 
 def test_the_run_tab_leads_with_mask_rate_direction_and_method(panel, masks, methods, click):
@@ -156,8 +158,8 @@ def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
     )
     wait_idle()
     monkeypatch.setattr("napari_scndb.data.trust.TRUSTED_FRACTION", 0)
+    assert panel.source.purpose.restore_button.isChecked()  # it is proved zero-filled
     methods.use_file(cascade_path)
-    panel.source.purpose.restore_button.click()
     wait_idle()
     result = panel.result
     assert shown(viewer)[2] == "Error bound, % of peak"
@@ -180,6 +182,45 @@ def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
     np.testing.assert_array_equal(panel.result.zero_filled[1], result.volume.image[1])
     panel.source.purpose.simulate_button.click()
     assert panel.result.settings.mask == "equispaced_fraction"
+
+
+def test_the_slider_denoises_at_once_and_leaves_a_kept_run_alone(
+    panel, methods, cascade_path, cascade, click, wait_idle, monkeypatch
+):
+    noisy = phantom() + np.random.default_rng(0).uniform(0, 20, phantom().shape)
+    volume, denoise = Volume.from_array(noisy), methods.denoise
+    methods.use_file(cascade_path)
+    panel.source.offer([volume], [])
+    wait_idle()
+    assert denoise.readout.text() == "0.00"
+    click(panel.source.purpose.restore_button)
+    click(panel.all_button)
+    wait_idle()
+    kept, image = panel.result, panel.result.image.copy()
+    assert (kept.settings.denoise, denoise.readout.text()) == (
+        DEFAULT_DENOISE,
+        f"{DEFAULT_DENOISE:.2f}",
+    )
+    wanted = {n: reconstruct(kept.volume, model=cascade, denoise=n / 20) for n in (0, 7)}
+    assert np.abs(wanted[0].image - wanted[7].image).max() > 0.5
+    with monkeypatch.context() as patch:
+        patch.delattr(Run, "restore")
+        for position, result in wanted.items():
+            denoise.slider.setValue(position)
+            wait_idle()
+            assert (panel.result.settings, panel.result.warnings) == (
+                result.settings,
+                result.warnings,
+            )
+            np.testing.assert_array_equal(panel.panes.layers["result"].data, result.image)
+    panel.compare.next_run()
+    np.testing.assert_array_equal(panel.result.image, image)
+    assert (panel.result, denoise.slider.value()) == (kept, round(20 * DEFAULT_DENOISE))
+
+    denoise.slider.setValue(20)
+    wait_idle()
+    click(panel.source.purpose.simulate_button)
+    assert (panel.result.settings.denoise, denoise.readout.text()) == (0, "0.00")
 
 
 def test_saving_from_the_panel_and_from_napari(

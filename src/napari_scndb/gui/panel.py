@@ -113,7 +113,7 @@ class Panel(QWidget):
             self.source.substitute(result.volume, result.reference if has_own else None)
         if result.volume.is_accelerated_raw:
             self.source.purpose.select(restores=not run.scan.has_further_mask)
-            self.run_tab.mask_form.adopt(result.volume, self.source.purpose.restores)
+            self.run_tab.adopt(result.volume, self.source.purpose.restores)
         self.run_tab.restore(result)
         self.status.say(f"Showing {short_name(result)}")
         workspace.keep(run)
@@ -150,7 +150,7 @@ class Panel(QWidget):
     def _volume_changed(self) -> None:
         source, volume = self.source, self.source.volume
         if volume and not self._mask_form_fits(volume):
-            self.run_tab.mask_form.adopt(volume, source.purpose.restores)
+            self.run_tab.adopt(volume, source.purpose.restores)
         self.workspace.open(volume, source.reference, source.layer)
         self._settings_changed()
 
@@ -166,7 +166,7 @@ class Panel(QWidget):
 
     def _purpose_changed(self) -> None:
         assert self.source.volume
-        self.run_tab.mask_form.adopt(self.source.volume, self.source.purpose.restores)
+        self.run_tab.adopt(self.source.volume, self.source.purpose.restores)
         self._settings_changed()
 
     def _settings_changed(self) -> None:

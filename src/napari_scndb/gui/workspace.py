@@ -25,6 +25,7 @@ Layout = Callable[[], dict[str, Pane] | None]
 """Gives the panes to show by their roles, or None for the usual ones."""
 
 _WAITING = {"zero_filled": "Zero-filled", "result": "No result", "error": "No error map"}
+_DENOISING = ("denoise", "denoiser_sha256")
 # A run with one of its steps, or with a slice that it has finished.
 _Progress = tuple[Run, BatchStep | int]
 
@@ -114,8 +115,7 @@ class Workspace(QObject):
         """Switch to ``run``, or to a kept one with the same settings."""
         self._stop()
         if run and run not in self.runs:
-            known = filter(None, [*self.runs, self.run])
-            run = next((old for old in known if old.result.settings == run.result.settings), run)
+            run = self._with_known_slices(run)
         if scan and not (self.scan and scan.is_same(self.scan)):
             self._input = run_panes.input_slices(scan)
         self.scan, self.run, self.is_simulating = scan, run, is_simulating
@@ -203,6 +203,23 @@ class Workspace(QObject):
     def release(self) -> None:
         self.open(None, None)
         self.panes.release()
+
+    def _with_known_slices(self, run: Run) -> Run:
+        """A known run of these settings, or this one with the slices of another ``denoise``."""
+        settings, known = run.result.settings, list(filter(None, [*self.runs, self.run]))
+        if same := next((old for old in known if old.result.settings == settings), None):
+            return same
+        # It takes time, and an image that is undersampled for a trial seldom wants it.
+        if run.method.is_learned and settings.source != "magnitude":
+            run.estimates_noise = True
+        strength: dict[str, Any] = {name: getattr(settings, name) for name in _DENOISING}
+        alike = [
+            old.result for old in known if replace(old.result.settings, **strength) == settings
+        ]
+        if usable := [result for result in alike if result.can_denoise]:
+            fullest = max(usable, key=lambda result: result.finished.sum())
+            run.result, run.estimates_noise = fullest.with_denoise(settings.denoise), True
+        return run
 
     def _stop(self) -> None:
         self.run_job.abandon()

@@ -61,7 +61,7 @@ class Model(Method, Generic[Networks]):
         self, sampling: Sampling | None, slices: Iterable[Acquisition]
     ) -> str | None:
         if sampling and sampling.true_acceleration == 1:
-            return "every line is measured, so the image is left as it is"
+            return "every line is measured, so none is restored"
         return None
 
     def restore(

@@ -84,8 +84,7 @@ def prepare(scan: Scan, method: Method, options: Options) -> Preparation:
         found = found_in(scan)
         note, is_left_alone = f"from the image alone: {found.description}", found.verdict == "full"
         if is_left_alone:
-            outcome = "only its noise is removed" if settings.denoise else "it is left as it is"
-            note += f", so {outcome}"
+            note += ", so no line is restored"
         elif found.lines is not None and takes_mask:
             settings = replace(settings, found_lines=_indices(found.lines))
         elif found.lines is not None:

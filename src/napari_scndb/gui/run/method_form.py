@@ -11,6 +11,7 @@ from napari_scndb.data.options import GUIDES, MAX_SAMPLES
 from napari_scndb.data.record import Settings
 from napari_scndb.data.volume import Volume
 from napari_scndb.gui.common.widgets import Message, as_sentence, button, choice, column, form
+from napari_scndb.gui.run.denoise_slider import DenoiseSlider
 from napari_scndb.gui.run.fields import Form, add_file, offer
 from napari_scndb.gui.run.parameter_form import ParameterForm
 from napari_scndb.methods import method_class, usable_methods
@@ -56,6 +57,8 @@ class MethodForm(Form):
         self.steps.native.setSpecialValueText("default")
         self.samples = SpinBox(value=1, min=1, max=MAX_SAMPLES, tooltip="The result is their mean")
         self.phase = CheckBox(text="Keep the phase too", tooltip=_PHASE_TIP)
+        self.denoise = DenoiseSlider()
+        self.denoise.changed.connect(self.changed)
         self.watch(self.method, self.checkpoint, self.phase)
         self.watch(self.guide, self.device, self.steps, self.samples, is_under_more=True)
         fields = {
@@ -67,7 +70,11 @@ class MethodForm(Form):
         }
         self._model_fields, self._learned = QWidget(), QWidget()
         self._model_fields.setLayout(
-            column(form({"Model": self.checkpoint.native}), self.about_model)
+            column(
+                form({"Model": self.checkpoint.native}),
+                self.about_model,
+                form({"Denoise": self.denoise}),
+            )
         )
         self._learned.setLayout(column(form(fields)))
         self.setLayout(
@@ -89,7 +96,7 @@ class MethodForm(Form):
         self.changed.emit()
 
     def restore(self, settings: Settings, model_file: Path | None) -> None:
-        """Guide and steps go back to their defaults; :meth:`pin` sets those that need it."""
+        """Guide, steps and denoise go back to their defaults, unless :meth:`pin` sets them."""
         if settings.method not in self.method.choices:  # made elsewhere, or uninstalled
             return
         with self.quietly():
@@ -101,7 +108,7 @@ class MethodForm(Form):
             if model_file:  # a stored review's may be gone
                 add_file(self.checkpoint, model_file)
             self.guide.value, self.steps.value = "auto", _DEFAULT_STEPS
-            self.samples.value = settings.samples
+            self.samples.value, self.denoise.value = settings.samples, None
             if settings.device in self.device.choices:
                 self.device.value = settings.device
 
@@ -132,6 +139,7 @@ class MethodForm(Form):
             return settings
         model = self.model()
         self._fit_to(model)
+        settings["denoise"] = self.denoise.value
         settings |= {"model": model, "guide": self.guide.value, "device": self.device.value}
         if model.max_steps == 1:
             return settings

@@ -13,6 +13,7 @@ from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QComboBox, QFileDialog, QMenu, QPushButton, QWidget
 
 from napari_scndb.data.echoes import are_one_scan
+from napari_scndb.data.options import Options
 from napari_scndb.data.reference import find_reference
 from napari_scndb.data.volume import Volume
 from napari_scndb.display.listing import one_line
@@ -32,6 +33,7 @@ from napari_scndb.gui.run.array_dialog import ArrayDialog
 from napari_scndb.gui.run.purpose import PurposeChoice
 from napari_scndb.io import SAMPLE_PATH, PathLike, open_volumes
 from napari_scndb.io.formats import UnclearArray, is_bare
+from napari_scndb.pipeline.settings import as_meant
 
 _MAX_NOTES = 3
 
@@ -196,14 +198,16 @@ class SourceBox(QWidget):
             self.summary.setText(f"{len(volumes)} volumes: choose one above.")
 
     def pick(self, index: int, layer: Any = None) -> None:
-        def read(volume: Volume) -> Iterator[tuple[Volume, list[Volume]]]:
+        def read(volume: Volume) -> Iterator[tuple[Volume, bool, list[Volume]]]:
             _ = volume.image, volume.kind
             alike = (other for other in volumes if other.labelled_kind == volume.kind)
-            yield volume, [o for o in alike if o is listed or are_one_scan([listed, o])]
+            echoes = [other for other in alike if other is listed or are_one_scan([listed, other])]
+            meant = as_meant(volume, Options()) if volume.kind == "magnitude" else volume
+            yield volume, meant.source == "undersampled", echoes
 
-        def use(found: tuple[Volume, list[Volume]]) -> None:
-            volume, self.echoes = found
-            self.purpose.select(restores=volume.source == "undersampled")
+        def use(found: tuple[Volume, bool, list[Volume]]) -> None:
+            volume, restores, self.echoes = found
+            self.purpose.select(restores)
             self.layer = layer
             self._use(volume, index)
 

@@ -35,6 +35,11 @@ class RunTab(QWidget):
         workspace.run_changed.connect(self._show_run)
         self._show_more()
 
+    def adopt(self, volume: Volume, restores: bool) -> None:
+        """Start afresh on what depends on the kind of scan."""
+        self.mask_form.adopt(volume, restores)
+        self.method_form.denoise.value = None
+
     def sampling(self, volume: Volume) -> Options:
         """The mask's settings alone, which hold even if the method cannot run."""
         return Options.of(**self.mask_form.settings(volume))
@@ -52,7 +57,7 @@ class RunTab(QWidget):
         self.method_form.restore(settings, result.model_file)
         # A stored review's model or mask file may be gone.
         with suppress(InputError):
-            for name in ("guide", "steps") if settings.model else ():
+            for name in ("guide", "steps", "denoise") if settings.model else ():
                 by_default = Run(result.volume, self.options(result.volume)).result.settings
                 if getattr(by_default, name) != getattr(settings, name):
                     self.method_form.pin(name, getattr(settings, name))
@@ -61,6 +66,8 @@ class RunTab(QWidget):
     def _show_run(self) -> None:
         result = self.workspace.result
         self.mask_form.show_scan(self.workspace.scan)
+        if result:
+            self.method_form.denoise.show_strength(result.settings.denoise)
         self.caption.setText(caption_of(result) if result else "")
         self._show_more()
 
