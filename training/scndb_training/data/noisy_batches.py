@@ -57,6 +57,7 @@ class NoisyBatches(Dataset[NoisyBatch]):
             varied_strip(self.slices[draw_index(weights, rng)].load(), wanted, rng)
             for _ in range(max(1, round(recipe.batch_pixels / (height * width))))
         ]
+        strips = [strip + _noise_of_a_good_scan(rng) * coil_noise(strip, rng) for strip in strips]
         noisy = [strip + self._noise_level(rng) * coil_noise(strip, rng) for strip in strips]
         window = scanner_window((height, width), rng)
         target = stored(_stacked(strips), window)
@@ -76,6 +77,11 @@ class NoisyBatches(Dataset[NoisyBatch]):
         if rng.random() < self.recipe.intact_share:
             return 3e-4
         return float(np.exp(rng.triangular(np.log(0.003), np.log(0.05), np.log(0.2))))
+
+
+def _noise_of_a_good_scan(rng: Generator) -> float:
+    """The target keeps this much. Removing the last of the noise would take fine texture along."""
+    return float(np.exp(rng.uniform(np.log(0.004), np.log(0.04))))
 
 
 def _stacked(strips: list[NDArray]) -> Tensor:
