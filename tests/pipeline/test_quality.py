@@ -1,4 +1,7 @@
-"""The packaged weights, on real scans. The full tables come from ``scndb-train evaluate``."""
+"""The packaged weights, on real scans. The full tables come from ``scndb-train evaluate``.
+
+Each bar lies about 0.4 dB under what the weights reach. Raise it when they improve.
+"""
 
 import numpy as np
 import pytest
@@ -25,12 +28,27 @@ def test_the_weights_are_small_and_credit_their_data(packaged):
     assert any("Cheng" in credit for credit in packaged.card.data["credits"])
 
 
-@pytest.mark.parametrize(("rate", "least"), [(4, 5), (8, 3)])
-def test_the_sample_improves(packaged, rate, least):
-    assert (
-        gain(reconstruct(thinned(open_sample(), 3), Mask(acceleration=rate), model=packaged))
-        > least
-    )
+@pytest.fixture(scope="module")
+def head():
+    return thinned(open_sample(), 1)
+
+
+@pytest.mark.parametrize(
+    ("rate", "guide", "least"),
+    [(4, "none", 14.0), (4, "mask", 14.0), (4, "raw", 21.4), (8, "mask", 10.9), (8, "raw", 17.7)],
+)
+def test_the_sample_improves(packaged, head, rate, guide, least):
+    simulation = "coils+noise" if guide == "raw" else "coils"
+    settings = {"model": packaged, "guide": guide, "simulation": simulation}
+    assert gain(reconstruct(head, Mask(acceleration=rate), **settings)) > least
+
+
+def test_the_sample_is_above_grappa_and_within_its_bound(packaged, head):
+    mask = Mask("regular", 3)
+    ours = reconstruct(head, mask, model=packaged, simulation="coils+noise")
+    assert gain(ours) > gain(reconstruct(head, mask, method="grappa")) + 3.6
+    is_covered = np.abs(ours.image - head.image) <= ours.error_bound
+    assert 0.87 < is_covered[0][ours.body(0)].mean() < 0.93
 
 
 def test_no_held_out_volume_comes_back_harmed(shared, packaged):
@@ -42,21 +60,24 @@ def test_no_held_out_volume_comes_back_harmed(shared, packaged):
 def test_every_anatomy_of_the_test_split_improves(shared, packaged):
     entries = [e for e in read_corpus(shared / "mri", ("test",), print) if not e.volume.raw]
     by_anatomy = {entry.anatomy: entry.volume for entry in entries}
-    assert len(by_anatomy) == 4
-    for seed, volume in enumerate(by_anatomy.values()):
-        assert gain(reconstruct(thinned(volume, 1), model=packaged, seed=seed)) > 1
+    least = {"brain": 6.1, "knee": 9.3, "prostate": 6.8, "limb": 6.8}
+    assert by_anatomy.keys() == least.keys()
+    for seed, (anatomy, volume) in enumerate(by_anatomy.items()):
+        assert gain(reconstruct(thinned(volume, 1), model=packaged, seed=seed)) > least[anatomy]
 
 
 def real_scan(shared, name):
     return open_volumes(shared / f"mri/kspace/{name}.h5")[0]
 
 
-@pytest.mark.parametrize(("guide", "least"), [("none", 1.5), ("mask", 2), ("raw", 4)])
+@pytest.mark.parametrize(
+    ("guide", "least"),
+    [("none", (4.1, 5.0, 3.5)), ("mask", (4.1, 5.5, 3.5)), ("raw", (12.6, 12.4, 4.6))],
+)
 def test_real_kspace_improves(shared, packaged, guide, least):
     names = ["brain_pulseq-1_16coil", "brain_iraki-1_16coil", "brain_larson-1_1coil"]
     gains = [gain(reconstruct(real_scan(shared, n), model=packaged, guide=guide)) for n in names]
-    assert min(gains) > 0
-    assert np.mean(gains) > least
+    np.testing.assert_array_less(least, gains)
 
 
 @pytest.mark.parametrize(("rate", "margin"), [(2, 1), (3, 2.5), (4, 4)])

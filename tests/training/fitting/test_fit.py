@@ -241,6 +241,17 @@ def test_the_packaged_paper_model_trains_on_in_both_networks(
         assert ".output." not in name or not torch.equal(trained[f"networks.{name}"], before)
 
 
+def test_a_denoiser_starts_from_a_cascade_resumes_and_is_used(fit, cascade_path, volume, tmp_path):
+    text, options = "batch_pixels = 3000\n[architecture]\nwidths = [8, 8]", ["--init", cascade_path]
+    assert fit("run", "--preset", "denoiser", *options, "--steps", 1, text=text)[0] == 0
+    code, _, lines = fit("run", "--preset", "denoiser", *options, "--steps", 2)
+    assert (code, "resuming at step 1" in lines[0]) == (0, True)
+    file = tmp_path / "run/model.safetensors"
+    result = reconstruct(volume, model=cascade_path, steps=1, denoise=1, denoiser=file)
+    assert result.settings.denoiser_sha256 == load_model(file).sha256
+    assert not np.array_equal(result.image, result.with_denoise(0).image)
+
+
 WATCHED_FIT = """
 import os, torch
 from scndb_training.cli import main

@@ -98,7 +98,7 @@ class PaperTable:
         return markdown_table([*titles, "the paper's PSNR, knee at 4×"], lines)
 
     def _request(self, variant: Variant, seed: int) -> FitRequest:
-        changes = self.request.changes | {"seed": seed}
+        changes: dict[str, Any] = self.request.changes | {"seed": seed}
         changes["architecture"] = changes.get("architecture", {}) | variant.architecture
         if not variant.is_nested:
             changes["nested_share"] = 0.0

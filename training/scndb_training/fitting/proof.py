@@ -53,8 +53,8 @@ def draw_lines(width: int, rng: Generator) -> Lines:
             width
         )
     rate = min(int(rng.choice([2, 3, 4, 4, 4, 4, 6, 8, 8, 8, 10, 12])), width // 8)
-    center = 0.32 / rate * (rng.uniform(0.6, 1.8) if rng.random() < 0.25 else 1)
-    return Mask(kind, rate, center, seed).lines(width)
+    fraction = 0.32 / rate * (rng.uniform(0.6, 1.8) if rng.random() < 0.25 else 1)
+    return Mask(kind, rate, fraction, seed).lines(width)
 
 
 def varied_examples(volume: Volume, rng: Generator) -> Iterator[Example]:
@@ -132,7 +132,7 @@ def labelled_signs(volumes: list[Volume], seeds: range) -> tuple[NDArray, NDArra
 
 def fitted(measures: NDArray, verdicts: NDArray, is_phase: NDArray) -> dict[str, NDArray]:
     torch.manual_seed(0)
-    mean, deviation = np.append(measures.mean(0), 0), np.append(measures.std(0), 1)
+    mean, deviation = np.append(measures.mean(0), 0), np.append(measures.std(0) + 1e-6, 1)
     first, second = nn.Linear(len(mean), _WIDTH), nn.Linear(_WIDTH, 3)
     network = nn.Sequential(first, nn.ReLU(), second)
     optimizer = torch.optim.AdamW(network.parameters(), 0.02, weight_decay=0.1)
