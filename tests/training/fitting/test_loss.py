@@ -31,6 +31,15 @@ def small(preset, **changes):
     return replace(recipe, architecture=architecture, batch_pixels=6000, **changes)
 
 
+def stirred(architecture):
+    """New networks return their end image, which would make the round trip exact."""
+    networks = new_networks(architecture)
+    for name, weight in networks.named_parameters():
+        if ".output." in name:
+            torch.nn.init.normal_(weight, std=0.2)
+    return networks
+
+
 def test_batches_depend_on_their_number_alone():
     one, two = Batches(SLICES, small("default")), Batches(SLICES, small("default"))
     for index in reversed(range(40)):
@@ -46,11 +55,8 @@ def test_batches_depend_on_their_number_alone():
 def test_nested_terms_reach_both_networks_through_the_estimates(preset):
     recipe = small(preset, nested_share=1.0)
     torch.manual_seed(0)
-    networks, calls = new_networks(recipe.architecture), []
+    networks, calls = stirred(recipe.architecture), []
     for cascade in (networks.theta1, networks.theta2):
-        for name, weight in cascade.named_parameters():
-            if ".output." in name:  # at zero, the round trip would be exact
-                torch.nn.init.normal_(weight, std=0.02)
         cascade.register_forward_hook(lambda module, inputs, output: calls.append(output))
     terms = nested_loss(networks, Batches(SLICES, recipe)[1], recipe, progress=1.0)
     total = terms["restore"] + terms["degrade"] + recipe.nested_weight * terms["nested"]
@@ -61,7 +67,7 @@ def test_nested_terms_reach_both_networks_through_the_estimates(preset):
 
 def test_algorithm_1_gives_each_network_its_own_states():
     recipe = small("shipped-paper")
-    networks, batch, calls = new_networks(recipe.architecture), Batches(SLICES, recipe)[1], []
+    networks, batch, calls = stirred(recipe.architecture), Batches(SLICES, recipe)[1], []
     for network in (networks.theta1, networks.theta2):
         network.register_forward_hook(lambda *call: calls.append(call))
     nested_loss(networks, batch, recipe, progress=0.0)
