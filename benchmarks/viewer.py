@@ -74,6 +74,8 @@ def main() -> None:
     panel.workspace.set_marks((slice(80, 160), slice(80, 160)), [])
     seconds = {}
     for place in range(panel.tabs.count()):
+        if panel.tabs.tabText(place) == "Steps":
+            continue  # it samples each slice again, so its time is the network's
         panel.tabs.setCurrentIndex(place)
         wait_idle(panel)
         seconds[panel.tabs.tabText(place)] = slice_change_seconds(viewer)

@@ -34,6 +34,7 @@ def test_a_complex_layer_is_restored_with_its_phase(
     assert (panel.result.settings.source, shown(viewer)[4]) == ("kspace", "Phase, radians")
     body = panel.result.body(1) & (phantom()[1] > 10)
     np.testing.assert_allclose(panel.panes.layers["phase"].data[1][body], phase[body], atol=1e-3)
+    assert panel.panes.layers["phase"].interpolation2d == "nearest"
     assert "Phase, radians" in [axes.get_title() for axes in draw_figure(panel.result, 1).axes]
     saved = save_as(entry(panel.save_button.menu(), "K-space").trigger, tmp_path / "k.cfl")
     np.testing.assert_allclose(open_volumes(saved)[0].image, phantom(), atol=1e-2)

@@ -56,6 +56,10 @@ def test_a_review_without_its_weights_takes_them_or_gives_way_to_a_new_one(
     own.unlink()
     resume()
     assert seen.settings.model_sha256[:8] in panel.status.text()
+    panel.show_tab(panel.steps)
+    wait_idle()
+    assert "opens only its kept slices" in panel.status.text()
+    panel.show_tab(review)
     click(review.new_button)
     assert (panel.result.model_file, review.tally.text()) == (cascade_path, "0 of 3 slices scored")
 

@@ -17,7 +17,8 @@ def one_line(volume: Volume) -> str:
     parts = [f"{slices} of {rows} × {columns}"]
     if spacing := volume.geometry.spacing:
         parts.append(" × ".join(f"{step:.3g}" for step in spacing) + " mm")
-    parts.append(_SOURCES.get(volume.source) or volume.kind)
+    source = "as acquired" if volume.is_undersampled_image else _SOURCES.get(volume.source)
+    parts.append(source or volume.kind)
     if volume.provenance:
         parts.append("a research reconstruction")
     parts += filter(None, [volume.lesion_notice])

@@ -63,8 +63,8 @@ class SweepForm(QWidget):
     def __init__(self, run_tab: RunTab) -> None:
         super().__init__()
         self.run_tab = run_tab
-        methods = dict.fromkeys(["scndb", *PACKAGED, *run_tab.method_form.method.choices])
-        self.methods = Checklist(methods, _WORDS, ("scndb", "grappa"))
+        others = [str(name) for name in run_tab.method_form.method.choices if name != "scndb"]
+        self.methods = Checklist(["scndb", *PACKAGED, *others], _WORDS, ("scndb", "grappa"))
         self.masks = Checklist(MASK_KINDS, MASK_WORDS, ("regular",))
         self.rates = QLineEdit(toolTip="Nominal rates, with commas between")
         self.slices = QSpinBox(maximum=9999, specialValueText="all slices", suffix=" slices")

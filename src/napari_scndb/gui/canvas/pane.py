@@ -35,6 +35,8 @@ class Pane:
         or annotations.
     is_turned
         True if the pixels already are as the screen should show them.
+    is_cyclic
+        True for angles, between which a smoothed picture would draw false values at each wrap.
     starts_row
         The grid has as many columns as there are panes before this one.
     captions
@@ -52,6 +54,7 @@ class Pane:
     note: Callable[[int], str] | None = None
     is_anatomy: bool = True
     is_turned: bool = False
+    is_cyclic: bool = False
     starts_row: bool = False
     captions: list[tuple[float, float, str]] = field(default_factory=list)
     overlay: Slices | None = None

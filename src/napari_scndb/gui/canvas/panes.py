@@ -276,6 +276,7 @@ class Panes(PaneState):
         # Left alone, napari would fit the slider's range to each layer's own pixels.
         reach = (low, high if pane.colours else 4 * high - 3 * low)
         _update(layer, contrast_limits_range=(min(*reach, *limits), max(*reach, *limits)))
+        _update(layer, interpolation2d="nearest" if pane.is_cyclic else "linear")
         layer.metadata = pane.metadata
         if layer.colorbar.visible and not pane.has_bar:
             self._lost_bar.add(layer)

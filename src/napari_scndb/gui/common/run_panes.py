@@ -94,7 +94,7 @@ def phase_pane(result: Result) -> Pane:
         return PHASE_MAP.compute(result, index) if result.finished[index] else None
 
     name, pixels = pane_name(PHASE_MAP.title, result.volume), Slices(result.volume.shape, compute)
-    return Pane(name, pixels, PHASE_MAP.limits, PHASE_MAP.colours, stamp_of(result))
+    return Pane(name, pixels, PHASE_MAP.limits, PHASE_MAP.colours, stamp_of(result), is_cyclic=True)
 
 
 def waiting_pane(name: str, volume: Volume) -> Pane:

@@ -1,5 +1,7 @@
 """Which step of the slice on screen is on show: the newest while it is sampled, or any later on."""
 
+from collections.abc import Iterator
+
 from qtpy.QtCore import QObject, Qt, QTimer, Signal
 from qtpy.QtWidgets import QLabel, QSlider, QWidget
 
@@ -75,11 +77,14 @@ class Playback(QObject):
         if run and run.result.finished[index] and not is_known:
             trace = self._begin(index)
 
+            def sample() -> Iterator[Step]:
+                yield from run.trace(index)  # a review whose model is gone refuses
+
             def add(step: Step) -> None:
                 trace.steps.append(step)
                 self._news.start()
 
-            self._job.start(run.trace(index), add, self.workspace.report)
+            self._job.start(sample(), add, self.workspace.report)
 
     def _choose(self, number: int) -> None:
         self._chosen = max(number, 1) if number < self.n_steps else None

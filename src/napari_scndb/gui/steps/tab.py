@@ -48,7 +48,9 @@ class StepsTab(QWidget):
         run = self.workspace.run
         self.about.show_text(about_steps(run) if run else "")
         self._shown = StepPanes(run, self.playback) if run else None
-        return self._shown and self._shown.by_role(self.workspace.usual_panes()["zero_filled"])
+        if self._shown is None:
+            return None
+        return self._shown.by_role(self.workspace.usual_panes()["zero_filled"])
 
     def _wait_for_pause(self) -> None:
         if "state" in self.panes.shown:

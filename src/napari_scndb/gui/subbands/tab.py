@@ -165,5 +165,6 @@ class SubbandsTab(QWidget):
         )
         captions = [caption_for(self.picked), f"over the {mosaic.anatomy_name}"]
         tiling = Tiling([(0, 0), (0, 1)], tile.shape, captions)
-        pixels = tiling.picture([tile, np.interp(anatomy, self.workspace.window, _LIMITS)], -1)
+        grey = np.asarray(np.interp(anatomy, self.workspace.window, _LIMITS))
+        pixels = tiling.picture([tile, grey], -1)
         return Picture(title, tiling, pixels, _LIMITS, arrays, tiling.picture([0 * tile, tile], 0))
