@@ -14,12 +14,13 @@ def rows_of(path):
 
 
 def test_a_review_by_keyboard_is_saved_exported_and_resumed(
-    panel, masks, hands, scan_file, tmp_path, click, wait_idle, monkeypatch
+    panel, masks, permits, hands, scan_file, tmp_path, click, wait_idle, monkeypatch
 ):
     masks.acceleration.value, masks.seed.value = 8, 3
     panel.show_tab(panel.review)
     panel.review.score(5)
     assert "not reconstructed yet" in panel.status.text()
+    permits.release(100)
     wait_idle()
     hands.move(hands.spot(panel.panes, "result", (12, 40)))
     hands.type("2limn=1+1 fg 4\nu")
