@@ -50,7 +50,7 @@ def test_another_strength_needs_no_network_and_equals_a_fresh_run(cascade, volum
     run = Run(volume, options)
     run.estimates_noise = True
     untouched = run.complete(indices=[0]).image[0].copy()
-    run.set_denoise(0.6)
+    run.result = run.result.with_denoise(0.6)
     changed, fresh = run.complete(), Run(volume, replace(options, denoise=0.6)).complete()
     for name in ("image", "spread", "error_bound"):
         np.testing.assert_array_equal(getattr(changed, name), getattr(fresh, name))

@@ -6,7 +6,7 @@ from napari_scndb.data.result import Result
 _SOURCES = {
     "magnitude": "SIMULATED ({}) from a magnitude image",
     "kspace": "raw k-space, masked",
-    "undersampled": "undersampled as acquired",
+    "undersampled": "restored as acquired",
 }
 
 

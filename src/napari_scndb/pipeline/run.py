@@ -124,7 +124,7 @@ class Run:
         self._combination = CoilCombination(scan, options) if settings.complex_output else None
         self._whitening = whitening_for(scan, settings.guide)
         self.estimates_noise = settings.denoise > 0
-        """Set it before the first slice, so that :meth:`set_denoise` also works from 0."""
+        """Set it before the first slice, so that :meth:`Result.with_denoise` also works from 0."""
         self._read_ahead: dict[int, Future[Acquisition]] = {}
         reference = pick_reference(volume, reference)
         if reference is None and scan.has_further_mask:
@@ -160,11 +160,6 @@ class Run:
                 self.batch_size = len(batch) // 2
             else:
                 indices = indices[len(batch) :]
-
-    def set_denoise(self, strength: float) -> None:
-        """Replace :attr:`result` by the one of this strength, which later slices join."""
-        self.result = self.result.with_denoise(strength)
-        self._options = replace(self._options, denoise=strength)
 
     def without_lesions(self) -> "Run | None":
         """The same run on the scan as it was; None if this one's images cannot be made again."""
