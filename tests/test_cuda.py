@@ -57,6 +57,10 @@ def test_the_bridge_kind_agrees_with_the_cpu(tiny, volume):
     assert_agree(*on_both(volume, model=tiny, steps=3))
 
 
+def test_the_paper_model_and_the_denoiser_agree_with_the_cpu(head):
+    assert_agree(*on_both(head, model="paper", steps=4, denoise=1))
+
+
 def test_fit_trains_and_resumes(command, cascade_path, tmp_path):
     (tmp_path / "data").mkdir()
     write_h5(tmp_path / "data/a.h5", kspace=coil_kspace())

@@ -27,7 +27,9 @@ def as_version_1(settings):
 
 def test_every_setting_but_the_device_tells_runs_apart(volume):
     settings = reconstruct(volume, method="zero-filled").settings
-    identity = replace(settings, method_version="toy 1").identity()
+    identity = replace(
+        settings, method_version="toy 1", denoise=0.5, denoiser_sha256="a"
+    ).identity()
     follow_from_the_rest = {"found_lines", "reference"}
     names = {item.name for item in fields(Settings)} - follow_from_the_rest
     assert names - identity.keys() == {"device", "complex_output"}  # neither changes the image
