@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from napari_scndb.errors import InputError
 
-DEFAULT_DENOISE = 0.8
+DEFAULT_DENOISE = 0.7
 """For an image that is restored as acquired. Any other result keeps its noise."""
 
 
