@@ -11,7 +11,7 @@ from napari_scndb.physics.masks import Lines, calibration_lines
 Axes = tuple[int, ...]
 
 _FLIPS: list[Axes] = list(chain.from_iterable(combinations(range(3), n) for n in (1, 2, 3)))
-# Of two candidates, the right one leads by the share of their difference that was sampled.
+# Of two candidates, the right one leads by the sampled fraction of their difference.
 _CLEAR_LEAD = 0.15
 _SMALLEST_COSINE_TO_RESCALE = 0.9
 _THUMBNAIL_SIDE, _BLURRED_SIDE = 32, 8
