@@ -8,7 +8,7 @@ import pytest
 from builders import write_h5
 from scipy.ndimage import gaussian_filter
 
-from napari_scndb import Mask, open_sample, open_volumes, reconstruct
+from napari_scndb import Mask, load_model, open_sample, open_volumes, reconstruct
 from napari_scndb.data.options import Options
 from napari_scndb.methods.packaged import checkpoint_file
 from napari_scndb.physics.fourier import to_image, to_kspace
@@ -49,6 +49,23 @@ def test_the_sample_is_above_grappa_and_within_its_bound(packaged, head):
     assert gain(ours) > gain(reconstruct(head, mask, method="grappa")) + 3.6
     is_covered = np.abs(ours.image - head.image) <= ours.error_bound
     assert 0.87 < is_covered[0][ours.body(0)].mean() < 0.93
+
+
+def test_the_paper_model_is_as_published_and_improves_the_sample(head):
+    model = load_model("paper")
+    recipe, architecture = model.card.training["recipe"], model.architecture
+    assert (recipe["nested_share"], recipe["nested_weight"], recipe["nested_noise"]) == (1, 1, 1.2)
+    assert (recipe["end_time_share"], architecture.noise_scale, architecture.cdem) == (0, 1, True)
+    assert model.path.stat().st_size < 10e6
+    result = reconstruct(head, model=model)
+    assert (result.settings.guide, result.settings.steps) == ("none", 20)
+    assert gain(result) > 7.0
+
+
+def test_the_clean_sample_hardly_changes_when_it_is_restored_as_it_is(packaged, head):
+    result = reconstruct(head.as_undersampled(), model=packaged, reference=head)
+    assert result.settings.denoise > 0
+    assert result.metrics.reconstruction.tissue_psnr > 58
 
 
 def test_no_held_out_volume_comes_back_harmed(shared, packaged):

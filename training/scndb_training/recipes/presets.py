@@ -59,7 +59,7 @@ _BASES: dict[str, Recipe] = {
     "denoiser": DenoiserRecipe(
         DenoiserArchitecture(),
         keeps_architecture=True,
-        steps=18_000,
+        steps=22_000,
         save_every=250,
         validate_every=2000,
         learning_rate=1.2e-3,
