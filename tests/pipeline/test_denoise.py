@@ -33,7 +33,7 @@ def test_grappas_image_is_denoised_by_default_and_never_taken_for_zero_filled(
     before, after = result.metrics.zero_filled, result.metrics.reconstruction
     assert after.tissue_psnr > before.tissue_psnr + 2.6
     is_covered = np.abs(result.image - brain.image) <= result.error_bound
-    assert 0.88 < is_covered[0][result.body(0)].mean() < 0.98
+    assert 0.88 < is_covered[0][result.body(0)].mean() < 0.97
     np.testing.assert_array_equal(reconstruct(stored, model=cascade, denoise=0).image, stored.image)
 
 
