@@ -1,5 +1,7 @@
 import os
 import sys
+import warnings
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,8 @@ from napari_scndb.methods.scndb.network import NestedBridge
 def pytest_configure():
     # The two workers, which start after this, would otherwise fight over the same cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    with warnings.catch_warnings():  # imported later, it would reset our warning filters
+        import_module("ismrmrd")
 
 
 @pytest.hookimpl(tryfirst=True)

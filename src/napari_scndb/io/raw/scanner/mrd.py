@@ -1,5 +1,6 @@
 """ISMRMRD, also called MRD: an XML header and a list of readouts in HDF5."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -98,7 +99,8 @@ def _measurement(path: Path, group: h5py.Group, label: str) -> Measurement:
 
 
 def _flagged(heads: NDArray, *names: str) -> NDArray[np.bool_]:
-    from ismrmrd import constants
+    with warnings.catch_warnings():  # its import would reset the program's warning filters
+        from ismrmrd import constants
 
     bits = sum(1 << getattr(constants, f"ACQ_IS_{name}") - 1 for name in names)
     return heads["flags"] & np.uint64(bits) != 0
