@@ -89,7 +89,7 @@ def table(
     request = FitRequest.read(preset, recipe, None, steps=steps)
     wanted = PaperTable(name, request, seeds, Hardware(device, n_workers=workers))
     rows = wanted.scores(data, output, select_entries(data, split, source, slices))
-    write_table(output / f"{name}-scores.csv", list({key: 0 for row in rows for key in row}), rows)
+    evaluation.write_scores(output / f"{name}-scores.csv", rows, overwrite=True)
     print(wanted.markdown(rows))
 
 

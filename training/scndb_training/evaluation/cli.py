@@ -110,7 +110,7 @@ def evaluate(
 
     first_cases = FirstCases()
     rows = evaluate(contest, entries, repeats, first_cases.add)
-    _write(output, rows, overwrite)
+    write_scores(output, rows, overwrite)
     shown = at_their_best(rows) if best else rows
     if figure:
         first_cases.save(figure, shown, sorted({entry.credit for entry in entries} - {""}))
@@ -163,7 +163,7 @@ def safety(
         check_output(output, _inputs(data, contest, entries), overwrite)
     rows = safety.lesion_rows(contest, entries, sizes, repeats)
     if output:
-        _write(output, rows, overwrite)
+        write_scores(output, rows, overwrite)
     print(*safety.lesion_tables(rows), sep="\n\n")
     if psnr := safety.intact_psnr(choices[0], [e.volume for e in entries if not e.volume.raw]):
         changed = [value for value in psnr if value < math.inf]
@@ -184,6 +184,6 @@ def _inputs(data: Path, contest: Contest, entries: list[Entry]) -> list[Path]:
     return [data, *contest.checkpoints, *(file for entry in entries for file in entry.volume.files)]
 
 
-def _write(path: Path, rows: list[Row], overwrite: bool) -> None:
+def write_scores(path: Path, rows: list[Row], overwrite: bool) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     write_table(path, columns, rows, overwrite=overwrite)

@@ -158,7 +158,8 @@ def with_changes(recipe: Recipe, changes: Changes, *, keep_architecture: bool = 
 
 def stored_recipe(settings: Changes) -> Recipe:
     """The recipe of ``asdict``. Up to release 0.3.0 that had the other kinds' settings too."""
-    shape = min((s for s in _KINDS if {*settings["architecture"]} <= _names(s)), key=_count)
+    fitting = (shape for shape in _KINDS if {*settings["architecture"]} <= _names(shape))
+    shape = min(fitting, key=lambda shape: len(_names(shape)))
     kind = _KINDS[shape].recipe
     return changed(kind(shape()), {k: v for k, v in settings.items() if k in _names(kind)})
 
@@ -174,10 +175,6 @@ def _unfolded(preset: str) -> tuple[str, list[Changes]]:
 
 def _settings_of(shape: type) -> set[str]:
     return _names(_KINDS[shape].recipe) | {f"architecture.{name}" for name in _names(shape)}
-
-
-def _count(settings: type) -> int:
-    return len(fields(settings))
 
 
 def _names(settings: type) -> set[str]:
