@@ -1,13 +1,23 @@
 """Images as a clinic stores them, and the noise of any result."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from builders import write_nifti
 
-from napari_scndb import InputError, Mask, Volume, acquire, open_sample, reconstruct
+from napari_scndb import (
+    InputError,
+    Mask,
+    Volume,
+    acquire,
+    open_sample,
+    reconstruct,
+    reconstruct_all,
+    save,
+)
 from napari_scndb.data.noise import DEFAULT_DENOISE
 from napari_scndb.data.options import Options
 from napari_scndb.methods.packaged import PACKAGED_DENOISER
@@ -86,3 +96,12 @@ def test_a_zero_filled_image_is_restored_as_it_is_unless_a_mask_is_asked_for(
     assert any("looks aliased already" in warning for warning in again["warnings"])
     result = reconstruct(Volume.from_array(aliased), model=cascade_path, steps=1)
     assert result.settings.found_lines == tuple(taken["settings"]["found_lines"])
+    (alike,) = reconstruct_all([Volume.from_array(aliased)], model=cascade_path, steps=1)
+    assert alike.settings == result.settings
+
+
+def test_a_users_denoiser_is_an_input_that_no_output_replaces(cascade, volume, tmp_path):
+    own = shutil.copy(PACKAGED_DENOISER, tmp_path / "own.h5")
+    result = reconstruct(volume, model=cascade, steps=1, denoise=1, denoiser=str(own))
+    with pytest.raises(InputError, match="is or holds an input"):
+        save(result, own, overwrite=True)

@@ -72,6 +72,7 @@ class Result:
     method: str = "SC-NDB"
     outside_files: tuple[Path, ...] = field(default=(), repr=False)
     is_whitened: bool = False
+    denoiser_file: Path | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self.image = np.full(self.volume.shape, np.nan, np.float32)
@@ -240,7 +241,7 @@ class Result:
             self.volume.files
             + reference_files
             + self.outside_files
-            + tuple(filter(None, (self.model_file, self.mask_file)))
+            + tuple(filter(None, (self.model_file, self.denoiser_file, self.mask_file)))
         )
 
     def summary(self) -> dict[str, Any]:

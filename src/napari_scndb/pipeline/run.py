@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def reconstruct_all(
     for volume in volumes:
         require_volume(volume)
     options = preloaded(Options.of(mask, **settings))
-    runs = [Run(volume, options) for volume in as_echoes(volumes)]
+    runs = [Run(as_meant(volume, options), options) for volume in as_echoes(volumes)]
     return [run.complete() for run in runs]
 
 
@@ -141,6 +142,7 @@ class Run:
             mask_file=options.mask_file,
             method=method.title,
             is_whitened=self._whitening is not None,
+            denoiser_file=Path(options.denoiser) if options.denoiser else None,
         )
         if self._is_left_alone:
             self.result.spread = None  # its zeros would read as certainty
