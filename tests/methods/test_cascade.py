@@ -10,6 +10,7 @@ from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.physics.encoding import encoding_of
 from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares, to_image
 
 MASKS = [
@@ -138,7 +139,7 @@ def test_the_coils_that_compression_leaves_out_stay_in_the_image(cascade):
     lines = np.arange(64) != 2
     full = np.ones(64, bool)
     coils = to_image(kspace[0])
-    given = Acquisition(root_sum_of_squares(coils), lines, coils, full)
+    given = Acquisition(root_sum_of_squares(coils), encoding_of(lines, full), coils)
     (step,) = cascade.restore([given], steps=1, sample=0, rngs=[None], device="cpu")
     assert np.square(step.estimate).sum() == pytest.approx(
         np.square(given.zero_filled).sum(), rel=0.1

@@ -4,7 +4,7 @@ import pytest
 from napari_scndb import InputError, Mask
 from napari_scndb.physics.masks import (
     BENCHMARK_KINDS,
-    MASK_KINDS,
+    LINE_KINDS,
     calibration_lines,
     true_acceleration,
 )
@@ -50,7 +50,7 @@ def test_variable_density_is_exact_and_denser_near_the_centre():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (("spiral", 4), "unknown mask"),
+        (("rosette", 4), "unknown mask"),
         (("random", 1), "from 2 to 12"),
         (("random", float("nan")), "from 2 to 12"),
         (("equispaced", 2.5), "whole acceleration"),
@@ -81,7 +81,7 @@ def test_regular_takes_every_rth_line_through_the_centre_and_24_more(width, rate
     np.testing.assert_array_equal(bare, offsets % rate == 0)
 
 
-@pytest.mark.parametrize("kind", MASK_KINDS)
+@pytest.mark.parametrize("kind", LINE_KINDS)
 def test_any_kind_takes_a_count_and_both_cuts(kind):
     whole = Mask(kind, 4, 0.1).lines(320)
     np.testing.assert_array_equal(Mask(kind, 4, center_lines=32).lines(320), whole)

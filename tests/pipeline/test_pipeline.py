@@ -86,7 +86,7 @@ def test_the_reference_reaches_only_the_metrics(tiny, tmp_path):
 def test_a_simulation_hands_the_model_no_raw_data(volume):
     acquisition = acquire(volume)[0]
     given = [f.name for f in fields(acquisition) if np.any(getattr(acquisition, f.name))]
-    assert given == ["zero_filled", "mask", "full_lines"]
+    assert given == ["zero_filled", "encoding"]
 
 
 def test_the_two_simulations(volume):
@@ -141,7 +141,7 @@ def test_a_reference_must_match_in_geometry(tiny, volume, change, cause):
         ({"simulation": "other"}, "unknown simulation"),
         ({"mask": np.ones(63)}, "63 entries"),
         ({"mask": np.fft.ifftshift(np.abs(np.arange(64) - 32) < 8)}, "skips the centre"),
-        ({"mask": np.eye(48, 64)}, "2-D mask"),
+        ({"mask": np.eye(48, 64)}, "skips the centre"),
     ],
 )
 def test_bad_settings_are_refused(tiny, volume, options, cause):

@@ -153,7 +153,13 @@ def reconstruct(
     ] = None,
     center_fraction: Annotated[float | None, Option(help="Default: 0.32/acceleration.")] = None,
     center_lines: Annotated[
-        int | None, Option(help="The centre as a count. Default: 24 for regular.")
+        int | None, Option(help="The centre as a count. Default: 24 for regular and 2-D masks.")
+    ] = None,
+    factors: Annotated[
+        str | None, Option(help="For caipirinha: along the phase axis and across it, as 2x3.")
+    ] = None,
+    shift: Annotated[
+        int | None, Option(help="For caipirinha. Default: what spreads the samples best.")
     ] = None,
     partial_fourier: Annotated[
         str | None, Option(help="The fraction of k-space kept from one side, such as 6/8.")
@@ -191,6 +197,8 @@ def reconstruct(
     """Undersample a scan, unless it already is, and restore it."""
     if mask_file and mask:
         raise InputError("--mask-file takes no --mask")
+    if (factors or shift is not None) and mask != "caipirinha":
+        raise InputError("--factors and --shift go with --mask caipirinha")
     if file_format and not batch:
         raise InputError("--format goes with --batch; otherwise the output's name picks it")
 
@@ -202,6 +210,8 @@ def reconstruct(
         acceleration=acceleration,
         center_fraction=center_fraction,
         center_lines=center_lines,
+        factors=factors,
+        shift=shift,
         partial_fourier=partial_fourier,
         phase_resolution=phase_resolution,
         phase_axis=phase_axis,

@@ -66,7 +66,7 @@ def _method(result: Result) -> str:
 
 
 def _mask_details(settings: Settings) -> list[str]:
-    details = []
+    details = [f"{settings.factors}, shift {settings.shift}"] if settings.factors else []
     if settings.center_lines is not None:
         details.append(f"{settings.center_lines} centre lines")
     if settings.partial_fourier < 1:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.noise import check_denoise
 from napari_scndb.errors import InputError
-from napari_scndb.physics.masks import Mask, check_seed
+from napari_scndb.physics.masks import PLANE_KINDS, Mask, check_seed, read_factors
 from napari_scndb.physics.simulate import SIMULATIONS
 
 GUIDES = ("none", "mask", "raw")
@@ -19,6 +19,7 @@ MASK_SETTINGS = (
     *("acceleration", "center_fraction", "center_lines"),
     *("partial_fourier", "phase_resolution"),
 )
+LATTICE_SETTINGS = ("factors", "shift")
 YES_NO = {
     **dict.fromkeys(("yes", "true", "1"), True),
     **dict.fromkeys(("no", "false", "0"), False),
@@ -32,7 +33,7 @@ class Options:
     Attributes
     ----------
     mask
-        A rule, or 0s and 1s with one entry per line of centred k-space. None means
+        A rule, or 0s and 1s over centred k-space, by line or ``[row, column]``. None means
         ``equispaced_fraction`` at 4×. For an undersampled image it names the scanner's mask. For
         accelerated raw data it leaves further lines out, and None leaves the data as they are.
     names_mask_kind
@@ -105,7 +106,14 @@ class Options:
         A value may be text, and None means the default. ``mask`` may be a kind's name.
         """
         given = {name: value for name, value in settings.items() if value is not None}
-        rule = from_text(Mask, {name: given.pop(name) for name in MASK_SETTINGS if name in given})
+        # A user's method may have a parameter called shift.
+        is_lattice = str(getattr(mask, "kind", mask)) in PLANE_KINDS
+        names = (*MASK_SETTINGS, *LATTICE_SETTINGS) if is_lattice else MASK_SETTINGS
+        if "factors" in given and is_lattice:
+            line_step, partition_step = read_factors(given["factors"])
+            given["factors"] = line_step, partition_step
+            given.setdefault("acceleration", line_step * partition_step)
+        rule = from_text(Mask, {name: given.pop(name) for name in names if name in given})
         if isinstance(mask, Mask):
             given.setdefault("seed", mask.seed)
             mask = replace(mask, **rule)

@@ -1,9 +1,13 @@
 """The record that saved results and reviews carry, and the one place that migrates it."""
 
+import base64
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.data.volume import Volume
@@ -21,7 +25,7 @@ _IDENTITY = (
     *("method", "parameters", "guide", "steps", "samples", "model", "model_sha256"),
     "lesions",
 )
-_LATER_IDENTITY = ("method_version", "denoise", "denoiser_sha256")
+_LATER_IDENTITY = ("method_version", "denoise", "denoiser_sha256", "sampled_plane")
 # What releases 0.1.0 and 0.2.0 did without saying so.
 _IMPLIED_BY_VERSION_1: dict[str, Any] = {
     "center_lines": None,
@@ -46,7 +50,7 @@ class Settings:
     partial_fourier: float
     phase_resolution: float
     sampled_lines: tuple[int, ...] | tuple[tuple[int, ...], ...] | None
-    """The measured lines' indices; by slice if they differ."""
+    """The measured lines' indices; by slice if they differ. None under a 2-D mask."""
     phase_axis: str
     simulation: str | None
     seed: int
@@ -70,6 +74,10 @@ class Settings:
     denoise: float = 0.0
     """The fraction of the estimated noise that was removed."""
     denoiser_sha256: str | None = None
+    sampled_plane: str | None = None
+    """A 2-D mask, as :func:`encode_plane` writes it."""
+    factors: str | None = None
+    shift: int | None = None
 
     def identity(self) -> dict[str, Any]:
         """Equal for runs that give the same image, whether stored or fresh."""
@@ -82,7 +90,7 @@ class Settings:
 
     def columns(self) -> dict[str, Any]:
         """As a table's cells."""
-        lists = ("sampled_lines", "found_lines")
+        lists = ("sampled_lines", "found_lines", "sampled_plane")
         cells = {name: value for name, value in vars(self).items() if name not in lists}
         return cells | {"parameters": self.parameter_text(), "lesions": len(self.lesions)}
 
@@ -122,6 +130,19 @@ class Record:
 
     def describes(self, settings: Settings, inputs: Sequence[Volume]) -> bool:
         return self.settings.identity() == settings.identity() and self.is_of(inputs)
+
+
+def encode_plane(mask: NDArray[np.bool_]) -> str:
+    """``ROWSxCOLUMNS:`` and the mask's bits, row by row, in Base64."""
+    rows, columns = mask.shape
+    return f"{rows}x{columns}:{base64.b64encode(np.packbits(mask).tobytes()).decode()}"
+
+
+def decode_plane(text: str) -> NDArray[np.bool_]:
+    shape, _, bits = text.partition(":")
+    rows, columns = map(int, shape.split("x"))
+    values = np.unpackbits(np.frombuffer(base64.b64decode(bits), np.uint8))
+    return values[: rows * columns].reshape(rows, columns) != 0
 
 
 def encode_record(record: Record, **more: object) -> str:

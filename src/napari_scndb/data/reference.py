@@ -50,7 +50,7 @@ def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
 def _kept_fraction(volume: Volume) -> float | None:
     """Of a full scan's norm, where raw data show it."""
     raw = volume.raw
-    if raw is None or raw.mask is None:
+    if raw is None or raw.mask is None or raw.mask.ndim == 3:
         return None
     masks, measured, whole = (
         np.broadcast_to(raw.mask, (volume.shape[0], len(raw.full_lines))),

@@ -1,16 +1,20 @@
-"""Which phase-encoding lines a scan has."""
+"""Which parts of k-space a scan has."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from napari_scndb.physics.masks import Lines, Mask, PhaseAxis, calibration_lines, true_acceleration
+from napari_scndb.physics.encoding import Encoding, encoding_of
+from napari_scndb.physics.masks import Lines, Mask, PhaseAxis, true_acceleration
 
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
-    """Both arrays are ``[slice, line]`` over centred k-space.
+    """Both arrays are ``[slice, line]`` over centred k-space; ``sampling[index]`` is an encoding.
+
+    Under a 2-D mask they are ``[slice, row, column]``, turned so that the phase axis is the last,
+    and all slices have the same.
 
     Attributes
     ----------
@@ -44,21 +48,53 @@ class Sampling:
         measured = np.where(measured.any(axis=1, keepdims=True), measured, fullest)
         return cls(measured, full_lines | measured, axis, rule)
 
+    @classmethod
+    def of_plane(
+        cls,
+        measured: Lines,
+        full_lines: Lines,
+        n_slices: int,
+        axis: PhaseAxis,
+        rule: Mask | None = None,
+    ) -> "Sampling":
+        """From a 2-D mask that is already turned, and ``full_lines`` that broadcast against it."""
+        shape = (n_slices, *measured.shape[-2:])
+        full_lines = np.broadcast_to(full_lines | measured, shape)
+        return cls(np.broadcast_to(measured, shape), full_lines, axis, rule)
+
+    def __getitem__(self, index: int) -> Encoding:
+        if self.is_plane:
+            return self._plane
+        return encoding_of(self.measured[index], self.full_lines[index])
+
+    @property
+    def is_plane(self) -> bool:
+        return self.measured.ndim == 3
+
+    @cached_property
+    def _plane(self) -> Encoding:
+        return encoding_of(self.measured[0], self.full_lines[0])
+
     @cached_property
     def lines(self) -> Lines:
-        """The measured lines, as ``[line]`` if all slices have the same."""
+        """As ``[line]`` if all slices have the same, and as ``[1, row, column]`` if 2-D."""
+        if self.is_plane:
+            return self.measured[:1]
         return self.measured[0] if (self.measured == self.measured[0]).all() else self.measured
 
     @property
     def width(self) -> int:
-        return self.measured.shape[1]
+        return self.measured.shape[-1]
 
     @cached_property
     def true_acceleration(self) -> float:
         """A full scan's lines over the measured ones. Padding counts as neither."""
+        if self.is_plane:
+            return self._plane.true_acceleration
         return true_acceleration(self.measured[self.full_lines])
 
     @cached_property
     def n_calibration_lines(self) -> int:
         """The length of the unbroken run at the centre, in the slice where it is shortest."""
-        return min(int(calibration_lines(lines).sum()) for lines in self.measured)
+        distinct = range(len(self.measured) if self.lines.ndim == 2 else 1)
+        return min(self[index].n_calibration_lines for index in distinct)

@@ -12,14 +12,13 @@ from napari_scndb.data.options import Options
 from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.volume import Volume, require_volume
 from napari_scndb.errors import InputError
+from napari_scndb.physics.encoding import Encoding, encoding_of
 from napari_scndb.physics.fourier import (
     center_crop,
-    keep_lines,
     root_sum_of_squares,
     to_image,
-    to_kspace,
 )
-from napari_scndb.physics.masks import Lines, Mask, PhaseAxis, to_lines
+from napari_scndb.physics.masks import Lines, Mask, PhaseAxis, is_plane, to_lines
 from napari_scndb.physics.mirroring import Axes, mirrored
 from napari_scndb.physics.scaling import intensity_scale
 from napari_scndb.physics.simulate import (
@@ -33,27 +32,34 @@ from napari_scndb.physics.simulate import (
 
 @dataclass(frozen=True, eq=False)
 class Acquisition:
-    """One undersampled slice, turned so that the mask runs along its columns. Never the reference.
+    """One undersampled slice, turned so that its phase axis is the last. Never the reference.
 
     Attributes
     ----------
     zero_filled
         ``[row, column]`` magnitude at the full phase-encoding width.
-    mask
-        One entry per column of centred k-space, if it is known.
+    encoding
+        How it was measured, if that is known.
     coil_images
         The measured k-space after the inverse FFT, ``[coil, row, column]``, if there is any.
-    full_lines
-        With ``mask``: the columns that a full scan would have. The others must stay empty.
     wants_coil_images
         Whether the method is to return its restored coil images too, for complex output.
     """
 
     zero_filled: NDArray[np.float32]
-    mask: Lines | None = None
+    encoding: Encoding | None = None
     coil_images: NDArray[np.complex64] | None = None
-    full_lines: Lines | None = None
     wants_coil_images: bool = False
+
+    @property
+    def mask(self) -> Lines | None:
+        """What was measured of centred k-space: ``[column]``, or ``[row, column]`` if 2-D."""
+        return self.encoding.measured if self.encoding else None
+
+    @property
+    def full_lines(self) -> Lines | None:
+        """Shaped like :attr:`mask`: what a full scan would have. The rest must stay empty."""
+        return self.encoding.full_lines if self.encoding else None
 
     @property
     def guide(self) -> str:
@@ -65,7 +71,9 @@ class Acquisition:
     @property
     def kspace(self) -> NDArray[np.complex64] | None:
         """The centred k-space of :attr:`coil_images`, with exact zeros on the skipped lines."""
-        return None if self.coil_images is None else to_kspace(self.coil_images) * self.mask
+        if self.coil_images is None or self.encoding is None:
+            return None
+        return self.encoding.forward(self.coil_images)
 
     @cached_property
     def scale(self) -> float:
@@ -97,26 +105,29 @@ class Scan:
     def __getitem__(self, index: int) -> Acquisition:
         if self.sampling is None:
             return Acquisition(self._magnitude(index))
-        lines = self.sampling.measured[index]
+        encoding = self.sampling[index]
         if self.volume.is_undersampled_image:
-            return Acquisition(self._magnitude(index), lines, None, self.sampling.full_lines[index])
-        measured = self.coil_images(index, lines)
+            return Acquisition(self._magnitude(index), encoding)
+        measured = self.coil_images(index, encoding.measured)
         given = measured if "raw" in self.guides else None
-        return Acquisition(
-            root_sum_of_squares(measured), lines, given, self.sampling.full_lines[index]
-        )
+        return Acquisition(root_sum_of_squares(measured), encoding, given)
 
     @property
     def guides(self) -> tuple[str, ...]:
         """The guides that this scan can feed, weakest first."""
         if self.sampling is None:
             return ("none",)
-        has_coils = self.volume.raw or self.simulation == NOISY_COILS
+        has_coils = self.volume.raw or self.simulation == NOISY_COILS or self.is_plane
         return ("none", "mask", "raw") if has_coils else ("none", "mask")
 
     @property
+    def is_plane(self) -> bool:
+        """Whether its mask is 2-D."""
+        return self.sampling is not None and self.sampling.is_plane
+
+    @property
     def lines(self) -> Lines | None:
-        """The measured lines: ``[line]``, or ``[slice, line]`` if slices differ."""
+        """As :attr:`Sampling.lines`."""
         return self.sampling.lines if self.sampling else None
 
     @property
@@ -134,7 +145,7 @@ class Scan:
 
     def to_volume_frame(self, image: NDArray) -> NDArray:
         """Crop and turn an acquisition-shaped image to match the volume's slices."""
-        return self.turned(center_crop(image, self._turned_shape))
+        return self.turned(center_crop(image, self.turned_shape))
 
     def zero_filled(self, index: int) -> NDArray[np.float32]:
         """The zero-filled slice, lined up with ``volume.image[index]``."""
@@ -144,15 +155,20 @@ class Scan:
         """Turned like an acquisition. Without ``lines`` they are full, so never for a method."""
         if self.volume.raw:
             kspace = self.turned(self.volume.raw.read(index))
-            images = to_image(kspace if lines is None else kspace * lines)
-            # Rows are independent, so readout oversampling can go now. Columns alias: they stay.
-            return center_crop(images, (self._turned_shape[0], images.shape[-1]))
-        images = self._magnitude(index) * self._sensitivities
+            # Oversampling can go only along an axis that does not alias, or before the mask.
+            n_rows = self.turned_shape[0]
+            if self.sampling and self.sampling.is_plane:
+                n_rows = self.sampling.measured.shape[1]
+            if lines is not None and lines.shape == kspace.shape[-lines.ndim :]:
+                kspace, lines = kspace * lines, None
+            images = center_crop(to_image(kspace), (n_rows, kspace.shape[-1]))
+        else:
+            images = self._magnitude(index) * self._sensitivities
         if self.simulation == NOISY_COILS:
             images = with_noise(
                 images, self._noise, np.random.default_rng([self.seed, index, 0, 1])
             )
-        return images if lines is None else keep_lines(images, lines)
+        return images if lines is None else encoding_of(lines).normal(images)
 
     @cached_property
     def _noise(self) -> float:
@@ -162,7 +178,7 @@ class Scan:
         return np.maximum(self.turned(self.volume.image[index]), 0)
 
     @property
-    def _turned_shape(self) -> tuple[int, int]:
+    def turned_shape(self) -> tuple[int, int]:
         _, rows, columns = self.volume.shape
         return (rows, columns) if self.phase_axis == "last" else (columns, rows)
 
@@ -170,7 +186,7 @@ class Scan:
     def _sensitivities(self) -> NDArray[np.complex64]:
         if self.simulation == "plain":
             return np.ones((1, 1, 1), np.complex64)
-        rows, columns = map(unit_axis, self._turned_shape)
+        rows, columns = map(unit_axis, self.turned_shape)
         return sensitivities(rows, columns, np.random.default_rng(self.seed))
 
 
@@ -190,6 +206,12 @@ def scan_of(volume: Volume, options: Options) -> Scan:
     volume.require_magnitude()
     raw, mask, seed, n_slices = volume.raw, options.mask, options.seed, volume.shape[0]
     axis: PhaseAxis = "last" if (options.phase_axis or volume.phase_axis) == "last" else "first"
+
+    asks_for_plane = (
+        mask.is_plane if isinstance(mask, Mask) else mask is not None and is_plane(mask)
+    )
+    if asks_for_plane or (raw and raw.mask is not None and raw.mask.ndim == 3):
+        return _plane_scan(volume, options, axis)
 
     # For an undersampled image a mask removes nothing: it names the lines that the scanner took.
     if volume.source == "undersampled" and (raw or mask is None):
@@ -221,11 +243,72 @@ def scan_of(volume: Volume, options: Options) -> Scan:
     return Scan(volume, sampling, simulation, seed, axis)
 
 
+def _plane_scan(volume: Volume, options: Options, axis: PhaseAxis) -> Scan:
+    """Under a 2-D mask: the scan's own, a rule's or the user's."""
+    raw, mask, n_slices = volume.raw, options.mask, volume.shape[0]
+    simulation = None
+    if volume.source == "magnitude":
+        simulation = NOISY_COILS if options.simulation == "coils" else options.simulation
+    scan = Scan(volume, None, simulation, options.seed, axis)
+    if volume.is_undersampled_image:
+        raise InputError(f"{volume.label} holds only magnitudes; a 2-D mask needs its raw data")
+    if raw and raw.mask is not None:
+        if mask is not None:
+            raise InputError(
+                f"{volume.label} is undersampled raw data; a further mask needs whole lines, both "
+                "in the scan and in the mask"
+            )
+        measured, full_lines = scan.turned(raw.mask[0]), _full_plane(scan)
+        return replace(scan, sampling=Sampling.of_plane(measured, full_lines, n_slices, axis))
+
+    # A 3-D scan would not oversample what was this slice's readout, so a rule leaves that out.
+    whole = scan.turned(np.empty(raw.shape if raw else volume.shape[1:], bool)).shape
+    shapes, rule = [(scan.turned_shape[0], whole[1]), whole], None
+    if isinstance(mask, Mask):
+        rule = replace(mask, seed=options.seed).fitted(shapes[0])
+        measured = rule.plane(shapes[0])
+    else:
+        measured = _own_plane(np.squeeze(np.asarray(mask)), shapes, scan)
+    full_lines = _full_plane(scan)
+    if len(full_lines) not in (1, len(measured)):
+        full_lines = full_lines.any(axis=0)
+    sampling = Sampling.of_plane(measured & full_lines, full_lines, n_slices, axis, rule)
+    return replace(scan, sampling=sampling)
+
+
+def _full_plane(scan: Scan) -> Lines:
+    """What a full scan records, turned and shaped to broadcast against a 2-D mask."""
+    volume = scan.volume
+    lines = volume.raw.full_lines if volume.raw else np.ones(1, bool)
+    if lines.ndim == 2:
+        return scan.turned(lines)
+    return lines[None] if scan.phase_axis == volume.phase_axis else lines[:, None]
+
+
+def _own_plane(mask: NDArray, shapes: list[tuple[int, ...]], scan: Scan) -> Lines:
+    _check_binary(mask)
+    measured = scan.turned(mask != 0)
+    if measured.shape not in shapes:
+        step = 1 if scan.phase_axis == "last" else -1
+        wanted = " or ".join(dict.fromkeys(str(shape[::step]) for shape in shapes))
+        raise InputError(f"the 2-D mask has the shape {mask.shape}, but k-space has {wanted}")
+    if not encoding_of(measured).calibration.any():
+        raise InputError(
+            f"the mask skips the centre of k-space (row {len(mask) // 2}, column "
+            f"{mask.shape[1] // 2}); it must be centred, with the lowest frequencies in the middle"
+        )
+    return measured
+
+
+def _check_binary(mask: NDArray) -> None:
+    if not np.isin(mask, (0, 1)).all():
+        raise InputError("a mask holds only 0 (skipped) and 1 (sampled)")
+
+
 def _own_lines(
     mask: NDArray, shape: tuple[int, int], axis: PhaseAxis, axis_was_chosen: bool
 ) -> tuple[Lines, PhaseAxis]:
-    if not np.isin(mask, (0, 1)).all():
-        raise InputError("a mask holds only 0 (skipped) and 1 (sampled)")
+    _check_binary(mask)
     lines, own_axis = to_lines(mask, "the mask")
     if own_axis and own_axis != axis and axis_was_chosen:
         raise InputError(f"the mask's lines do not run along the {axis} axis")

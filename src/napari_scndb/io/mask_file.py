@@ -11,7 +11,7 @@ from napari_scndb.errors import InputError
 from napari_scndb.io import PathLike
 from napari_scndb.io.formats import HDF5_SUFFIXES
 from napari_scndb.io.reading import reading
-from napari_scndb.physics.masks import to_lines
+from napari_scndb.physics.masks import is_plane, to_lines
 
 _MAX_ENTRIES = MAX_SIDE**2
 
@@ -43,7 +43,8 @@ def read_mask(path: PathLike) -> NDArray[np.bool_]:
             values = np.array([cell for row in rows for cell in row] if ragged else rows, float)
         if not np.isin(values, (0, 1)).all():
             raise InputError(f"{path}: a mask holds only 0 (skipped) and 1 (sampled)")
-        to_lines(values, path)
+        if not is_plane(values):
+            to_lines(values, path)
         return np.asarray(values != 0)
 
 

@@ -14,6 +14,7 @@ from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.errors import InputError
 from napari_scndb.physics.arrays import as_numpy
+from napari_scndb.physics.encoding import LineEncoding
 from napari_scndb.physics.fourier import root_sum_of_squares
 
 
@@ -113,6 +114,11 @@ class Method(ABC):
     def guides(self) -> tuple[str, ...]:
         """What it can work from: the image alone (``none``), its ``mask`` too, or ``raw`` data."""
         return ("raw",)
+
+    @property
+    def encodings(self) -> tuple[str, ...]:
+        """The masks that it takes: whole ``lines``, or a 2-D ``plane``. Others are refused."""
+        return (LineEncoding.kind,)
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cautions import outside_training
 from napari_scndb.methods.method import Checkpoint, Method, Step
-from napari_scndb.physics.mirroring import mirror_axes, mirrored
+from napari_scndb.physics.mirroring import MIRRORS, mirror_axes, mirrored
 
 Networks = TypeVar("Networks", bound=nn.Module)
 
@@ -74,7 +74,8 @@ class Model(Method, Generic[Networks]):
         device: str,
     ) -> Iterator[Step]:
         # Where mirrored samples disagree, the network is guessing.
-        axes = mirror_axes(sample)
+        encoding = acquisitions[0].encoding
+        axes = mirror_axes(sample, encoding.mirrors if encoding else MIRRORS)
         turned = [item.mirrored(axes) for item in acquisitions]
         for step in self._sample(turned, steps, rngs, device):
             yield step.mapped(lambda images: mirrored(images, axes))

@@ -16,6 +16,7 @@ from napari_scndb.errors import InputError, describe
 from napari_scndb.methods.devices import is_out_of_memory
 from napari_scndb.methods.method import Loader, Method, SliceMethod, Step, check_parameter_names
 from napari_scndb.physics.arrays import as_numpy
+from napari_scndb.physics.encoding import ENCODINGS
 
 UNVERSIONED = "unversioned"
 """The version of a method that comes from no package. Its name does not tell what it does."""
@@ -28,6 +29,7 @@ class FunctionMethod(SliceMethod):
     keywords: dict[str, Any]
 
     guides = GUIDES
+    encodings = ENCODINGS
 
     @property
     def title(self) -> str:

@@ -28,16 +28,25 @@ def keep_lines(images: Images, lines: Any) -> Images:
     ``lines`` is ``[column]``, or ``[batch, column]`` for ``[batch, coil, row, column]`` images.
     This is a circular convolution along each row, so it needs one axis and no image shifts.
     """
-    if isinstance(images, np.ndarray):
-        library = fft
-    else:
-        import torch
-
-        library = torch.fft
+    library = _library(images)
     uncentred = library.ifftshift(lines, -1)
     if lines.ndim == 2:
         uncentred = uncentred[:, None, None]
     return library.ifft(library.fft(images) * uncentred)
+
+
+def keep_samples(images: Images, mask: Any) -> Images:
+    """The same for a 2-D mask, ``[row, column]``."""
+    library = _library(images)
+    return library.ifft2(library.fft2(images) * library.ifftshift(mask))
+
+
+def _library(images: Any) -> Any:
+    if isinstance(images, np.ndarray):
+        return fft
+    import torch
+
+    return torch.fft
 
 
 def mismatch(measured: Images, estimate: Images, lines: Any) -> Images:

@@ -1,7 +1,9 @@
-"""Sampling masks: one entry per column of centred k-space, true where it is sampled."""
+"""Sampling masks over centred k-space, true where it is sampled: by column, or 2-D."""
 
+import math
+import re
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
@@ -10,6 +12,7 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from napari_scndb.errors import InputError
+from napari_scndb.physics.patterns import PATTERNS, Lattice, Plane
 
 Lines = NDArray[np.bool_]
 PhaseAxis = Literal["last", "first"]
@@ -85,21 +88,23 @@ _OUTER_COLUMNS: dict[str, Callable[[int, float, int, RandomState], Lines]] = {
     "variable_density": _variable_density,
     "regular": _regular,
 }
-MASK_KINDS = tuple(_OUTER_COLUMNS)
-BENCHMARK_KINDS = tuple(kind for kind in MASK_KINDS if kind != "regular")
+LINE_KINDS = tuple(_OUTER_COLUMNS)
+PLANE_KINDS = ("poisson", "gaussian_2d", "caipirinha", "radial", "spiral")
+MASK_KINDS = (*LINE_KINDS, *PLANE_KINDS)
+BENCHMARK_KINDS = tuple(kind for kind in LINE_KINDS if kind != "regular")
 # These take every R-th column and add the centre on top, so their true rate is below R.
-WHOLE_STEP_KINDS = ("equispaced", "magic", "regular")
+WHOLE_STEP_KINDS = ("equispaced", "magic", "regular", "caipirinha")
 
 
 @dataclass(frozen=True)
 class Mask:
-    """A rule that picks phase-encoding lines at any width.
+    """A rule that picks phase-encoding lines, or the samples of a 2-D mask, at any size.
 
     Parameters
     ----------
     kind
         One of ``MASK_KINDS``: fastMRI's five, ``variable_density``, or a scanner's ``regular``,
-        which takes every R-th line through the centre line.
+        which takes every R-th line through the centre line. ``PLANE_KINDS`` are 2-D.
     acceleration
         The nominal rate R, from 2 to 12, or from 1 for ``regular``.
         :func:`true_acceleration` gives the achieved one.
@@ -108,11 +113,15 @@ class Mask:
     seed
         Picks the offset or the random lines.
     center_lines
-        The centre as a count. ``regular`` has 24 unless either is given.
+        The centre as a count. ``regular`` has 24 unless either is given, and so has each side of
+        a 2-D mask's centre.
     partial_fourier
         The fraction of the lines that is kept, from 4/8 to 1. The first lines are left out.
     phase_resolution
         The fraction of k-space that is kept about the centre. Partial Fourier cuts the rest.
+    factors, shift
+        For ``caipirinha``: the steps along the phase axis and across it, such as ``"2x3"``, whose
+        product is the acceleration; and how far the samples move from each line to the next.
 
     Examples
     --------
@@ -130,6 +139,8 @@ class Mask:
     center_lines: int | None = None
     partial_fourier: float = 1.0
     phase_resolution: float = 1.0
+    factors: str | tuple[int, int] | None = None
+    shift: int | None = None
 
     def __post_init__(self) -> None:
         rate, lowest = self.acceleration, 1 if self.kind == "regular" else MIN_ACCELERATION
@@ -151,7 +162,21 @@ class Mask:
                 f"the phase resolution must be above 0 and at most 1, not {self.phase_resolution:g}"
             )
         self._check_center()
+        self._check_lattice()
         check_seed(self.seed)
+
+    @property
+    def is_plane(self) -> bool:
+        return self.kind in PLANE_KINDS
+
+    @property
+    def lattice(self) -> Lattice | None:
+        """That of ``caipirinha``, with the factors and the shift in use."""
+        if self.kind != "caipirinha":
+            return None
+        factors = None if self.factors is None else read_factors(self.factors)
+        usual = Lattice.usual(int(self.acceleration), factors)
+        return usual if self.shift is None else replace(usual, shift=int(self.shift))
 
     @property
     def center(self) -> float | None:
@@ -163,12 +188,15 @@ class Mask:
     @property
     def center_count(self) -> int | None:
         """The centre lines in use; None if the centre is a fraction."""
-        if self.kind == "regular" and self.center_lines is None and self.center_fraction is None:
+        is_unset = self.center_lines is None and self.center_fraction is None
+        if is_unset and (self.kind == "regular" or self.is_plane):
             return SCANNER_CENTER_LINES
         return self.center_lines
 
     def lines(self, width: int) -> Lines:
         """The mask for k-space with ``width`` phase-encoding lines."""
+        if self.is_plane:
+            raise InputError(f"{self.kind} is a 2-D mask, and this takes only whole lines")
         lines = self.center_lines_of(width)
         n_center = int(lines.sum())
         if (self.center_lines or 0) > width:
@@ -181,6 +209,39 @@ class Mask:
                 f"{self.acceleration:g}×"
             )
         return lines & self.extent(width)
+
+    def plane(self, shape: tuple[int, ...]) -> Plane:
+        """The mask for k-space of ``[row, column]``, whose columns are phase-encoding lines.
+
+        >>> int(Mask("poisson", 8).plane((128, 96)).sum())
+        1536
+        """
+        if not self.is_plane:
+            return np.tile(self.lines(shape[1]), (shape[0], 1))
+        rule = self.fitted(shape)
+        if (rule.center_lines or 0) > min(shape):
+            raise InputError(
+                f"{rule.center_lines} centre lines are more than k-space's {min(shape)}"
+            )
+        center = np.outer(*map(rule.center_lines_of, shape))
+        count = max(round(center.size / self.acceleration), 1)
+        if lattice := self.lattice:
+            mask = center | lattice.mask(shape)
+        elif center.sum() < count or center.sum() == 1:
+            mask = PATTERNS[self.kind](center, count, RandomState(self.seed))
+        else:
+            raise InputError(
+                f"impossible mask: a centre of {center.sum()} samples of {center.size} leaves no "
+                f"others at {self.acceleration:g}×"
+            )
+        return mask & self.extent(shape[1])
+
+    def fitted(self, shape: tuple[int, ...]) -> "Mask":
+        """On a small grid, a 2-D mask's default centre shrinks to half of all its samples."""
+        if not self.is_plane or self.center_lines is not None or self.center_fraction is not None:
+            return self
+        side = math.isqrt(int(math.prod(shape) / (2 * self.acceleration)))
+        return replace(self, center_lines=min(SCANNER_CENTER_LINES, side, *shape))
 
     def center_lines_of(self, width: int) -> Lines:
         count = int(self.center_count or round(width * (self.center or 0)))
@@ -201,7 +262,7 @@ class Mask:
 
     def _check_center(self) -> None:
         count, fraction, rate = self.center_lines, self.center, self.acceleration
-        fewest = 0 if self.kind == "regular" else 1
+        fewest = 0 if self.kind == "regular" or self.is_plane else 1
         if count is not None and self.center_fraction is not None:
             raise InputError("give the centre as a fraction or as a count of lines, not both")
         if count is not None and not (count >= fewest and count % 1 == 0):
@@ -210,11 +271,35 @@ class Mask:
             return
         if not 0 < fraction < 1:
             raise InputError(f"the centre fraction must lie between 0 and 1, not {fraction:g}")
-        if self.kind not in WHOLE_STEP_KINDS and fraction * rate >= 1:
+        limit = rate**-0.5 if self.is_plane else 1 / rate
+        if self.kind not in WHOLE_STEP_KINDS and fraction >= limit:
             raise InputError(
                 f"impossible mask: a centre fraction of {fraction:g} leaves no other lines at "
-                f"{rate:g}×; keep it below {1 / rate:.3g}"
+                f"{rate:g}×; keep it below {limit:.3g}"
             )
+
+    def _check_lattice(self) -> None:
+        if not (lattice := self.lattice):
+            if self.factors is not None or self.shift is not None:
+                raise InputError(f"factors and a shift are for caipirinha, not for {self.kind}")
+        elif lattice.rate != self.acceleration:
+            raise InputError(
+                f"the factors {lattice.line_step}x{lattice.partition_step} need the acceleration "
+                f"{lattice.rate}, not {self.acceleration:g}"
+            )
+        elif self.shift is not None and self.shift not in range(lattice.partition_step):
+            raise InputError(
+                f"the shift must be a whole number from 0 to {lattice.partition_step - 1}, which "
+                f"is one less than the second factor; not {self.shift:g}"
+            )
+
+
+def read_factors(factors: object) -> tuple[int, int]:
+    """From text such as ``2x3``, or a pair."""
+    text = "x".join(map(str, factors)) if isinstance(factors, tuple | list) else str(factors)
+    if not (found := re.fullmatch(r"\s*([1-9]\d?)\s*[x×X]\s*([1-9]\d?)\s*", text)):
+        raise InputError(f"the factors must be two whole numbers, such as 2x3, not '{text}'")
+    return int(found[1]), int(found[2])
 
 
 def check_seed(seed: int) -> None:
@@ -244,6 +329,12 @@ def overlap(found: Lines, lines: Lines) -> float:
     return float(max((one & lines).sum() / (one | lines).sum() for one in moved))
 
 
+def is_plane(values: NDArray) -> bool:
+    """Whether a mask is 2-D, and not just whole lines along either axis."""
+    mask = np.squeeze(np.asarray(values) != 0)
+    return mask.ndim == 2 and not ((mask == mask[:1]).all() or (mask == mask[:, :1]).all())
+
+
 def to_lines(values: NDArray, name: object) -> tuple[Lines, PhaseAxis | None]:
     """One entry per line, and the axis that they run along if a 2-D mask shows it."""
     mask = np.atleast_1d(np.squeeze(np.asarray(values) != 0))
@@ -255,4 +346,6 @@ def to_lines(values: NDArray, name: object) -> tuple[Lines, PhaseAxis | None]:
         return mask[0], "last"
     if mask.ndim == 2 and (mask == mask[:, :1]).all():
         return mask[:, 0], "first"
+    if mask.ndim > 2:
+        raise InputError(f"{name}: a mask has one or two axes, not the shape {mask.shape}")
     raise InputError(f"{name}: a 2-D mask; only masks of whole phase-encoding lines are supported")

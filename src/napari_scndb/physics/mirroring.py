@@ -7,9 +7,9 @@ Axes = tuple[int, ...]
 MIRRORS: tuple[Axes, ...] = ((), (-2, -1), (-2,), (-1,))
 
 
-def mirror_axes(turn: int) -> Axes:
+def mirror_axes(turn: int, mirrors: tuple[Axes, ...] = MIRRORS) -> Axes:
     """Steps and samples take the mirrors in turn, so that their errors differ and partly cancel."""
-    return MIRRORS[turn % len(MIRRORS)]
+    return mirrors[turn % len(mirrors)]
 
 
 def conjugates(axes: Axes) -> bool:

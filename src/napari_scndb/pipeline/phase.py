@@ -1,6 +1,6 @@
 """The phase of a result. All echoes of a scan combine their coils with the first echo's weights."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from napari_scndb.data.scan import Scan, scan_of
 from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.physics.coils.combination import combination_weights, combined_phase, virtual_coil
 from napari_scndb.physics.fourier import center_crop
-from napari_scndb.physics.masks import SCANNER_CENTER_LINES, calibration_lines, center_block
+from napari_scndb.physics.masks import SCANNER_CENTER_LINES, center_block
 
 _SLICES_FOR_VIRTUAL_COIL = 5
 
@@ -54,6 +54,7 @@ class CoilCombination:
         scan, sampling = self._scan, self._scan.sampling
         assert sampling
         # No more than an accelerated scan has, so that a full scan's phase compares with its own.
-        lines = center_block(sampling.width, SCANNER_CENTER_LINES)
-        lines &= calibration_lines(sampling.measured[index])
+        calibration = sampling[index].calibration
+        middle = [center_block(size, SCANNER_CENTER_LINES) for size in calibration.shape]
+        lines = calibration & reduce(np.logical_and.outer, middle)
         return scan.to_volume_frame(scan.coil_images(index, lines))

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_scndb.data.noise import DEFAULT_DENOISE
 from napari_scndb.data.options import Options
-from napari_scndb.data.record import Settings
+from napari_scndb.data.record import Settings, encode_plane
 from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.scan import Acquisition, Scan, scan_of
 from napari_scndb.data.volume import Volume, spread_indices
@@ -21,6 +21,7 @@ from napari_scndb.physics.detection.found_sampling import (
     FoundSampling,
     find_sampling,
 )
+from napari_scndb.physics.encoding import encoding_of
 from napari_scndb.physics.mirroring import MIRRORS
 from napari_scndb.physics.simulate import NOISY_COILS
 
@@ -107,10 +108,11 @@ def as_given(acquisition: Acquisition, settings: Settings) -> Acquisition:
     if settings.found_lines is None:
         return Acquisition(acquisition.zero_filled)
     lines = np.isin(np.arange(acquisition.zero_filled.shape[-1]), settings.found_lines)
-    return Acquisition(acquisition.zero_filled, lines, None, np.ones_like(lines))
+    return Acquisition(acquisition.zero_filled, encoding_of(lines))
 
 
 def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
+    check_encoding(scan, method)
     guide, checkpoint = _guide(scan, method, options.guide), method.checkpoint
     found = scan.sampling.n_calibration_lines if scan.sampling else 0
     if found < method.fewest_calibration_lines:
@@ -136,7 +138,7 @@ def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
         method_version=version,
         parameters={k: np.asarray(value).tolist() for k, value in method.parameters.items()},
         guide=guide,
-        steps=_steps(method, guide, options),
+        steps=_steps(scan, method, guide, options),
         samples=int(options.samples),
         model=checkpoint.name if checkpoint else None,
         model_sha256=checkpoint.sha256 if checkpoint else None,
@@ -146,6 +148,11 @@ def settings_for(scan: Scan, method: Method, options: Options) -> Settings:
         denoise=denoise,
         denoiser_sha256=denoiser_for(options).sha256 if denoise else None,
     )
+
+
+def check_encoding(scan: Scan, method: Method) -> None:
+    if scan.sampling and (encoding := scan.sampling[0]).kind not in method.encodings:
+        raise InputError(f"{method.label} does not take {encoding.description}")
 
 
 def denoiser_for(options: Options) -> "DenoiserModel":
@@ -191,6 +198,8 @@ def _mask_settings(scan: Scan) -> dict[str, Any]:
     rule, lines = scan.sampling.rule if scan.sampling else None, scan.lines
     own_mask = "file" if scan.volume.is_accelerated_raw and not scan.has_further_mask else "custom"
     fraction, count = (rule.center, rule.center_count) if rule else (None, None)
+    plane = scan.turned(lines[0]) if lines is not None and scan.is_plane else None
+    lattice = rule.lattice if rule else None
     return {
         "mask": rule.kind if rule else None if lines is None else own_mask,
         "acceleration": float(rule.acceleration) if rule else None,
@@ -198,7 +207,10 @@ def _mask_settings(scan: Scan) -> dict[str, Any]:
         "center_lines": None if count is None else int(count),
         "partial_fourier": float(rule.partial_fourier) if rule else 1.0,
         "phase_resolution": float(rule.phase_resolution) if rule else 1.0,
-        "sampled_lines": None if lines is None else _indices(lines),
+        "sampled_lines": None if lines is None or scan.is_plane else _indices(lines),
+        "sampled_plane": None if plane is None else encode_plane(plane),
+        "factors": f"{lattice.line_step}x{lattice.partition_step}" if lattice else None,
+        "shift": lattice.shift if lattice else None,
     }
 
 
@@ -206,14 +218,15 @@ def _indices(lines: np.ndarray) -> tuple:
     return tuple(np.flatnonzero(lines).tolist() if lines.ndim == 1 else map(_indices, lines))
 
 
-def _steps(method: Method, guide: str, options: Options) -> int:
+def _steps(scan: Scan, method: Method, guide: str, options: Options) -> int:
     steps = method.default_steps(guide) if options.steps is None else options.steps
     if method.max_steps == 1 and (steps, options.samples) != (1, 1):
         raise InputError(f"{method.label} has one step and one sample only")
     if not 1 <= steps <= method.max_steps:
         raise InputError(f"steps must be from 1 to {method.max_steps}, not {steps}")
-    if options.samples > len(MIRRORS) and steps == 1:
-        raise InputError(f"one step gives {len(MIRRORS)} different samples at most; take 2 steps")
+    n_mirrors = len(scan.sampling[0].mirrors if scan.sampling else MIRRORS)
+    if options.samples > n_mirrors and steps == 1:
+        raise InputError(f"one step gives {n_mirrors} different samples at most; take 2 steps")
     return int(steps)
 
 
@@ -233,4 +246,6 @@ def _guide(scan: Scan, method: Method, guide: str) -> str:
     if guide not in method.guides:
         lacks = "was not trained with" if method.is_learned else "does not take"
         raise InputError(f"{method.label} {lacks} the guide '{guide}'")
+    if scan.is_plane and method.is_learned and guide != "raw":
+        raise InputError(f"under a 2-D mask {method.label} needs the guide 'raw', not '{guide}'")
     return guide

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.methods.method import Step
 from napari_scndb.physics.coils.whitening import Whitening
-from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares
-from napari_scndb.physics.masks import calibration_lines
+from napari_scndb.physics.fourier import root_sum_of_squares
 
 Restore = Callable[..., Iterator[Step]]
 
@@ -60,9 +60,9 @@ def _whitened(acquisition: Acquisition, whitening: Whitening) -> Acquisition:
 
 def _unfolded(acquisition: Acquisition) -> NDArray[np.complex64]:
     """For a method that gives only a magnitude: blurred coil images, from the calibration lines."""
-    coils, lines = acquisition.coil_images, acquisition.mask
-    assert coils is not None and lines is not None
-    central = calibration_lines(lines)
-    taper = np.zeros(len(lines), np.float32)
-    taper[central] = np.hanning(central.sum() + 2)[1:-1]
-    return keep_lines(coils, taper)
+    coils, encoding = acquisition.coil_images, acquisition.encoding
+    assert coils is not None and encoding is not None
+    spans, taper = encoding.calibration_spans, np.zeros(encoding.measured.shape, np.float32)
+    windows = [np.hanning(span.stop - span.start + 2)[1:-1] for span in spans]
+    taper[spans] = reduce(np.multiply.outer, windows)
+    return encoding.filtered(coils, taper)

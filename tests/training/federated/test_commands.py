@@ -29,7 +29,7 @@ def test_a_config_s_paths_count_from_its_folder(scans, tmp_path):
         (TWO_SITES + '[sites."../up"]\ndata = "x"', "cannot name a site"),
         (TWO_SITES + "[sites.c]", "site c needs data"),
         (TWO_SITES + '[sites.c]\ndata = "x"', "no such folder"),
-        (TWO_SITES + 'mask = "radial"', "unknown mask"),
+        (TWO_SITES + 'mask = "rosette"', "unknown mask"),
         (TWO_SITES + "[plan]\nlocal_share = 2", "from 0 to 1"),
         (TWO_SITES + "[plan]\nnetwork = { width = 4 }", "unknown setting 'network'"),
         ("insecure = true\n" + TWO_SITES, "unknown setting 'insecure'"),
