@@ -4,6 +4,8 @@ import torch
 from builders import phantom
 
 from napari_scndb import Mask
+from napari_scndb.methods.cascade.mask_guide import MaskGuide
+from napari_scndb.methods.cascade.sensitivity_guide import SensitivityGuide
 from napari_scndb.methods.released.guides import Evidence, reacquire, start_guide
 from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares
 from napari_scndb.physics.simulate import sensitivities, unit_axis
@@ -39,3 +41,35 @@ def test_following_the_raw_guide_alone_removes_aliasing():
 def test_reacquiring_the_truth_gives_nearly_the_zero_filled_image():
     truth, zero_filled, evidence = acquisition("raw", 8)
     assert (reacquire(truth, evidence) - zero_filled).norm() < 0.5 * (truth - zero_filled).norm()
+
+
+def misfit_of(guide, image):
+    return [guide(image) for _ in range(4)][-1][0, 1].norm()
+
+
+@pytest.mark.parametrize("n_coils", [1, 8])
+def test_fitted_sensitivities_explain_the_true_image_and_not_a_wrong_one(n_coils):
+    truth, zero_filled, evidence = acquisition("mask", n_coils)
+    cracked = truth.clone()
+    cracked[..., 40:56, 60:62] *= 0.5
+    true, wrong = (
+        misfit_of(SensitivityGuide(zero_filled, evidence.mask), image) for image in (truth, cracked)
+    )
+    assert true < 0.7 * wrong
+    assert true < 0.3 * misfit_of(MaskGuide(zero_filled, evidence.mask), truth)
+
+
+def test_the_sensitivity_guides_step_leads_towards_the_true_image():
+    truth, zero_filled, evidence = acquisition("mask", 8)
+    guide, estimate = SensitivityGuide(zero_filled, evidence.mask), truth.clone()
+    estimate[..., 40:56, 60:62] *= 0.5
+    before = (estimate - truth).norm()
+    misfit_of(guide, truth)
+    for _ in range(4):
+        estimate = estimate + guide(estimate)[:, :1]
+    assert (estimate - truth).norm() < 0.85 * before
+
+
+def test_the_sensitivity_guide_takes_an_empty_image():
+    empty = torch.zeros(1, 1, 3, 64)
+    assert not SensitivityGuide(empty, torch.from_numpy(Mask().lines(64))[None])(empty).any()

@@ -32,6 +32,23 @@ class Smoother:
         return mix_rows(up, mix_rows(down, images))
 
 
+def patch_rms(differences: Tensor) -> Tensor:
+    """The size of ``[..., row, column]`` around each pixel, with less of single pixels' noise."""
+    return blurred(blurred(differences, 0.8).square(), 2.0).sqrt()
+
+
+def blurred(images: Tensor, sigma: float) -> Tensor:
+    """By a Gaussian of ``sigma`` pixels."""
+
+    def weights(size: int) -> Tensor:
+        place = torch.arange(size, device=images.device) / sigma
+        distance = (place - place[:, None]).abs()
+        near = torch.exp(-(distance.clamp(max=4) ** 2) / 2) * (distance < 4)
+        return near / near.sum(dim=1, keepdim=True)
+
+    return mix_rows(weights(images.shape[-2]), images) @ weights(images.shape[-1]).T
+
+
 def mix_rows(weights: Tensor, images: Tensor) -> Tensor:
     """``weights @ images`` for a real matrix. A complex product would do twice the work."""
     parts = torch.view_as_real(images.resolve_conj()).flatten(-2) if images.is_complex() else images

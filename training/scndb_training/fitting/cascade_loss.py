@@ -10,6 +10,7 @@ from napari_scndb.methods.cascade.coil_state import CoilState
 from napari_scndb.methods.cascade.denoiser import Denoiser
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.physics.coils.power import coil_power
+from napari_scndb.physics.smoothing import patch_rms
 from scndb_training.data.batches import Batch
 from scndb_training.data.noisy_batches import NoisyBatch
 from scndb_training.recipes.recipe import CascadeRecipe, Recipe
@@ -79,9 +80,18 @@ class WeightedErrors:
         return _log_size(self._rms(coil_power(error)))
 
     def of_bound(self, image: Tensor, log_bound: Tensor) -> Tensor:
-        """The pinball loss, on logarithms: its minimum is the quantile at any scale."""
-        excess = ((image - self.target).abs() + 1e-5).log() - log_bound
-        return (self.weight * torch.maximum(_COVERAGE * excess, (_COVERAGE - 1) * excess)).mean()
+        """A pinball loss on logarithms sets the bound's level, and the patches' errors its shape.
+
+        Pixel by pixel the error is mostly noise, which hides where a structure is wrong.
+        """
+        error = image - self.target
+        excess = (error.abs() + 1e-5).log() - log_bound
+        level = self.weight * torch.maximum(_COVERAGE * excess, (_COVERAGE - 1) * excess)
+        patches = patch_rms(error) + _SMALLEST_ERROR / 10
+        # Zero where the bound is any multiple of the patches' errors, and else above.
+        excess = patches.log() - log_bound
+        shape = _mean(self.weight * excess.exp()).log() - _mean(self.weight * excess)
+        return level.mean() + shape.mean()
 
     def _rms(self, power: Tensor) -> Tensor:
         return (_mean(self.weight * power) + 1e-10).sqrt()

@@ -24,6 +24,7 @@ def combined(
         theirs,
         n_stages=ours.n_stages,
         widths=ours.widths,
+        fits_sensitivities=ours.fits_sensitivities,
         default_steps=steps or ours.default_steps,
         default_raw_steps=raw_steps or theirs.default_raw_steps,
     )

@@ -38,7 +38,7 @@ _KINDS: dict[type, _Kind] = {
 }
 _BASES: dict[str, Recipe] = {
     "default": CascadeRecipe(
-        architecture=CascadeArchitecture(),
+        architecture=CascadeArchitecture(fits_sensitivities=True),
         gradient_clip=1.0,
         ema_decay=0.998,
         batch_pixels=14 * 1024,

@@ -13,6 +13,8 @@ class CascadeArchitecture:
     """U-Nets in the cascade for magnitude images."""
     widths: tuple[int, ...] = (32, 48, 64)
     """Channels at each level of those U-Nets."""
+    fits_sensitivities: bool = False
+    """Its hints come from a fit of the phase and coils, and not of each ghost's coherence."""
     n_raw_stages: int = 4
     raw_widths: tuple[int, ...] = (48, 64, 96)
     cdem: bool = True

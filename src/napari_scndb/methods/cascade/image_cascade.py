@@ -15,6 +15,7 @@ from napari_scndb.methods.cascade.layers import (
     stages_of_step,
 )
 from napari_scndb.methods.cascade.mask_guide import MaskGuide
+from napari_scndb.methods.cascade.sensitivity_guide import SensitivityGuide
 from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.cdem import ContourletEmbedding
 from napari_scndb.methods.scndb.unet import UNet, embedding_layers
@@ -29,7 +30,7 @@ _N_INPUTS = 5 + N_HINTS
 
 @dataclass(frozen=True)
 class ImageMemory:
-    """A step's estimate, and the mask guide's fit of each ghost's coherence."""
+    """A step's estimate, and the guide's fit of the phase and coils."""
 
     estimate: Tensor
     knots: Tensor | None
@@ -38,8 +39,11 @@ class ImageMemory:
 class ImageCascade(nn.Module):
     """Each stage has one head for an unknown mask and one for a known mask."""
 
-    def __init__(self, n_stages: int, widths: tuple[int, ...], cdem: bool) -> None:
+    def __init__(
+        self, n_stages: int, widths: tuple[int, ...], cdem: bool, fits_sensitivities: bool
+    ) -> None:
         super().__init__()
+        self.fits_sensitivities = fits_sensitivities
         self.heads = nn.ModuleList(
             nn.Conv2d(_N_INPUTS, widths[0], 2 * PATCH, PATCH, padding=1, bias=False)
             for _ in range(2 * n_stages)
@@ -63,11 +67,15 @@ class ImageCascade(nn.Module):
         """A later step starts from ``memory``'s estimate, and its guide goes on with its fit."""
         end, lines = measurement.zero_filled, measurement.lines
         view = NetworkView(end, self.n_levels, axes)
-        guide: ImageGuide | MaskGuide
+        guide: ImageGuide | MaskGuide | SensitivityGuide
         if lines is None:
             guide, ghosts = ImageGuide(end), None
         else:
-            guide = MaskGuide(end, torch.from_numpy(lines[None]).to(end.device), _FIT_STRIDE)
+            mask = torch.from_numpy(lines[None]).to(end.device)
+            if self.fits_sensitivities:
+                guide = SensitivityGuide(end, mask)
+            else:
+                guide = MaskGuide(end, mask, _FIT_STRIDE)
             ghosts = GhostLevel(lines, end.device)
             if memory and memory.knots is not None:
                 guide.take_knots(memory.knots)
@@ -99,5 +107,7 @@ class ImageCascade(nn.Module):
         signs = torch.cat([estimate, estimate - end, change, hints[:, 1:2]], dim=1)
         with view.fast_convolutions():
             bound = self.bound(levels, signs, embedding, view)
-        kept = ImageMemory(estimate.detach(), guide.knots if isinstance(guide, MaskGuide) else None)
+        kept = ImageMemory(
+            estimate.detach(), None if isinstance(guide, ImageGuide) else guide.knots
+        )
         return Prediction(estimate, bound, kept)

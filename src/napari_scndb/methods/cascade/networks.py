@@ -33,7 +33,9 @@ class CascadeNetworks(nn.Module):
         super().__init__()
         self.architecture = architecture
         cdem = architecture.cdem
-        self.image = ImageCascade(architecture.n_stages, architecture.widths, cdem)
+        self.image = ImageCascade(
+            architecture.n_stages, architecture.widths, cdem, architecture.fits_sensitivities
+        )
         self.raw = CoilCascade(architecture.n_raw_stages, architecture.raw_widths, cdem)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -1,0 +1,110 @@
+"""Hints for a magnitude image with a known mask, from an explicit model of its phase and coils."""
+
+import torch
+from torch import Tensor
+from torch.fft import fft, ifft
+
+from napari_scndb.methods.cascade.mask_guide import mask_segments, phaseless_step, uncentred_mask
+from napari_scndb.physics.coils.algebra import solve_from_right
+from napari_scndb.physics.smoothing import Smoother
+
+_N_WAVES = 8
+# The waves repeat beyond the field of view, since a coil differs between its two sides.
+_PERIOD = 1.15
+_KNOTS_PER_WIDTH, _FIT_STRIDE = 12, 4
+_REGULARISATION, _NORM_WEIGHT = 1e-5, 1.0
+# Pixels darker than this count as this bright when the fit weighs them.
+_DARK = 0.1
+_FLOOR = 0.01
+
+
+class SensitivityGuide:
+    r"""Explains the zero-filled image :math:`y` as :math:`\mathrm{rss}(F^{-1} M F (S x))`.
+
+    Along a row, each coil's sensitivity times the object's phase is a sum of slow waves,
+    :math:`S_c = \sum_k s_{ck} e_k`. With :math:`b_k = F^{-1} M F (e_k x)`,
+
+    .. math:: y^2 = b^H G b, \qquad G_{kl} = \sum_c s_{ck}^* s_{cl}
+
+    That is linear in the Gram matrix :math:`G`, whatever the number of coils. So least squares
+    gives :math:`G` for each band of rows, where a search for :math:`S` takes hundreds of steps.
+    """
+
+    def __init__(self, zero_filled: Tensor, mask: Tensor) -> None:
+        self.zero_filled, self.mask, self.n_fits = zero_filled[:, 0], uncentred_mask(mask), 0
+        self.blur = mask_segments(mask)[:, :1]
+        self.waves = _waves(mask.shape[-1], mask.device)
+        self.to_knots, self.from_knots = Smoother(zero_filled, _KNOTS_PER_WIDTH).rows
+        # Unrelated waves: ghosts from afar add in power, as they do on average over all coils.
+        self.prior = torch.eye(_N_WAVES, device=mask.device).flatten()
+        self.knots = self.prior.expand(len(zero_filled), len(self.to_knots), -1)
+        norms = _products(self.waves)
+        unit_norm = _NORM_WEIGHT * norms @ norms.T / mask.shape[-1]
+        self.system = unit_norm + _REGULARISATION * torch.eye(len(norms), device=mask.device)
+
+    def take_knots(self, knots: Tensor) -> None:
+        self.knots = knots
+
+    def __call__(self, estimate: Tensor) -> Tensor:
+        """The step that lessens the misfit, the misfit, and two hints that assume no phase."""
+        aliased = self._aliased(estimate[:, 0, :, None] * self.waves)
+        with torch.no_grad():
+            self._fit(aliased)
+            mixed = self._gram(slice(None)) @ aliased
+            power = _inner(mixed, aliased)
+            # A fitted G need not be positive.
+            size = (self.zero_filled + power.abs().sqrt()) / 2 + _FLOOR
+            direction = mixed * size.reciprocal()[:, :, None]
+        # This is y less its prediction, written so that the gradient needs only the last term.
+        misfit = (self.zero_filled.square() + power) / (2 * size) - _inner(direction, aliased)
+        step = _inner(self._aliased(direction * misfit[:, :, None]), self.waves)
+        zero_filled, spectrum = self.zero_filled[:, None], fft(estimate)
+        plain_step = phaseless_step(zero_filled, spectrum, self.mask)
+        ghosts = zero_filled - ifft(spectrum * self.blur).real
+        return torch.cat([step[:, None], misfit[:, None], plain_step, ghosts], dim=1)
+
+    def _aliased(self, images: Tensor) -> Tensor:
+        return ifft(fft(images) * self.mask)
+
+    def _gram(self, rows: slice) -> Tensor:
+        """A real matrix holds a Hermitian one: its symmetric part is the real part."""
+        packed = (self.from_knots[rows] @ self.knots).unflatten(-1, (_N_WAVES, _N_WAVES))
+        return torch.complex(packed + packed.mT, packed - packed.mT) / 2
+
+    def _fit(self, aliased: Tensor) -> None:
+        """Corrects the knots from one row in a few. The next fit takes the rows after those."""
+        rows = slice(self.n_fits % _FIT_STRIDE, None, _FIT_STRIDE)
+        self.n_fits += 1
+        measured = self.zero_filled[:, rows].square()
+        weight = (measured.shape[-1] * (measured + _DARK**2)).rsqrt()
+        products = _products(aliased[:, rows] * weight.sqrt()[:, :, None])
+        fitted = (self.from_knots[rows] @ self.knots)[:, :, None] @ products
+        misfit = (measured * weight)[:, :, None] - fitted
+        to_knots = _FIT_STRIDE * self.to_knots[:, rows]
+        curvature = to_knots @ (products @ products.mT).flatten(-2)
+        system = curvature.unflatten(-1, self.system.shape) + self.system
+        # The prior's sensitivities have a norm of one too, so both pull towards it.
+        slope = to_knots @ (misfit @ products.mT)[:, :, 0] + (self.prior - self.knots) @ self.system
+        self.knots = self.knots + solve_from_right(system, slope[:, :, None])[:, :, 0]
+
+
+def _waves(width: int, device: torch.device) -> Tensor:
+    """``[wave, column]``. The faster ones are weaker, so that the fit prefers the slow ones."""
+    cycles = (torch.arange(_N_WAVES, device=device)[:, None] - (_N_WAVES - 1) / 2) / _PERIOD
+    power = (1 + (cycles / 2) ** 2) ** -1.5
+    angle = 2 * torch.pi * cycles * torch.arange(width, device=device) / width
+    return torch.polar((power / power.sum()).sqrt(), angle)
+
+
+def _products(values: Tensor) -> Tensor:
+    """``[..., wave², column]``: what each entry of a packed Gram matrix multiplies."""
+    real, imaginary = values.real.contiguous(), values.imag.contiguous()
+    plus, minus = (real + imaginary)[..., :, None, :], (imaginary - real)[..., :, None, :]
+    products = (plus * real[..., None, :, :]).addcmul_(minus, imaginary[..., None, :, :])
+    return products.flatten(-3, -2)
+
+
+def _inner(one: Tensor, other: Tensor) -> Tensor:
+    """The real part of the inner product over the waves."""
+    summed = (torch.view_as_real(one) * torch.view_as_real(other)).sum(dim=-3)
+    return summed[..., 0] + summed[..., 1]
