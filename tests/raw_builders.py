@@ -41,6 +41,7 @@ class Readout:
     kind: str = ""
     slice: int = 0
     partition: int = 0
+    center_partition: int = 0
     average: int = 0
     echo: int = 0
     repetition: int = 0
@@ -61,6 +62,7 @@ class Protocol:
     name: str = "gre"
     readouts: list = field(default_factory=list)
     acceleration: int = 1
+    partition_acceleration: int = 1
     multiband: int = 1
     gains: tuple = ()
 
@@ -115,6 +117,7 @@ def _twix_header(protocol, version):
         "sKSpace.lPartitions": partitions,
         "sKSpace.ucTrajectory": {"cartesian": "0x1", "radial": "0x2"}[protocol.trajectory],
         "sPat.lAccelFactPE": protocol.acceleration,
+        "sPat.lAccelFact3D": protocol.partition_acceleration,
         "sSliceAcceleration.lMultiBandFactor": protocol.multiband,
         "tSequenceFileName": f'"%CustomerSeq%/{protocol.name}"',
         **{f"sSliceArray.asSlice[0].d{name}": size for name, size in sizes.items()},
@@ -154,6 +157,7 @@ def _twix_readout(readout, version):
     head = _head(version)
     head.UsedChannels, head.SamplesInScan = readout.samples.shape
     head.CenterCol, head.CenterLin = readout.center
+    head.CenterPar = readout.center_partition
     counter = head.Counter
     counter.Lin, counter.Sli, counter.Par = readout.line, readout.slice, readout.partition
     counter.Ave, counter.Eco, counter.Rep = readout.average, readout.echo, readout.repetition
@@ -185,11 +189,12 @@ def write_mrd(path, protocol, vendor="Siemens", encoded=None):
         rows = file.create_dataset(
             "dataset/data", (0,), acquisition_dtype, maxshape=(None,), chunks=(1,)
         )
-        center = 0
+        centers = [0, 0]
         while batch := list(itertools.islice(readouts, 200)):
             rows.resize(len(rows) + len(batch), 0)
             rows[-len(batch) :] = np.array([*map(_mrd_readout, batch)], acquisition_dtype)
-            center = max([center, *(r.center[1] for r in batch if r.kind != "reference")])
+            own = [(r.center[1], r.center_partition) for r in batch if r.kind != "reference"]
+            centers = np.max([centers, *own], axis=0)
     with ismrmrd.Dataset(path) as dataset:
         dataset.write_xml_header(
             f"""<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">
@@ -198,10 +203,12 @@ def write_mrd(path, protocol, vendor="Siemens", encoded=None):
             </acquisitionSystemInformation><encoding>
             {space("encodedSpace", *encoded or (matrix, sizes * oversampling))}
             {space("reconSpace", np.rint(matrix / oversampling).astype(int), sizes)}
-            <encodingLimits><kspace_encoding_step_1><center>{center}</center>
-            </kspace_encoding_step_1></encodingLimits>
+            <encodingLimits><kspace_encoding_step_1><center>{centers[0]}</center>
+            </kspace_encoding_step_1><kspace_encoding_step_2><center>{centers[1]}</center>
+            </kspace_encoding_step_2></encodingLimits>
             <parallelImaging><accelerationFactor><kspace_encoding_step_1>{protocol.acceleration}
-            </kspace_encoding_step_1></accelerationFactor><multiband><multiband_factor>
+            </kspace_encoding_step_1><kspace_encoding_step_2>{protocol.partition_acceleration}
+            </kspace_encoding_step_2></accelerationFactor><multiband><multiband_factor>
             {protocol.multiband}</multiband_factor></multiband></parallelImaging>
             <trajectory>{protocol.trajectory}</trajectory></encoding>
             <userParameters><userParameterBase64><name>SiemensBuffer_Meas</name><value>

@@ -1,6 +1,6 @@
 """Where a volume's voxels lie in the patient, as far as its file says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,18 @@ class Geometry:
         affine = np.eye(4)
         affine[:3] = np.column_stack([down * dy, across * dx, through, self.positions[0]])
         return _LPS_TO_RAS @ affine
+
+    def transposed(self, order: tuple[int, int, int], shape: tuple[int, ...]) -> "Geometry":
+        """Of the same voxels, once the axes of a volume of ``shape`` are put in this order."""
+        if self.spacing is None:
+            return Geometry()
+        dz, dy, dx = (self.spacing[axis] for axis in order)
+        if self.orientation is None or self.positions is None:
+            return Geometry((dz, dy, dx), thickness=dz)
+        # An affine's columns are row, column and slice.
+        columns = [(axis - 1) % 3 for axis in (*order[1:], order[0])]
+        turned = Geometry.from_affine(self.affine()[:, [*columns, 3]], shape[order[0]])
+        return replace(turned, thickness=dz)
 
     @property
     def is_regular(self) -> bool:

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
@@ -31,6 +31,8 @@ MAX_VOXELS = 2**29
 MAX_VOLUMES = 10_000
 FIELD_MAP = "unlabelled field map"
 LESION_NOTICE = "LESIONS INSERTED"
+# The axes of a 3-D scan that become those of its planes, by its phase axis.
+_PLANE_AXES = {"last": (1, 0, 2), "first": (2, 0, 1)}
 # Named as text, since readers and methods come after this package.
 _IN_MEMORY = "napari_scndb.io.raw.arrays.memory:volume_in_memory"
 _COMPLETION = "napari_scndb.pipeline.completion:completed_by_grappa"
@@ -49,7 +51,8 @@ class RawData:
     full_lines
         The phase-encoding lines that a full scan records; the others are padding.
     mask
-        The lines that an undersampled scan recorded, or None if it is fully sampled.
+        What an undersampled scan recorded: ``[slice, line]``, or ``[slice, row, column]`` under a
+        2-D mask. None if it is fully sampled, and if only its ``planes`` have a mask.
     square_metrics
         Score the central square only, as fastMRI does for its files.
     noise_covariance
@@ -57,6 +60,11 @@ class RawData:
     peak_offset
         The rows and columns by which the file has the peak beyond its own centre. ``read`` has
         moved it back.
+    planes
+        The ``[coil, partition, line]`` at each place along the readout, for a 3-D scan that skips
+        partitions or is fully sampled.
+    full_samples
+        For those planes, whose rows are phase-encoded too: the ``[row, column]`` of a full scan.
     """
 
     read: Callable[[int], NDArray[np.complex64]]
@@ -66,6 +74,8 @@ class RawData:
     square_metrics: bool = False
     noise_covariance: NDArray[np.complex128] | None = None
     peak_offset: tuple[int, int] = (0, 0)
+    planes: "RawData | None" = None
+    full_samples: NDArray[np.bool_] | None = None
 
 
 @dataclass(frozen=True)
@@ -167,7 +177,7 @@ class Volume:
         Parameters
         ----------
         kspace
-            Complex, and zero on any skipped lines. It is copied.
+            Complex, and zero on any skipped lines or samples. It is copied.
         axes
             Such as ``"coil,row,column"``. They are inferred where the data make them clear, and
             four are otherwise ``slice,coil,row,column``.
@@ -218,6 +228,36 @@ class Volume:
     @property
     def is_accelerated_raw(self) -> bool:
         return self.source == "undersampled" and self.raw is not None
+
+    @cached_property
+    def planes(self) -> "Volume | None":
+        """A 3-D scan cut across its readout, so that each slice is one (kz, ky) plane.
+
+        Methods restore those where partitions are skipped. :func:`from_planes` turns them back.
+        """
+        if not (self.raw and self.raw.planes):
+            return None
+        order = _PLANE_AXES[self.phase_axis]
+        n_planes, rows, columns = (self.shape[axis] for axis in order)
+        return replace(
+            self,
+            name=f"{self.name}, planes",
+            shape=(n_planes, rows, columns),
+            load=partial(_plane_images, self),
+            geometry=self.geometry.transposed(order, self.shape),
+            phase_axis="last",
+            raw=self.raw.planes,
+            stored_values=partial(_plane_values, self),
+            load_as_before=None,
+            lesions=(),
+            without_lesions=None,
+            first_echo=self.first_echo and self.first_echo.planes,
+        )
+
+    @property
+    def skips_partitions(self) -> bool:
+        """Whether it is a 3-D scan whose slices alias onto each other."""
+        return self.is_accelerated_raw and self.planes is not None
 
     @property
     def completed(self) -> "Volume":
@@ -332,6 +372,21 @@ class Volume:
         if self.source == "kspace":
             raise InputError(f"{self.label} is fully sampled raw data, not an undersampled image")
         return replace(self, source="undersampled", load=lambda: self.image)
+
+
+def from_planes(images: NDArray, phase_axis: PhaseAxis) -> NDArray:
+    """A view of ``[plane, ..., partition, line]`` as ``[slice, ..., row, column]``."""
+    slices = images.swapaxes(0, -2)
+    return slices if phase_axis == "last" else slices.swapaxes(-1, -2)
+
+
+def _plane_images(volume: Volume) -> NDArray[np.float32]:
+    return volume.image.transpose(_PLANE_AXES[volume.phase_axis])
+
+
+def _plane_values(volume: Volume) -> list[NDArray]:
+    """They give the planes an identity that follows from the scan's, and is not the same."""
+    return [np.frombuffer(volume.identity.encode(), np.uint8)]
 
 
 def require_volume(given: object) -> None:

@@ -178,8 +178,8 @@ def test_3d_kspace_never_passes_for_slices(tmp_path):
     path = saved(tmp_path, partitions)
     close(open_volumes(path, axes="partition,coil,row,column")[0], slices)
     partitions[1::2] = 0
-    with pytest.raises(InputError, match="2-D mask"):
-        open_volumes(saved(tmp_path, partitions), axes="partition,coil,row,column")
+    (volume,) = open_volumes(saved(tmp_path, partitions), axes="partition,coil,row,column")
+    assert volume.skips_partitions
 
 
 @pytest.mark.parametrize(

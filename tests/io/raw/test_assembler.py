@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from builders import coil_kspace, write_h5, xml_header
 
-from napari_scndb import InputError, Mask, open_volumes, reconstruct
+from napari_scndb import Mask, open_volumes, reconstruct
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image, to_kspace
 from napari_scndb.physics.masks import calibration_lines
 
@@ -198,8 +198,8 @@ def test_a_mask_beside_full_kspace_is_applied(opened):
 
 def test_round_off_does_not_hide_a_2d_mask(opened):
     scattered = np.random.default_rng(0).random((48, 64)) < 0.5
-    with pytest.raises(InputError, match="2-D mask"):
-        opened(to_kspace(to_image(KSPACE * scattered)))
+    volume = opened(to_kspace(to_image(KSPACE * scattered)))
+    np.testing.assert_array_equal(volume.raw.mask[0], scattered)
 
 
 @pytest.mark.parametrize("level", [1e-9, 1e-6, 2e-6, 1e-5])

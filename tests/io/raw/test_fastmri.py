@@ -91,7 +91,6 @@ def test_zero_padding_without_a_header_is_no_undersampling(opened):
     assert (volume.source, volume.raw.full_lines.sum()) == ("kspace", 49)
 
 
-SCATTERED = np.random.default_rng(0).random((48, 64)) < 0.3
 
 
 @pytest.mark.parametrize(
@@ -104,8 +103,6 @@ SCATTERED = np.random.default_rng(0).random((48, 64)) < 0.3
         ({"kspace": np.ones((2, 8, 8), "f4")}, "must be complex"),
         ({"kspace": np.ones((0, 8, 8), "c8")}, "empty"),
         ({"kspace": coil_kspace() * np.nan}, "NaN"),
-        ({"kspace": coil_kspace() * SCATTERED, "mask": SCATTERED}, "2-D"),
-        ({"kspace": coil_kspace() * SCATTERED}, "2-D"),
         ({"kspace": coil_kspace(), "mask": np.ones(60)}, "60 entries"),
         ({"kspace": coil_kspace(), "reconstruction_rss": np.ones((3, 8, 8))}, "does not fit"),
         ({"kspace": coil_kspace(), "ismrmrd_header": b"<broken"}, "damaged"),
@@ -124,6 +121,7 @@ def test_an_absurd_size_is_refused_before_reading(tmp_path, shape):
         open_volumes(tmp_path / "huge.h5")
 
 
-def test_the_real_poisson_disc_file_is_refused(shared):
-    with pytest.raises(InputError, match="2-D mask"):
-        open_volumes(shared / "mri/kspace/brain_sigpy-1_8coil_undersampled.h5")
+def test_the_real_poisson_disc_file_opens_with_its_mask(shared):
+    (volume,) = open_volumes(shared / "mri/kspace/brain_sigpy-1_8coil_undersampled.h5")
+    assert volume.raw.mask.shape == (1, 230, 180)
+    assert volume.raw.mask.mean() == pytest.approx(0.124, abs=0.003)

@@ -191,7 +191,6 @@ PLAIN = readouts_of(KSPACE[0])
         ([replace(r, kind="reversed" * (r.line % 2)) for r in PLAIN], {}, "EPI"),
         (PLAIN, {"trajectory": "radial"}, "radial"),
         ([replace(PLAIN[24], line=line) for line in LINES], {}, "radial"),
-        ([replace(r, partition=2 * p) for p in range(4) for r in PLAIN], {}, "2-D mask"),
         ([replace(r, line=0) for r in PLAIN], {}, "cannot be sorted"),
         ([replace(r, kind="noise") for r in PLAIN], {}, "no imaging lines"),
         ([*PLAIN, replace(PLAIN[0], line=60_000)], {}, "too large"),

@@ -1,17 +1,19 @@
 """The one assembler. It checks any reader's k-space against itself, and makes the volume."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.data.volume import RawData, Volume
+from napari_scndb.data.volume import RawData, Volume, from_planes
 from napari_scndb.errors import InputError
 from napari_scndb.io.raw.center import TOLERANCE, Placing, peak
+from napari_scndb.io.raw.center_block import FilledPlanes
 from napari_scndb.io.raw.field_of_view import Size, crop_of, geometry_of
 from napari_scndb.io.raw.halves import alternating_signs, is_split, split_note, unshifted_axes
-from napari_scndb.io.raw.kspace import Kspace, check_kspace_size
+from napari_scndb.io.raw.kspace import Kspace, Partitions, check_kspace_size
 from napari_scndb.io.raw.lines import (
     ByAxis,
     Found,
@@ -20,10 +22,14 @@ from napari_scndb.io.raw.lines import (
     span,
     stored_masks,
 )
+from napari_scndb.io.raw.planes import Planes
+from napari_scndb.io.raw.reference_fit import FILLED_NOTE, POOR_FIT, POOR_FIT_NOTE
+from napari_scndb.io.raw.samples import agreed_samples, stored_samples
 from napari_scndb.io.raw.survey import Survey, require_finite, survey
+from napari_scndb.io.reading import reading
 from napari_scndb.physics.coils.whitening import noise_covariance
 from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_image
-from napari_scndb.physics.masks import PhaseAxis, calibration_lines
+from napari_scndb.physics.masks import Lines, PhaseAxis, calibration_lines
 
 # A target is another image than k-space's own if it is this far off at its best scale.
 _TARGET_ERROR = 0.2
@@ -75,10 +81,14 @@ def assemble(kspace: Kspace) -> Volume:
     read = _Centered(kspace, rows, columns)
     notes = [*kspace.notes, *seen.notes, *_centering_notes(read)]
     read = _in_one_piece(read, seen, notes)
+    partitions = kspace.partitions
+    if partitions and partitions.is_undersampled:
+        return _undersampled_slab(read, partitions, notes)
     found = _sampling(read, seen)
     notes += found.notes
     if found.mask is not None and kspace.mask is None and kspace.listed is None:
-        notes.append("k-space has empty lines, so it is taken as undersampled")
+        what = "lines" if found.mask.ndim == 2 else "samples"
+        notes.append(f"k-space has empty {what}, so it is taken as undersampled")
 
     crop, load = crop_of(header, read.matrix), None
     if target := kspace.target:
@@ -93,6 +103,17 @@ def assemble(kspace: Kspace) -> Volume:
             if not np.isclose(gain, 1, rtol=1e-3):
                 read = read.times(gain)
                 notes.append(f"k-space is multiplied by {gain:.4g}, to the units of its target")
+    volume = _volume(read, found, crop, load or partial(_images, read, crop, found), notes)
+    if not partitions or found.mask is not None:
+        return volume
+    planes = _planes(read, partitions, crop)
+    return _with_planes(volume, planes, planes, planes.measured, None)
+
+
+def _volume(
+    read: _Centered, found: Found, crop: Size, load: Callable[[], NDArray], notes: list[str]
+) -> Volume:
+    kspace, header = read.kspace, read.kspace.header
     geometry = geometry_of(header, read.matrix, crop)
     if header.encoded.step(0) and header.thickness and not geometry.spacing:
         notes.append("the header's matrix does not fit k-space, so the spacing is unknown")
@@ -100,7 +121,7 @@ def assemble(kspace: Kspace) -> Volume:
     return Volume(
         name=kspace.name,
         shape=(kspace.shape[0], *crop),
-        load=load or partial(_images, read, crop, found),
+        load=load,
         source="kspace" if found.mask is None else "undersampled",
         geometry=geometry,
         phase_axis=found.phase_axis,
@@ -120,6 +141,79 @@ def assemble(kspace: Kspace) -> Volume:
     )
 
 
+def _undersampled_slab(read: _Centered, partitions: Partitions, notes: list[str]) -> Volume:
+    """Its slices alias onto each other, so only its planes have a mask."""
+    kspace, axis = read.kspace, partitions.phase_axis
+    crop = crop_of(kspace.header, read.matrix)
+    planes = _planes(read, partitions, crop)
+    filled: Planes | FilledPlanes = planes
+    if reference := planes.of_reference():
+        filled = FilledPlanes(planes, reference)
+        with reading(kspace.path, "a scan that can be calibrated"):
+            is_poor = filled.kernel_error() > POOR_FIT
+        notes.append(FILLED_NOTE + POOR_FIT_NOTE if is_poor else FILLED_NOTE)
+    measured = filled.measured
+    full_lines = _limits(read) if axis == "last" else None
+    if full_lines is None or (measured & ~full_lines).any():
+        full_lines = np.ones(measured.shape[1], bool)
+    load = partial(_slab_images, filled, planes.shape[0], (kspace.shape[0], *crop), axis)
+    volume = _volume(read, Found(axis, full_lines), crop, load, notes)
+    mask = np.broadcast_to(measured, (planes.shape[0], *measured.shape))
+    full_samples = np.broadcast_to(full_lines, measured.shape)
+    return _with_planes(replace(volume, source="undersampled"), planes, filled, full_samples, mask)
+
+
+def _planes(read: _Centered, partitions: Partitions, crop: Size) -> Planes:
+    readout = 0 if partitions.phase_axis == "last" else 1
+    through = Placing.of(partitions.power, partitions.size, partitions.center)
+    return Planes(
+        partitions,
+        partial(_centered_partition, read, partitions.phase_axis),
+        (crop[readout], read.kspace.shape[1]),
+        replace(through, size=partitions.size),
+        (read.columns, read.rows)[readout],
+        _peak_offset(read)[readout],
+    )
+
+
+def _centered_partition(read: _Centered, axis: PhaseAxis, values: NDArray) -> NDArray:
+    if not np.isfinite(values).all():
+        raise InputError(f"{read.kspace.path}: k-space has NaN or infinite values")
+    values = read.placed(values.astype(np.complex64, copy=False))
+    return values if axis == "last" else values.swapaxes(1, 2)
+
+
+def _with_planes(
+    volume: Volume,
+    planes: Planes,
+    read: Callable[[int], NDArray[np.complex64]],
+    full_samples: NDArray[np.bool_],
+    mask: NDArray[np.bool_] | None,
+) -> Volume:
+    assert volume.raw
+    across = volume.raw.peak_offset[1 if volume.phase_axis == "last" else 0]
+    own = RawData(
+        read,
+        (planes.through.size, planes.across.size),
+        full_samples.any(axis=0),
+        mask,
+        noise_covariance=volume.raw.noise_covariance,
+        peak_offset=(_offset(planes.through, planes.partitions.center), across),
+        full_samples=full_samples,
+    )
+    return replace(volume, raw=replace(volume.raw, planes=own))
+
+
+def _slab_images(
+    read: Callable[[int], NDArray], n_planes: int, shape: tuple[int, int, int], axis: PhaseAxis
+) -> NDArray[np.float32]:
+    crop = shape[0], shape[2 if axis == "last" else 1]
+    images = np.empty((n_planes, *crop), np.float32)
+    for index in range(n_planes):
+        images[index] = root_sum_of_squares(center_crop(to_image(read(index)), crop))
+    return from_planes(images, axis)
+
+
 def _noise_covariance(kspace: Kspace) -> NDArray[np.complex128] | None:
     if kspace.noise is None:
         return None
@@ -134,16 +228,15 @@ def _noise_covariance(kspace: Kspace) -> NDArray[np.complex128] | None:
 
 
 def _peak_offset(read: _Centered) -> tuple[int, int]:
-    """A centre in the corner is only another convention, and no offset."""
-    down, across = (
-        0
-        if placing.is_in_corner
-        else placing.center - (placing.stored // 2 if claimed is None else claimed)
-        for placing, claimed in zip(
-            (read.rows, read.columns), read.kspace.header.center, strict=True
-        )
-    )
+    down, across = map(_offset, (read.rows, read.columns), read.kspace.header.center)
     return down, across
+
+
+def _offset(placing: Placing, claimed: int | None) -> int:
+    """A centre in the corner is only another convention, and no offset."""
+    if placing.is_in_corner:
+        return 0
+    return placing.center - (placing.stored // 2 if claimed is None else claimed)
 
 
 def _centering_notes(read: _Centered) -> list[str]:
@@ -187,16 +280,29 @@ def _has_center(seen: Survey) -> bool:
 
 
 def _sampling(read: _Centered, seen: Survey) -> Found:
-    kspace = read.kspace
+    kspace, limits = read.kspace, _limits(read)
+    if seen.samples is not None:
+        stored_2d = stored_samples(kspace.mask, kspace.shape)
+        samples, notes = agreed_samples(seen.samples, stored_2d, seen.skips_samples)
+        if not samples.any(axis=(1, 2)).all():
+            raise InputError(f"{kspace.path}: the mask samples nothing that k-space has")
+        samples = read.columns.place(read.rows.place(samples, -2))
+        if limits is None or (samples & ~limits).any():
+            limits = np.ones(read.columns.size, bool)
+        return Found("last", limits, samples, notes)
     measured = read.place_lines(seen.measured)
     # Centring can wrap lines around to beyond the padding, which is no gap for that.
     spans = read.place_lines({axis: span(lines) for axis, lines in seen.measured.items()})
     inside = {axis: span(lines) & spans[axis] for axis, lines in measured.items()}
     stored = {} if kspace.mask is None else stored_masks(kspace.mask, kspace.shape, kspace.path)
-    limits = None
-    if ends := kspace.header.limits:
-        limits = np.roll(np.isin(range(read.columns.size), range(*ends)), read.columns.shift)
     return find_measured_lines(kspace.path, measured, inside, read.place_lines(stored), limits)
+
+
+def _limits(read: _Centered) -> Lines | None:
+    """The centred columns of a full scan, if the header gives them."""
+    if not (ends := read.kspace.header.limits):
+        return None
+    return np.roll(np.isin(range(read.columns.size), range(*ends)), read.columns.shift)
 
 
 def _target_crop(shape: tuple[int, ...], read: _Centered) -> Size:

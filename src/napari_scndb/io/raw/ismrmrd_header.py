@@ -43,10 +43,13 @@ class EncodingSpace:
             recon,
             slice_step=self.number("spacingBetweenSlices"),
             thickness=thickness or encoded.field_of_view[2],
-            acceleration=int(
-                self.number("parallelImaging/accelerationFactor/kspace_encoding_step_1") or 1
-            ),
+            acceleration=self._acceleration(1),
+            partition_acceleration=self._acceleration(2),
         )
+
+    def _acceleration(self, step: int) -> int:
+        factor = f"parallelImaging/accelerationFactor/kspace_encoding_step_{step}"
+        return int(self.number(factor) or 1)
 
     def _space(self, name: str) -> Space:
         return Space(

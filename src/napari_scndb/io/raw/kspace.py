@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.volume import check_size
 from napari_scndb.errors import InputError
+from napari_scndb.physics.masks import PhaseAxis
 
 MAX_SLICE_SAMPLES = 2**26
 
@@ -51,8 +52,8 @@ class Header:
         ``[2, 3]``: the LPS directions in which the image's row and column index grow.
     slice_centers
         ``[slice, 3]``: the middle of each field of view, in LPS millimetres.
-    acceleration
-        Along the phase axis.
+    acceleration, partition_acceleration
+        Along the phase axis, and along the partitions of a 3-D scan.
     is_fastmri
         fastMRI's conventions hold: narrow files and the scores are cut to a square.
     """
@@ -67,6 +68,7 @@ class Header:
     directions: NDArray[np.float64] | None = None
     slice_centers: NDArray[np.float64] | None = None
     acceleration: int = 1
+    partition_acceleration: int = 1
     is_fastmri: bool = False
     notes: tuple[str, ...] = ()
 
@@ -77,6 +79,41 @@ class Target:
 
     shape: tuple[int, ...]
     read: Callable[[tuple[int, ...]], NDArray] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions:
+    """A 3-D scan as it is stored, before any transform.
+
+    Attributes
+    ----------
+    read
+        Gives one partition's ``[coil, row, column]``.
+    measured
+        ``[partition, line]``.
+    power
+        That of each partition, near the centre of k-space.
+    size, center
+        The partitions of a full scan, and the stored one that the file puts at their centre.
+    is_split
+        They alternate in sign, which moves the slices by half the slab.
+    is_undersampled
+        Partitions are skipped, so the slices alias onto each other.
+    phase_axis
+        Along which the lines of a partition are counted.
+    reference
+        A separate reference scan, on the same counters.
+    """
+
+    read: Callable[[int], NDArray]
+    measured: NDArray[np.bool_]
+    power: NDArray
+    size: int
+    center: int | None = None
+    is_split: bool = False
+    is_undersampled: bool = False
+    phase_axis: PhaseAxis = "last"
+    reference: "Partitions | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +140,8 @@ class Kspace:
         It is the transform of a stored image, which must come back as it was.
     stored_values
         Gives the samples as the file holds them, if ``read`` does any arithmetic.
+    partitions
+        What ``read`` makes its slices from, if the scan is 3-D.
     """
 
     path: Path
@@ -119,6 +158,7 @@ class Kspace:
     is_from_image: bool = False
     notes: tuple[str, ...] = ()
     stored_values: Callable[[], Iterable[NDArray]] | None = None
+    partitions: Partitions | None = None
 
     def all_stored_values(self) -> Iterator[NDArray]:
         """All that the volume is made from, which sets its identity."""
@@ -165,9 +205,3 @@ def multiband(path: Path) -> InputError:
 
 def echo_planar(path: Path) -> InputError:
     return InputError(f"{path}: the scan is EPI, whose regridding and ghosts are not handled")
-
-
-def two_dimensional_mask(path: Path) -> InputError:
-    return InputError(
-        f"{path}: k-space has a 2-D mask; only whole lines along one axis may be skipped"
-    )

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.errors import InputError
-from napari_scndb.io.raw.kspace import two_dimensional_mask
 from napari_scndb.physics.masks import Lines, PhaseAxis
 
 ByAxis = dict[PhaseAxis, NDArray[np.bool_]]
@@ -19,7 +18,6 @@ _ROUND_OFF_JUMP = 100
 EMPTY_SAMPLE = 1e-11
 # Fewer empty lines than this are spikes that somebody removed, not an acceleration.
 _FEW_GAPS = 0.02
-_MANY_GAPS = 0.1
 
 
 def span(lines: NDArray[np.bool_], axis: int = -1) -> NDArray[np.bool_]:
@@ -35,15 +33,6 @@ def measured_lines(power: NDArray) -> Lines:
         return power > 0
     below_jump = levels[:-1][levels[1:] > _ROUND_OFF_JUMP * levels[:-1]]
     return power > below_jump[below_jump < _ROUND_OFF * levels[-1]].max(initial=0)
-
-
-def require_whole_lines(power: NDArray, path: Path) -> None:
-    """Refuse a ``[row, column]`` power with holes. A shutter's empty corners are none."""
-    measured = np.ix_(measured_lines(power.sum(axis=1)), measured_lines(power.sum(axis=0)))
-    present = power[measured] > EMPTY_SAMPLE * power.max()
-    present = present[present.any(axis=1)][:, present.any(axis=0)]
-    if present.sum() < 0.75 * (span(present, 0) & span(present, 1)).sum():
-        raise two_dimensional_mask(path)
 
 
 def stored_masks(mask: NDArray, shape: tuple[int, ...], path: Path) -> ByAxis:
@@ -63,8 +52,6 @@ def stored_masks(mask: NDArray, shape: tuple[int, ...], path: Path) -> ByAxis:
             found["last"] = planes[:, 0]
         elif (planes == planes[:, :, :1]).all():
             found["first"] = planes[:, :, 0]
-        elif mask.shape != (n_slices, columns):
-            raise two_dimensional_mask(path)
     found = found or {
         axis: mask for axis, size in sizes.items() if mask.shape in ((size,), (n_slices, size))
     }
@@ -76,7 +63,7 @@ def stored_masks(mask: NDArray, shape: tuple[int, ...], path: Path) -> ByAxis:
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """The phase axis, the lines of a full scan and, if it is undersampled, each slice's own."""
+    """The phase axis, the lines of a full scan and, if it is undersampled, each slice's mask."""
 
     phase_axis: PhaseAxis
     full_lines: Lines
@@ -89,8 +76,6 @@ def find_measured_lines(
 ) -> Found:
     """``inside`` is all but the padding. The data outrank the ``stored`` mask and the limits."""
     gaps = {axis: (inside[axis] & ~lines).mean(axis=1).max() for axis, lines in measured.items()}
-    if min(gaps.values()) > _MANY_GAPS:
-        raise two_dimensional_mask(path)
     axis: PhaseAxis = "first" if gaps["first"] > gaps["last"] else "last"
     lines, notes = measured[axis], []
     if gaps[axis] > _FEW_GAPS:

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -14,18 +13,21 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from napari_scndb.io.raw.halves import alternating_signs, is_split
-from napari_scndb.io.raw.kspace import two_dimensional_mask
 from napari_scndb.io.raw.lines import span
 
 _FEWEST_SLICES = 6
 _lock = threading.Lock()
 
 
-def require_full_partitions(measured: NDArray[np.bool_], path: Path) -> None:
-    """Refuse a ``[partition, line]`` that skips partitions, as their slices would alias."""
+def skips_partitions(measured: NDArray[np.bool_]) -> bool:
+    """Whether the slices of a scan with this ``[partition, line]`` alias onto each other."""
     has_every_line = (measured == measured.any(axis=0)).all(axis=1)
-    if (span(measured, 0) & ~measured).any() or not has_every_line.any():
-        raise two_dimensional_mask(path)
+    return bool((span(measured, 0) & ~measured).any() or not has_every_line.any())
+
+
+def same_plane(read: Callable[[int], NDArray], partition: int, _: int) -> NDArray:
+    """One partition, as the stand-in for every slice."""
+    return read(partition)
 
 
 def slab_is_split(partitions: NDArray, size: int) -> bool:
@@ -57,7 +59,7 @@ class Slab:
         return values
 
 
-class _Store:
+class Store:
     """A temporary file, which is closed once the cache drops it."""
 
     def __init__(self) -> None:
@@ -67,8 +69,8 @@ class _Store:
 
 # A scan and its reference image, each with its calibration scan.
 @lru_cache(maxsize=4)
-def _transformed(slab: Slab) -> _Store:
-    store = _Store()
+def _transformed(slab: Slab) -> Store:
+    store = Store()
     for block in range(slab.shape[0]):
         values = slab.read_block(block)
         if slab.is_split:

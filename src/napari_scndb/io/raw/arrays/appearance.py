@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from napari_scndb.io.raw.center import Placing
-from napari_scndb.io.raw.lines import EMPTY_SAMPLE, measured_lines
+from napari_scndb.io.raw.lines import EMPTY_SAMPLE, measured_lines, span
+from napari_scndb.io.raw.samples import skips_both_ways
 from napari_scndb.io.raw.spikes import without_spikes
 from napari_scndb.physics.fourier import to_image
 from napari_scndb.physics.masks import calibration_lines
@@ -34,7 +35,9 @@ def _concentration(planes: NDArray) -> float:
 def partition_contrast(power: NDArray) -> float:
     """The strongest plane's power over the others' mean; 0 unless it lies near the middle."""
     strongest, others = int(power.argmax()), np.sort(power)[:-1]
-    if not others.all() and not others[len(others) // 2]:
+    is_filled = power > 0
+    has_gaps = (span(is_filled) & ~is_filled).any() and is_filled.sum() >= _FEWEST_LINES
+    if not others.all() and not others[len(others) // 2] and not has_gaps:
         return 0  # mostly empty slices
     is_central = abs(strongest - len(power) // 2) <= max(1, len(power) // 4)
     return float(power[strongest] / others.mean()) if is_central else 0
@@ -50,9 +53,14 @@ def coils_or_slices(kspace: NDArray) -> str | None:
     kspace = kspace[kspace.any(axis=(1, 2))].astype(np.complex128)
     if len(kspace) < 2 or not np.isfinite(kspace).all():
         return None
-    power, _ = without_spikes(np.square(np.abs(kspace)).mean(axis=0))
-    kspace, rows, row_window = _central_lines(kspace, power.sum(axis=1), -2)
-    kspace, columns, column_window = _central_lines(kspace, power.sum(axis=0), -1)
+    power = np.square(np.abs(kspace)).mean(axis=0)
+    if skips_both_ways(power):
+        by_row, by_column = _through_the_center(power), _through_the_center(power.T)
+    else:
+        power, _ = without_spikes(power)
+        by_row, by_column = power.sum(axis=1), power.sum(axis=0)
+    kspace, rows, row_window = _central_lines(kspace, by_row, -2)
+    kspace, columns, column_window = _central_lines(kspace, by_column, -1)
     if min(np.count_nonzero(row_window), np.count_nonzero(column_window)) < _FEWEST_LINES:
         return None
     window = np.outer(row_window, column_window)
@@ -72,6 +80,13 @@ def coils_or_slices(kspace: NDArray) -> str | None:
     # Noise is not shared either.
     noise = np.quantile(power[power > EMPTY_SAMPLE * power.max()], 0.1) * np.square(high).mean()
     return "slice" if common < _SLICES_COMMON and detail_power.mean() > 10 * noise else None
+
+
+def _through_the_center(power: NDArray) -> NDArray:
+    """Under a 2-D mask: the power of the rows that have all the central columns, and else 0."""
+    central = power.max(axis=0).argmax() + np.arange(_FEWEST_LINES) - _FEWEST_LINES // 2
+    band = np.take(power, central, axis=1, mode="wrap")
+    return np.where((band > EMPTY_SAMPLE * power.max()).all(axis=1), band.sum(axis=1), 0)
 
 
 def _central_lines(kspace: NDArray, power: NDArray, axis: int) -> tuple[NDArray, NDArray, NDArray]:

@@ -18,12 +18,16 @@ from napari_scndb.io.raw.arrays.layout import Layout, layout_of, parse_axes, spe
 from napari_scndb.io.raw.arrays.stored_array import Array
 from napari_scndb.io.raw.assembler import assemble
 from napari_scndb.io.raw.halves import split_note
-from napari_scndb.io.raw.kspace import Kspace, check_kspace_size
-from napari_scndb.io.raw.lines import measured_lines
-from napari_scndb.io.raw.partitions import Slab, require_full_partitions, slab_is_split
+from napari_scndb.io.raw.kspace import Kspace, Partitions, check_kspace_size
+from napari_scndb.io.raw.lines import measured_lines, span
+from napari_scndb.io.raw.partitions import Slab, same_plane, skips_partitions, slab_is_split
+from napari_scndb.io.raw.samples import measured_samples, skips_both_ways
 from napari_scndb.physics.fourier import root_sum_of_squares, to_kspace
+from napari_scndb.physics.masks import PhaseAxis
 
 _KSPACE_NAMES = ("kspace", "kspacedata", "ksp", "kdata", "kdat", "k", "raw", "rawdata")
+# The fraction of their samples that readouts have. Data in whole numbers have some zeros.
+_WHOLE_READOUTS = 0.9
 
 
 def pick(path: Path, arrays: dict[str, Array], variable: str | None) -> Array:
@@ -81,19 +85,63 @@ def kspaces_in(layout: Layout, *notes: str) -> Iterator[Kspace]:
         kspace = Kspace(path, name, shape, read, notes=notes, stored_values=stored)
         if is_image or layout.size("partition") == 1:
             yield replace(kspace, is_from_image=is_image)
-            continue
-        power = np.square(np.abs(_coil_partitions(layout, at, shape[1] // 2)), dtype=np.float64)
-        for lines in (power.sum(axis=1), power.sum(axis=2)):
-            require_full_partitions(measured_lines(lines.ravel()).reshape(lines.shape), path)
-        central = at | {layout.axes("column")[0]: int(power.sum(axis=(0, 1)).argmax())}
-        line = layout.array.part(layout.axes("partition", "coil", "row"), central)
-        is_split = slab_is_split(line.reshape(shape[:3]), shape[0])
-        slab = Slab(partial(_coil_partitions, layout, at), shape[1:], shape[0], is_split)
-        own_notes = (*notes, split_note("partition")) if is_split else notes
-        strongest = int(power.sum(axis=(1, 2)).argmax())
-        glimpse = partial(_same_plane, read, strongest)
-        listed = np.tile(measured_lines(power[strongest].sum(axis=0)), (shape[0], 1))
-        yield replace(kspace, read=slab, glimpse=glimpse, listed=listed, notes=own_notes)
+        else:
+            yield _as_slab(kspace, layout, at)
+
+
+def _as_slab(kspace: Kspace, layout: Layout, at: dict[int, int]) -> Kspace:
+    """``kspace`` reads the partitions of a 3-D scan as if they were slices."""
+    shape = kspace.shape
+    power = np.square(np.abs(_coil_partitions(layout, at, shape[1] // 2)), dtype=np.float64)
+    if not np.isfinite(power).all():
+        raise InputError(f"{kspace.path}: k-space has NaN or infinite values")
+    by_partition = power.sum(axis=(1, 2))
+    strongest = int(by_partition.argmax())
+    axis, is_undersampled = _phase_axis(kspace.path, power, strongest)
+    central = at | {layout.axes("column")[0]: int(power.sum(axis=(0, 1)).argmax())}
+    line = layout.array.part(layout.axes("partition", "coil", "row"), central)
+    is_split = slab_is_split(line.reshape(shape[:3]), shape[0])
+    partitions = Partitions(
+        kspace.read,
+        measured_samples(power.sum(axis=1 if axis == "last" else 2)),
+        by_partition,
+        shape[0],
+        is_split=is_split,
+        is_undersampled=is_undersampled,
+        phase_axis=axis,
+    )
+    return replace(
+        kspace,
+        read=Slab(partial(_coil_partitions, layout, at), shape[1:], shape[0], is_split),
+        glimpse=partial(same_plane, kspace.read, strongest),
+        listed=np.tile(measured_lines(power[strongest].sum(axis=0)), (shape[0], 1)),
+        notes=(*kspace.notes, split_note("partition")) if is_split else kspace.notes,
+        partitions=partitions,
+    )
+
+
+def _phase_axis(path: Path, power: NDArray, strongest: int) -> tuple[PhaseAxis, bool]:
+    """From ``[partition, row, column]``: the axis of the lines, and whether partitions are skipped.
+
+    The readout is the axis along which nothing is skipped.
+    """
+    skips = any(skips_partitions(measured_samples(power.sum(axis))) for axis in (1, 2))
+    if not (skips or skips_both_ways(power[strongest])):
+        return "last", False
+    samples = measured_samples(power)
+
+    def is_readout(axis: int) -> bool:
+        others = tuple(other for other in range(3) if other != axis)
+        whole = samples.any(axis=axis).sum() * span(samples.any(axis=others)).sum()
+        return bool(samples.sum() > _WHOLE_READOUTS * whole)
+
+    if skips and is_readout(1):
+        return "last", True
+    if skips and is_readout(2):
+        return "first", True
+    if not skips and is_readout(0):
+        return "last", False
+    raise InputError(f"{path}: k-space skips samples along all three axes, so it has no readout")
 
 
 def _shape(layout: Layout) -> tuple[int, ...]:
@@ -127,10 +175,6 @@ def _stored_slices(layout: Layout, at: dict[int, int]) -> Iterator[NDArray]:
 def _slice_kspace(layout: Layout, at: dict[int, int], index: int) -> NDArray:
     values = _slice(layout, at, index)
     return to_kspace(values) if layout.domain == "image" else values
-
-
-def _same_plane(read: partial[NDArray], partition: int, _: int) -> NDArray:
-    return read(partition)
 
 
 def _coil_partitions(layout: Layout, at: dict[int, int], coil: int) -> NDArray:

@@ -14,12 +14,14 @@ from napari_scndb.io.raw.arrays.stored_array import SMALLEST_SIDE, Array, could_
 from napari_scndb.io.raw.center import contrast
 from napari_scndb.io.raw.kspace import check_kspace_size
 from napari_scndb.io.raw.line_order import require_cartesian
+from napari_scndb.io.raw.samples import skips_both_ways
 from napari_scndb.physics.fourier import to_kspace
 
 AXES = ("slice", "coil", "row", "column", "partition", "volume", "complex")
 DOMAINS = ("kspace", "image")
 PARTITION_CONTRAST = 3
 _SAMPLED = 16
+_SPATIAL = ("partition", "row", "column")
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +90,26 @@ def layout_of(array: Array, names: list[str] | None, domain: str | None) -> Layo
         )
     if names is None:
         names = _names(array, plane, domain)
+        if "partition" in names and _has_2d_mask(planes):
+            names = _with_readout_in_slice(names)
         if pair >= 0:
             names[pair] = "complex"
     return Layout(array, tuple(names), domain)
+
+
+def _has_2d_mask(planes: NDArray) -> bool:
+    return skips_both_ways(np.square(np.abs(planes)).sum(axis=0))
+
+
+def _with_readout_in_slice(names: list[str]) -> list[str]:
+    """For a 3-D scan whose rows and columns have the mask, so that ``partition`` is the readout.
+
+    Slices contain the readout. If it comes first the order is MATLAB's, and else NumPy's.
+    """
+    spatial = [axis for axis, name in enumerate(names) if name in _SPATIAL]
+    order = ("row", "column", "partition") if names[spatial[0]] == "partition" else _SPATIAL
+    renamed = dict(zip(spatial, order, strict=True))
+    return [renamed.get(axis, name) for axis, name in enumerate(names)]
 
 
 def likely_axes(array: Array) -> str:
@@ -155,8 +174,9 @@ def _plane(array: Array) -> tuple[int, int]:
     if len(pairs) == 1:
         return pairs[0]
     peaked = kspace_planes(array) if array.is_complex() else []
-    if len(peaked) == 1:
-        return peaked[0]
+    masked = [pair for pair in peaked if _has_2d_mask(sample_planes(array, pair))]
+    if len(masked or peaked) == 1:
+        return (masked or peaked)[0]
     pairs = peaked or pairs
     first, second = (shape[one] * shape[other] for one, other in pairs[:2])
     squares = [pair for pair in pairs if shape[pair[0]] == shape[pair[1]]]

@@ -3,12 +3,11 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import linalg
 
+from napari_scndb.io.raw.reference_fit import fitted_kernel, matching_factor
 from napari_scndb.physics.masks import Lines
 
 _TAPS = 5
-_REGULARISATION = 1e-4
 
 
 def add_center_lines(
@@ -26,7 +25,7 @@ def add_center_lines(
     if not may_copy:
         kspace[..., missing], error = _by_kernel(kspace, lines, reference, its_lines)
         return error
-    factor, error, is_noise = _match(kspace[..., common], reference[..., common])
+    factor, error, is_noise = matching_factor(kspace[..., common], reference[..., common])
     filled = factor * reference[..., missing]
     if not is_noise:
         made, made_error = _by_kernel(kspace, lines, reference, its_lines)
@@ -36,24 +35,9 @@ def add_center_lines(
     return error
 
 
-def _match(ours: NDArray, theirs: NDArray) -> tuple[complex, float, bool]:
-    """The factor from the reference's lines to the scan's, its error, and whether that is noise."""
-    ours, theirs = ours.astype(np.complex128), theirs.astype(np.complex128)
-    if not (ours.any() and theirs.any()):
-        return 1, np.inf, False
-    factor = complex(np.vdot(theirs, ours) / np.vdot(theirs, theirs))
-    # The factor fits the strongest line in any case, so the others judge it.
-    judged = np.argsort(-np.square(np.abs(ours)).sum(axis=(0, 1)))[int(ours.shape[-1] > 1) :]
-    by_row = np.square(np.abs(ours - factor * theirs))[..., judged].sum(axis=(0, 2))
-    error = float(np.sqrt(by_row.sum()) / (np.linalg.norm(ours[..., judged]) or 1))
-    # Noise is level along the readout, and an image peaks.
-    return factor, error, bool(error < 1e-3 or by_row.max() < 3 * np.median(by_row))
-
-
 def _by_kernel(
     kspace: NDArray, lines: Lines, reference: NDArray, its_lines: Lines
 ) -> tuple[NDArray, float]:
-    """The methods' own kernel needs torch, which opening a file does not load."""
     reference = reference[:, reference.any(axis=(0, 2))] / np.abs(reference).max()
     own, taught = np.flatnonzero(lines), np.flatnonzero(its_lines)
     kernels: dict[tuple[int, ...], tuple[NDArray, float]] = {}
@@ -81,7 +65,4 @@ def _fit(reference: NDArray, targets: NDArray, offsets: NDArray) -> tuple[NDArra
         raise ValueError("its reference scan has too few lines for the gaps")
     sources = _neighbours(reference, targets, offsets)
     wanted = reference[..., targets].reshape(len(reference), -1).T
-    gram = (sources.conj().T @ sources).astype(np.complex128)
-    gram += _REGULARISATION * gram.diagonal().real.mean() * np.eye(len(gram))
-    kernel = linalg.solve(gram, sources.conj().T @ wanted).astype(np.complex64)
-    return kernel, float(np.linalg.norm(sources @ kernel - wanted) / np.linalg.norm(wanted))
+    return fitted_kernel(sources, wanted)

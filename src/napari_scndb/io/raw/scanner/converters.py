@@ -74,10 +74,12 @@ class Siemens(Converter):
 
     def measurement(self, measurement: Measurement, header: Header, user: NDArray) -> Measurement:
         """The header's centre is half the matrix, which is wrong under partial Fourier."""
-        readouts, centers = measurement.readouts.copy(), user[:, 5]
+        readouts = measurement.readouts.copy()
         is_image = readouts["is_image"]
-        if not np.ptp(centers[is_image]) and centers[is_image][0] <= readouts["line"].max():
-            readouts["center_line"] = np.where(centers, centers, readouts["center_line"])
+        for counter, centers in {"line": user[:, 5], "partition": user[:, 6]}.items():
+            if not np.ptp(centers[is_image]) and centers[is_image][0] <= readouts[counter].max():
+                stated = f"center_{counter}"
+                readouts[stated] = np.where(centers, centers, readouts[stated])
         return super().measurement(replace(measurement, readouts=readouts), header, user)
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.io.raw.partitions import Slab, slab_is_split
 from napari_scndb.io.raw.scanner.averages import aligned
+
+_NEAR_LINES = 3
 
 
 def lengths(readouts: NDArray) -> tuple[NDArray, NDArray]:
@@ -46,8 +49,18 @@ class Grid:
 
     def has_split_slab(self, size: int) -> bool:
         """Whether the partitions alternate in sign."""
+        return slab_is_split(self.partitions(self._central_line), size)
+
+    def partition_power(self) -> NDArray:
+        """Of each partition's strongest line near the centre. Any one line may skip it."""
+        near = range(self.shape[2])[max(self._central_line - _NEAR_LINES, 0) :]
+        lines = map(self.partitions, near[: 2 * _NEAR_LINES + 1])
+        return np.max([np.square(np.abs(line), dtype=float).sum(axis=(1, 2)) for line in lines], 0)
+
+    @cached_property
+    def _central_line(self) -> int:
         central = np.abs(self.plane("partition", self.fullest_partition())).sum(axis=(0, 1))
-        return slab_is_split(self.partitions(int(central.argmax())), size)
+        return int(central.argmax())
 
     def fullest_partition(self) -> int:
         counts = np.bincount(self.readouts["partition"])
@@ -82,7 +95,7 @@ class Grid:
 
 
 @dataclass(frozen=True, eq=False)
-class Planes:
+class GridSlices:
     """A grid's slices: by their counters or, for a 3-D scan, by their places in the slab."""
 
     grid: Grid
@@ -90,7 +103,7 @@ class Planes:
     slab: Slab | None = None
 
     @classmethod
-    def of(cls, grid: Grid, slices: NDArray, slab_size: int, is_split: bool) -> "Planes":
+    def of(cls, grid: Grid, slices: NDArray, slab_size: int, is_split: bool) -> "GridSlices":
         """``slab_size`` is 0 for a 2-D scan."""
         coils, rows, lines = grid.shape
         slab = Slab(grid.partitions, (lines, coils, rows), slab_size, is_split)

@@ -116,8 +116,9 @@ def _readouts(heads: NDArray, encodings: list[EncodingSpace]) -> NDArray:
     readouts["coils"], readouts["samples"] = heads["active_channels"], heads["number_of_samples"]
     readouts["cut_first"], readouts["cut_last"] = heads["discard_pre"], heads["discard_post"]
     readouts["center_sample"], readouts["position"] = heads["center_sample"], heads["position"]
-    centers = [encoding.limit("center") or 0 for encoding in encodings]
-    readouts["center_line"] = np.take(centers, heads["encoding_space_ref"], mode="clip")
+    for step, name in enumerate(("center_line", "center_partition"), 1):
+        centers = [encoding.limit("center", step) or 0 for encoding in encodings]
+        readouts[name] = np.take(centers, heads["encoding_space_ref"], mode="clip")
     both = _flagged(heads, "PARALLEL_CALIBRATION_AND_IMAGING")
     readouts["is_reference"] = both | _flagged(heads, "PARALLEL_CALIBRATION")
     readouts["is_image"] = both | ~readouts["is_reference"]

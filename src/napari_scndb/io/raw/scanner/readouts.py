@@ -81,6 +81,13 @@ def places(readouts: NDArray) -> list[NDArray]:
     return [readouts[name] for name in ("slice", "partition", "line", "average", "segment")]
 
 
+def pattern_of(readouts: NDArray, shape: tuple[int, int]) -> NDArray[np.bool_]:
+    """``[partition, line]``: where a 3-D scan has these readouts."""
+    measured = np.zeros(shape, bool)
+    measured[readouts["partition"], readouts["line"]] = True
+    return measured
+
+
 def stored_values(
     fetch: Callable[[NDArray], Iterable[NDArray]], *parts: NDArray
 ) -> Iterator[NDArray]:

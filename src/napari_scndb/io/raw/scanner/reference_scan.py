@@ -8,22 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.io.raw.kspace import Kspace
+from napari_scndb.io.raw.reference_fit import FILLED_NOTE, POOR_FIT, POOR_FIT_NOTE
 from napari_scndb.io.raw.scanner.center_lines import add_center_lines
-from napari_scndb.io.raw.scanner.grid import Planes
+from napari_scndb.io.raw.scanner.grid import GridSlices
+from napari_scndb.io.raw.scanner.readouts import ranks
 from napari_scndb.io.reading import reading
 from napari_scndb.physics.masks import calibration_lines
 
-_POOR_FIT = 0.2
 _JUDGED_ROWS = 32
 _FRAME_LINES = 24
 
 
 def reference_readouts(image: NDArray, own: NDArray, borrowed: NDArray) -> tuple[NDArray, bool]:
     """The reference readouts on the image's lines, and whether they are a scan of their own."""
-    is_own = own["is_reference"].any()
-    reference = own[own["is_reference"]] if is_own else borrowed
-    fits = np.isin(reference["slice"], image["slice"]) & (reference["coils"] == image["coils"][0])
-    reference = reference[fits]
+    reference, is_own = _candidates(image, own, borrowed)
     extra = reference[~reference["is_image"]]
     if not reference.size or (is_own and not extra.size):
         return reference[:0], False
@@ -32,18 +30,46 @@ def reference_readouts(image: NDArray, own: NDArray, borrowed: NDArray) -> tuple
     if is_own and not repeats_lines and not is_thinner:
         return reference, False
 
-    # A separate scan may count its lines from its own first one.
-    center = image["center_line"].max() or (image["line"].max() + 1) // 2
-    lines = reference["line"]
-    if (own_center := reference["center_line"].max()) and image["center_line"].any():
-        lines += center - own_center
-    if not lines.min() <= center <= lines.max():
-        lines += center - (lines.min() + lines.max() + 1) // 2
-    reference = reference[lines >= 0]
+    reference = _counted_like(image, reference, "line")
     is_flat = np.ptp(image["partition"]) and not np.ptp(reference["partition"])
     if is_flat or np.isin(reference["line"], image["line"]).all():
         return reference[:0], False
     return reference, True
+
+
+def reference_block(image: NDArray, own: NDArray, borrowed: NDArray) -> tuple[NDArray, bool]:
+    """As :func:`reference_readouts`, for a 3-D scan that skips partitions."""
+    reference, is_own = _candidates(image, own, borrowed)
+    if not reference.size or not np.ptp(reference["partition"]):
+        return reference[:0], False
+    reference = _counted_like(image, _counted_like(image, reference, "line"), "partition")
+    both = np.concatenate([image, reference])
+    places = ranks(both["partition"], both["line"])
+    is_repeated = np.isin(places[len(image) :], places[: len(image)])
+    if is_repeated.all():
+        return reference[:0], False
+    return reference, not is_own or bool((is_repeated & ~reference["is_image"]).any())
+
+
+def _candidates(image: NDArray, own: NDArray, borrowed: NDArray) -> tuple[NDArray, bool]:
+    """The reference readouts for these slices and coils, and whether they are the volume's own."""
+    is_own = bool(own["is_reference"].any())
+    reference = own[own["is_reference"]] if is_own else borrowed
+    fits = np.isin(reference["slice"], image["slice"]) & (reference["coils"] == image["coils"][0])
+    return reference[fits], is_own
+
+
+def _counted_like(image: NDArray, reference: NDArray, counter: str) -> NDArray:
+    """A separate scan may count its lines, or its partitions, from its own first one."""
+    stated = f"center_{counter}"
+    center = image[stated].max() or (image[counter].max() + 1) // 2
+    reference = reference.copy()
+    numbers = reference[counter]
+    if (own_center := reference[stated].max()) and image[stated].any():
+        numbers += center - own_center
+    if not numbers.min() <= center <= numbers.max():
+        numbers += center - (numbers.min() + numbers.max() + 1) // 2
+    return reference[numbers >= 0]
 
 
 def center_of_frames(image: NDArray, frames: Iterable[NDArray]) -> NDArray:
@@ -63,17 +89,17 @@ def center_of_frames(image: NDArray, frames: Iterable[NDArray]) -> NDArray:
     return image[:0]
 
 
-def calibrated(kspace: Kspace, reference: Planes, is_from_frames: bool) -> Kspace:
+def calibrated(kspace: Kspace, reference: GridSlices, is_from_frames: bool) -> Kspace:
     """Other frames' lines are never copied in, since that would blur what changes between them."""
     assert kspace.listed is not None and kspace.glimpse
     lines, index, middle = reference.lines(), kspace.shape[0] // 2, reference.grid.center_row
     rows = slice(max(middle - _JUDGED_ROWS // 2, 0), middle + _JUDGED_ROWS // 2)
     fill = partial(_fill, kspace, lines, not is_from_frames)
-    note = "the centre lines are filled in from a separate reference scan"
+    note = FILLED_NOTE
     if is_from_frames:
         note = "the centre lines are filled in with a GRAPPA kernel from the neighbouring frames"
-    if fill(index, kspace.glimpse(index)[:, rows], reference.glimpse(index)[:, rows]) > _POOR_FIT:
-        note += "; the coils differ too little to do that well, so expect ghosts"
+    if fill(index, kspace.glimpse(index)[:, rows], reference.glimpse(index)[:, rows]) > POOR_FIT:
+        note += POOR_FIT_NOTE
     return replace(
         kspace,
         read=partial(_filled, fill, kspace.read, reference.read),

@@ -76,6 +76,7 @@ class TwixProtocol:
             Space(field_of_view=tuple(shown)),
             thickness=shown[2],
             acceleration=rate,
+            partition_acceleration=self._setting("sPat", "lAccelFact3D") or 1,
         )
 
     @property

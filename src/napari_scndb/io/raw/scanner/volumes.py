@@ -15,19 +15,27 @@ from napari_scndb.io.raw.halves import split_note
 from napari_scndb.io.raw.kspace import (
     Header,
     Kspace,
+    Partitions,
     check_kspace_size,
     echo_planar,
     not_imaging,
     unlabelled,
 )
-from napari_scndb.io.raw.partitions import require_full_partitions
+from napari_scndb.io.raw.partitions import same_plane, skips_partitions
 from napari_scndb.io.raw.scanner.acceleration import with_skipped_lines
 from napari_scndb.io.raw.scanner.gain import with_gains
-from napari_scndb.io.raw.scanner.grid import Grid, Planes, lengths
-from napari_scndb.io.raw.scanner.readouts import Measurement, places, ranks, stored_values
+from napari_scndb.io.raw.scanner.grid import Grid, GridSlices, lengths
+from napari_scndb.io.raw.scanner.readouts import (
+    Measurement,
+    pattern_of,
+    places,
+    ranks,
+    stored_values,
+)
 from napari_scndb.io.raw.scanner.reference_scan import (
     calibrated,
     center_of_frames,
+    reference_block,
     reference_readouts,
 )
 from napari_scndb.io.raw.scanner.slices import slab_slices, sorted_slices
@@ -92,17 +100,28 @@ def _kspace(
     header = measurement.describe(image)
     is_unlabelled = measurement.may_lack_labels and (image["line"] == range(len(image))).all()
     _check(path, image, is_unlabelled)
-    image, header, notes = with_skipped_lines(image, header)
-    reference, is_separate = reference_readouts(image, own, borrowed)
+    is_3d = bool(np.ptp(image["partition"]))
+    skips = is_3d and _skips_partitions(path, image)
+    notes: list[str] = []
+    if skips:
+        reference, is_separate = reference_block(image, own, borrowed)
+    else:
+        image, header, notes = with_skipped_lines(image, header)
+        reference, is_separate = reference_readouts(image, own, borrowed)
+        if is_3d and (rate := header.partition_acceleration) > 1:
+            notes.append(
+                f"the header says {rate}× acceleration along the partitions, but they are numbered "
+                "without gaps; they are taken as fully sampled, which is wrong if the slab folds"
+            )
     if not is_separate:
         image = np.concatenate([image, reference[~reference["is_image"]]])
-        reference = reference[:0] if reference.size else center_of_frames(image, frames)
+        reference = reference[:0] if reference.size or skips else center_of_frames(image, frames)
     before, after = (int(part.max()) for part in lengths(image))
     n_lines = int(max(image["line"].max(), reference["line"].max(initial=0))) + 1
     grid = Grid(measurement.fetch, image, (int(image["coils"][0]), before + after, n_lines), before)
     header = replace(header, center=_center(header, image, before, after))
 
-    if np.ptp(image["partition"]):
+    if is_3d:
         size = max(header.encoded.matrix[2], int(image["partition"].max()) + 1)
         check_kspace_size(path, (size, *grid.shape))
         check_kspace_size(path, (1, 1, size, n_lines))
@@ -112,27 +131,67 @@ def _kspace(
         slices, header = sorted_slices(header, image, measurement.is_siemens)
         check_kspace_size(path, (len(slices), *grid.shape))
     grid = with_gains(grid, reference, measurement.gains, notes)
-    is_split = bool(size) and grid.has_split_slab(size)
+    its_grid = replace(grid, readouts=reference)
+    # Where the slices alias, only a reference shows where the body lies.
+    is_split = is_3d and (its_grid if skips and reference.size else grid).has_split_slab(size)
     if is_split:
         notes.append(split_note("partition"))
 
-    planes = Planes.of(grid, slices, size, is_split)
+    own_slices = GridSlices.of(grid, slices, size, is_split)
     kspace = Kspace(
         path,
         measurement.name,
         (len(slices), *grid.shape),
-        planes.read,
+        own_slices.read,
         header,
-        glimpse=planes.glimpse,
-        listed=planes.lines(),
+        glimpse=own_slices.glimpse,
+        listed=own_slices.lines(),
         noise=measurement.noise.get(grid.shape[0]),
         is_unlabelled=bool(is_unlabelled),
         notes=(*measurement.notes, *header.notes, *notes),
     )
+    if is_3d:
+        kspace = replace(kspace, partitions=_partitions(grid, size, is_split))
+    if skips:
+        return _as_undersampled(kspace, its_grid)
     if not reference.size:
         return kspace
-    its_planes = Planes.of(replace(grid, readouts=reference), slices, size, is_split)
-    return calibrated(kspace, its_planes, is_from_frames=not is_separate)
+    its_slices = GridSlices.of(its_grid, slices, size, is_split)
+    # The lines that are filled in are in the slices alone.
+    return calibrated(replace(kspace, partitions=None), its_slices, is_from_frames=not is_separate)
+
+
+def _skips_partitions(path: Path, image: NDArray) -> bool:
+    extent = (int(image["partition"].max()) + 1, int(image["line"].max()) + 1)
+    check_kspace_size(path, (1, 1, *extent))
+    return skips_partitions(pattern_of(image, extent))
+
+
+def _partitions(grid: Grid, size: int, is_split: bool) -> Partitions:
+    power = grid.partition_power()
+    measured = pattern_of(grid.readouts, (len(power), grid.shape[2]))
+    center = int(grid.readouts["center_partition"].max()) or size // 2
+    return Partitions(partial(grid.plane, "partition"), measured, power, size, center, is_split)
+
+
+def _as_undersampled(kspace: Kspace, reference: Grid) -> Kspace:
+    """The checks then look at the central partition, whose lines need not be those of the rest."""
+    assert kspace.partitions
+    partitions = replace(kspace.partitions, is_undersampled=True)
+    readouts = reference.readouts[reference.readouts["partition"] < len(partitions.measured)]
+    if readouts.size:
+        read = partial(reference.plane, "partition")
+        measured = pattern_of(readouts, (len(partitions.measured), reference.shape[2]))
+        partitions = replace(
+            partitions, reference=replace(partitions, read=read, measured=measured)
+        )
+    central = int(partitions.power.argmax())
+    return replace(
+        kspace,
+        glimpse=partial(same_plane, partitions.read, central),
+        listed=np.tile(partitions.measured[central], (kspace.shape[0], 1)),
+        partitions=partitions,
+    )
 
 
 def _center(
@@ -158,9 +217,3 @@ def _check(path: Path, image: NDArray, is_unlabelled: bool) -> None:
         raise not_imaging(path, "the scan has no phase encoding")
     if is_unlabelled and len(image) > MAX_SIDE:
         raise unlabelled(path, f"{len(image)} readouts count as the lines of one slice")
-    if np.ptp(image["partition"]):
-        extent = (int(image["partition"].max()) + 1, int(image["line"].max()) + 1)
-        check_kspace_size(path, (1, 1, *extent))
-        measured = np.zeros(extent, bool)
-        measured[image["partition"], image["line"]] = True
-        require_full_partitions(measured, path)
