@@ -34,7 +34,7 @@ from napari_scndb.io import SAMPLE_PATH, check_destination, open_volumes, save
 from napari_scndb.io.formats import writer_of
 from napari_scndb.physics.masks import MASK_KINDS
 from napari_scndb.pipeline.cases import Case, SeveralVolumes, with_pixel_size
-from napari_scndb.pipeline.run import preloaded
+from napari_scndb.pipeline.run import Run, preloaded
 
 app = make_app("Reconstruct accelerated MRI with SC-NDB. Research software, not a medical device.")
 app.add_typer(study.app, name="study")
@@ -248,6 +248,12 @@ def reconstruct(
         _reconstruct_one(case, options, output, overwrite, as_json)
 
 
+def _restore_planes(planes: Run) -> None:
+    """A 3-D scan's slices all wait for these."""
+    with progress("planes", len(planes.scan)) as advance:
+        planes.complete(lambda *_: advance())
+
+
 def _reconstruct_one(
     case: Case, options: Options, output: Path, overwrite: bool, as_json: bool
 ) -> None:
@@ -263,6 +269,8 @@ def _reconstruct_one(
     for note in dict.fromkeys(notes):
         warn(note)
     told = {warning for result in results for warning in result.warnings}
+    for planes in filter(None, (run.planes for run in runs)):
+        _restore_planes(planes)
     with progress("slices", sum(len(run.scan) for run in runs)) as advance:
         for run in runs:
             run.complete(lambda *_: advance())

@@ -43,6 +43,8 @@ def insert_lesions(volume: Volume, lesions: Iterable[Lesion]) -> Volume:
         return clean
     _check(clean, lesions)
     raw = clean.raw and replace(clean.raw, read=partial(_kspace, clean, lesions))
+    if raw and raw.planes:
+        raw = replace(raw, planes=replace(raw.planes, read=partial(_plane_kspace, clean, lesions)))
     return replace(
         clean,
         load=partial(_image, clean, lesions),
@@ -101,6 +103,8 @@ def _check(volume: Volume, lesions: tuple[Lesion, ...]) -> None:
         raise InputError(
             f"{volume.label} is already undersampled; lesions need a full scan or raw data"
         )
+    if volume.has_2d_mask:
+        raise InputError(f"{volume.label} has a 2-D mask; lesions need a full scan or whole lines")
     if len(lesions) > MAX_LESIONS:
         raise InputError(f"{len(lesions)} lesions are more than the limit of {MAX_LESIONS}")
     spacing, unit = pixel_spacing(volume), lesion_unit(volume)
@@ -130,8 +134,21 @@ def _change(volume: Volume, lesions: tuple[Lesion, ...], index: int) -> NDArray[
 
 
 def _kspace(volume: Volume, lesions: tuple[Lesion, ...], index: int) -> NDArray[np.complex64]:
+    return _changed_kspace(volume, _change(volume, lesions, index), index)
+
+
+def _plane_kspace(volume: Volume, lesions: tuple[Lesion, ...], index: int) -> NDArray[np.complex64]:
+    """Of a 3-D scan's plane, which cuts through row ``index`` of every slice."""
+    assert volume.planes
+    change = np.zeros(volume.planes.shape[1:], np.float32)
+    for number in {lesion.slice for lesion in lesions}:
+        change[number] = _change(volume, lesions, number)[index]
+    return _changed_kspace(volume.planes, change, index)
+
+
+def _changed_kspace(volume: Volume, change: NDArray, index: int) -> NDArray[np.complex64]:
     assert volume.raw
-    kspace, change = volume.raw.read(index), _change(volume, lesions, index)
+    kspace = volume.raw.read(index)
     if not change.any():
         return kspace
     added, completed = np.zeros_like(kspace), volume.completed.raw

@@ -13,8 +13,7 @@ from napari_scndb.physics.masks import Lines, Mask, PhaseAxis, true_acceleration
 class Sampling:
     """Both arrays are ``[slice, line]`` over centred k-space; ``sampling[index]`` is an encoding.
 
-    Under a 2-D mask they are ``[slice, row, column]``, turned so that the phase axis is the last,
-    and all slices have the same.
+    Under a 2-D mask they are ``[slice, row, column]``, turned so that the phase axis is the last.
 
     Attributes
     ----------
@@ -57,13 +56,15 @@ class Sampling:
         axis: PhaseAxis,
         rule: Mask | None = None,
     ) -> "Sampling":
-        """From a 2-D mask that is already turned, and ``full_lines`` that broadcast against it."""
+        """From a turned 2-D mask, or one for each slice, and ``full_lines`` that broadcast."""
         shape = (n_slices, *measured.shape[-2:])
+        if measured.ndim == 3 and all(np.array_equal(own, measured[0]) for own in measured):
+            measured = measured[0]
         full_lines = np.broadcast_to(full_lines | measured, shape)
         return cls(np.broadcast_to(measured, shape), full_lines, axis, rule)
 
     def __getitem__(self, index: int) -> Encoding:
-        if self.is_plane:
+        if self.is_plane and len(self.lines) == 1:
             return self._plane
         return encoding_of(self.measured[index], self.full_lines[index])
 
@@ -77,10 +78,10 @@ class Sampling:
 
     @cached_property
     def lines(self) -> Lines:
-        """As ``[line]`` if all slices have the same, and as ``[1, row, column]`` if 2-D."""
-        if self.is_plane:
-            return self.measured[:1]
-        return self.measured[0] if (self.measured == self.measured[0]).all() else self.measured
+        """If all slices have the same: as ``[line]``, or as ``[1, row, column]`` if 2-D."""
+        if not all(np.array_equal(own, self.measured[0]) for own in self.measured):
+            return self.measured
+        return self.measured[:1] if self.is_plane else self.measured[0]
 
     @property
     def width(self) -> int:
@@ -89,12 +90,12 @@ class Sampling:
     @cached_property
     def true_acceleration(self) -> float:
         """A full scan's lines over the measured ones. Padding counts as neither."""
-        if self.is_plane:
+        if self.is_plane and len(self.lines) == 1:
             return self._plane.true_acceleration
         return true_acceleration(self.measured[self.full_lines])
 
     @cached_property
     def n_calibration_lines(self) -> int:
         """The length of the unbroken run at the centre, in the slice where it is shortest."""
-        distinct = range(len(self.measured) if self.lines.ndim == 2 else 1)
+        distinct = range(len(self.lines) if self.lines.ndim > 1 else 1)
         return min(self[index].n_calibration_lines for index in distinct)

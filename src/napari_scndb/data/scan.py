@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.further_mask import further_by_lines, further_by_rule
 from napari_scndb.data.options import Options
 from napari_scndb.data.sampling import Sampling
-from napari_scndb.data.volume import Volume, require_volume
+from napari_scndb.data.volume import Volume, from_planes, require_volume
 from napari_scndb.errors import InputError
 from napari_scndb.physics.encoding import Encoding, encoding_of
 from napari_scndb.physics.fourier import (
@@ -98,6 +98,9 @@ class Scan:
     phase_axis: PhaseAxis
     has_further_mask: bool = False
     """Whether a mask leaves out further lines of raw data that were already accelerated."""
+    planes: "Scan | None" = None
+    """What methods get of a 3-D scan under a 2-D mask. ``sampling`` is then that of these planes,
+    and a slice's acquisition has only its zero-filled image."""
 
     def __len__(self) -> int:
         return self.volume.shape[0]
@@ -105,6 +108,8 @@ class Scan:
     def __getitem__(self, index: int) -> Acquisition:
         if self.sampling is None:
             return Acquisition(self._magnitude(index))
+        if self.planes:
+            return Acquisition(self.turned(self._zero_filled_slab[index]))
         encoding = self.sampling[index]
         if self.volume.is_undersampled_image:
             return Acquisition(self._magnitude(index), encoding)
@@ -171,6 +176,14 @@ class Scan:
         return images if lines is None else encoding_of(lines).normal(images)
 
     @cached_property
+    def _zero_filled_slab(self) -> NDArray[np.float32]:
+        assert self.planes
+        if self.volume.skips_partitions:
+            return self.volume.image
+        images = np.stack([*map(self.planes.zero_filled, range(len(self.planes)))])
+        return from_planes(images, self.phase_axis)
+
+    @cached_property
     def _noise(self) -> float:
         return NOISE_FRACTION * intensity_scale((self.volume.without_lesions or self.volume).image)
 
@@ -210,7 +223,11 @@ def scan_of(volume: Volume, options: Options) -> Scan:
     asks_for_plane = (
         mask.is_plane if isinstance(mask, Mask) else mask is not None and is_plane(mask)
     )
-    if asks_for_plane or (raw and raw.mask is not None and raw.mask.ndim == 3):
+    if volume.planes and (
+        volume.skips_partitions or (asks_for_plane and _is_on_planes(volume, mask))
+    ):
+        return _slab_scan(volume, volume.planes, options, axis)
+    if asks_for_plane or volume.has_2d_mask:
         return _plane_scan(volume, options, axis)
 
     # For an undersampled image a mask removes nothing: it names the lines that the scanner took.
@@ -243,6 +260,24 @@ def scan_of(volume: Volume, options: Options) -> Scan:
     return Scan(volume, sampling, simulation, seed, axis)
 
 
+def _is_on_planes(volume: Volume, mask: Mask | NDArray | None) -> bool:
+    """A 2-D mask lies on a 3-D scan's (kz, ky) plane, unless it fits only its slices."""
+    assert volume.raw and volume.raw.planes
+    shape, raw = np.squeeze(np.asarray(mask)).shape, volume.raw
+    fits_slices = shape in (raw.shape, (volume.shape[1], raw.shape[1]))
+    return sorted(shape) == sorted(raw.planes.shape) or not fits_slices
+
+
+def _slab_scan(volume: Volume, planes: Volume, options: Options, axis: PhaseAxis) -> Scan:
+    if axis != volume.phase_axis:
+        raise InputError(
+            f"{volume.label} is a 3-D scan, whose 2-D mask lies along its lines and partitions; "
+            "the other phase axis is its readout"
+        )
+    own = _plane_scan(planes, options, "last")
+    return Scan(volume, own.sampling, None, options.seed, axis, planes=own)
+
+
 def _plane_scan(volume: Volume, options: Options, axis: PhaseAxis) -> Scan:
     """Under a 2-D mask: the scan's own, a rule's or the user's."""
     raw, mask, n_slices = volume.raw, options.mask, volume.shape[0]
@@ -258,12 +293,14 @@ def _plane_scan(volume: Volume, options: Options, axis: PhaseAxis) -> Scan:
                 f"{volume.label} is undersampled raw data; a further mask needs whole lines, both "
                 "in the scan and in the mask"
             )
-        measured, full_lines = scan.turned(raw.mask[0]), _full_plane(scan)
+        measured, full_lines = scan.turned(raw.mask), _full_plane(scan)
         return replace(scan, sampling=Sampling.of_plane(measured, full_lines, n_slices, axis))
 
     # A 3-D scan would not oversample what was this slice's readout, so a rule leaves that out.
     whole = scan.turned(np.empty(raw.shape if raw else volume.shape[1:], bool)).shape
     shapes, rule = [(scan.turned_shape[0], whole[1]), whole], None
+    if raw and raw.full_samples is not None:  # the rows are a 3-D scan's partitions
+        shapes = [whole]
     if isinstance(mask, Mask):
         rule = replace(mask, seed=options.seed).fitted(shapes[0])
         measured = rule.plane(shapes[0])
@@ -279,15 +316,17 @@ def _plane_scan(volume: Volume, options: Options, axis: PhaseAxis) -> Scan:
 def _full_plane(scan: Scan) -> Lines:
     """What a full scan records, turned and shaped to broadcast against a 2-D mask."""
     volume = scan.volume
+    if volume.raw and volume.raw.full_samples is not None:
+        return scan.turned(volume.raw.full_samples)
     lines = volume.raw.full_lines if volume.raw else np.ones(1, bool)
-    if lines.ndim == 2:
-        return scan.turned(lines)
     return lines[None] if scan.phase_axis == volume.phase_axis else lines[:, None]
 
 
 def _own_plane(mask: NDArray, shapes: list[tuple[int, ...]], scan: Scan) -> Lines:
     _check_binary(mask)
-    measured = scan.turned(mask != 0)
+    measured, raw = scan.turned(mask != 0), scan.volume.raw
+    if raw and raw.full_samples is not None and measured.shape not in shapes:
+        measured = measured.T  # (ky, kz) is as usual as (kz, ky)
     if measured.shape not in shapes:
         step = 1 if scan.phase_axis == "last" else -1
         wanted = " or ".join(dict.fromkeys(str(shape[::step]) for shape in shapes))

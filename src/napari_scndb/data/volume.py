@@ -60,6 +60,8 @@ class RawData:
     peak_offset
         The rows and columns by which the file has the peak beyond its own centre. ``read`` has
         moved it back.
+    slice_phases
+        For a 3-D scan: the radians that ``read`` has in each slice and the object has not.
     planes
         The ``[coil, partition, line]`` at each place along the readout, for a 3-D scan that skips
         partitions or is fully sampled.
@@ -74,6 +76,7 @@ class RawData:
     square_metrics: bool = False
     noise_covariance: NDArray[np.complex128] | None = None
     peak_offset: tuple[int, int] = (0, 0)
+    slice_phases: NDArray[np.float64] | None = None
     planes: "RawData | None" = None
     full_samples: NDArray[np.bool_] | None = None
 
@@ -258,6 +261,12 @@ class Volume:
     def skips_partitions(self) -> bool:
         """Whether it is a 3-D scan whose slices alias onto each other."""
         return self.is_accelerated_raw and self.planes is not None
+
+    @property
+    def has_2d_mask(self) -> bool:
+        """Whether it is raw data that skip more than whole lines of a slice."""
+        mask = self.raw.mask if self.raw else None
+        return self.skips_partitions or (mask is not None and mask.ndim == 3)
 
     @property
     def completed(self) -> "Volume":

@@ -21,6 +21,11 @@ _METHOD = "grappa"
 
 def completed_by_grappa(volume: Volume) -> Volume:
     """What :attr:`Volume.completed` gives. Its k-space is that of the cropped coil images."""
+    if volume.has_2d_mask:
+        raise InputError(
+            f"{volume.label} has a 2-D mask, so it needs a full scan as its reference, and takes "
+            "neither a further mask nor lesions"
+        )
     try:
         run = Run(volume, Options(method=_METHOD, complex_output=True))
     except InputError as error:

@@ -15,11 +15,13 @@ from napari_scndb.physics.masks import SCANNER_CENTER_LINES, center_block
 _SLICES_FOR_VIRTUAL_COIL = 5
 
 
-def as_in_file(volume: Volume, coil_images: NDArray) -> NDArray[np.complex64]:
-    """Without the phase ramp that centring k-space on its peak has put into a slice.
+def as_in_file(volume: Volume, index: int, coil_images: NDArray) -> NDArray[np.complex64]:
+    """Without the phase that centring k-space, or transforming its partitions, has put in.
 
     An uneven field moves each echo's peak by another distance, and that ramp is part of the phase.
     """
+    if volume.raw and volume.raw.slice_phases is not None:
+        coil_images = coil_images * np.complex64(np.exp(-1j * volume.raw.slice_phases[index]))
     if not (volume.raw and any(volume.raw.peak_offset)):
         return coil_images
     rows, columns = (

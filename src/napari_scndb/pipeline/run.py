@@ -16,8 +16,9 @@ from napari_scndb.data.echoes import as_echoes
 from napari_scndb.data.options import Options
 from napari_scndb.data.reference import pick_reference, reference_cautions
 from napari_scndb.data.result import Result
-from napari_scndb.data.scan import Acquisition
-from napari_scndb.data.volume import Volume, require_volume
+from napari_scndb.data.scan import Acquisition, Scan
+from napari_scndb.data.trust import BEYOND_TRUST
+from napari_scndb.data.volume import Volume, from_planes, require_volume
 from napari_scndb.errors import InputError
 from napari_scndb.methods import load_method
 from napari_scndb.methods.devices import batch_size_for, is_out_of_memory
@@ -36,6 +37,9 @@ from napari_scndb.pipeline.settings import (
 )
 from napari_scndb.pipeline.whitened import whitened_steps, whitening_for
 
+STEPS_ARE_IN_PLANES = (
+    "this 3-D scan is restored in planes across its readout, and those have the steps"
+)
 _SPREAD_BLUR = 2.5
 _BELOW_ZERO_FILLED = "the result is further from the reference than the zero-filled image is"
 
@@ -103,6 +107,8 @@ class BatchStep:
     sample: int
     number: int
     step: Step
+    are_planes: bool = False
+    """Whether ``indices`` count the planes of :attr:`Run.planes`, and no slices."""
 
     def of_slice(self, index: int) -> Step:
         """As :meth:`Run.trace` gives it."""
@@ -121,8 +127,11 @@ class Run:
         self.scan = scan = scan_for(volume, method, options)
         prepared = prepare(scan, method, options)
         settings, self._is_left_alone = prepared.settings, prepared.is_left_alone
-        self.batch_size = options.batch_size or batch_size_for(settings.device, scan)
-        self._combination = CoilCombination(scan, options) if settings.complex_output else None
+        self.batch_size = options.batch_size or batch_size_for(settings.device, scan.planes or scan)
+        self.planes = self._run_of_planes(scan.planes) if scan.planes else None
+        """For a 3-D scan under a 2-D mask: the run of its planes, which all slices need."""
+        has_phase = settings.complex_output and not self.planes
+        self._combination = CoilCombination(scan, options) if has_phase else None
         self._whitening = whitening_for(scan, settings.guide)
         self.estimates_noise = settings.denoise > 0
         """Set it before the first slice, so that :meth:`Result.with_denoise` also works from 0."""
@@ -149,6 +158,9 @@ class Run:
 
     def restore(self, *indices: int) -> Iterator[BatchStep]:
         """Add these slices to the result, and yield each step. A batch counts once it ends."""
+        if self.planes:
+            yield from self._restore_by_planes(self.planes, indices)
+            return
         while indices:
             batch = indices[: self.batch_size]
             try:
@@ -172,6 +184,8 @@ class Run:
 
     def trace(self, index: int) -> Iterator[Step]:
         """The first sample's steps for one slice, as the network sees them: turned, not cropped."""
+        if self.planes:
+            raise InputError(STEPS_ARE_IN_PLANES)
         for step in self._steps([self.scan[index]], [index], 0):
             yield step.mapped(lambda images: images[0])
 
@@ -189,7 +203,7 @@ class Run:
         with ThreadPoolExecutor() as readers:
             while pending:
                 batch, pending = pending[: self.batch_size], pending[self.batch_size :]
-                for index in pending[: self.batch_size]:
+                for index in [] if self.planes else pending[: self.batch_size]:
                     self._read_ahead[index] = readers.submit(self.scan.__getitem__, index)
                 for _ in self.restore(*batch):
                     pass
@@ -197,6 +211,42 @@ class Run:
                     if on_slice:
                         on_slice(index, self.result.image[index])
         return self.result
+
+    def _run_of_planes(self, planes: Scan) -> "Run":
+        """Scores and denoising wait for the slices."""
+        options = replace(with_method(self._options, self.method), phase_axis=None, denoise=0)
+        run = Run(planes.volume, options)
+        run.result.reference, run.result.warnings = None, ()
+        return run
+
+    def _restore_by_planes(self, planes: "Run", indices: Sequence[int]) -> Iterator[BatchStep]:
+        made, result = planes.result, self.result
+        for step in planes.restore(*np.flatnonzero(~made.finished).tolist()):
+            yield replace(step, are_planes=True)
+        if not result.finished.any():
+            result.seconds += made.seconds
+
+        def slices(images: NDArray | None) -> Any:
+            return None if images is None else from_planes(images, self.scan.phase_axis)
+
+        result.coil_images, result.phase = slices(made.coil_images), slices(made.phase)
+        for index in indices:
+            zero_filled, image, spread, bound = (
+                None if images is None else slices(images)[index].copy()
+                for images in (made.zero_filled, made.image, made.spread, made.error_bound)
+            )
+            if self.estimates_noise:
+                self._estimate_noise(index, image, bound)
+            result.add_slice(index, zero_filled, image, spread)
+            result.add_error_bound(index, bound)
+        self._add_cautions([text for text in made.warnings if text != BEYOND_TRUST])
+
+    def _add_cautions(self, of_method: Sequence[str]) -> None:
+        for caution in of_method:
+            self.result.set_caution(caution)
+        is_classical = not self.method.is_learned and self.result.settings.guide == "raw"
+        if is_classical and self.scan.true_acceleration != 1:
+            self.result.set_caution(_BELOW_ZERO_FILLED, self.result.is_below_zero_filled)
 
     def _acquisition(self, index: int) -> Acquisition:
         ahead = self._read_ahead.pop(index, None)
@@ -235,11 +285,7 @@ class Run:
             list(each(add, range(len(indices))))
             for index in indices:
                 self.result.add_error_bound(index, bound_of.get(index))
-        for caution in samples[0].cautions:
-            self.result.set_caution(caution)
-        is_classical = not self.method.is_learned and self.result.settings.guide == "raw"
-        if is_classical and self.scan.true_acceleration != 1:
-            self.result.set_caution(_BELOW_ZERO_FILLED, self.result.is_below_zero_filled)
+        self._add_cautions(samples[0].cautions)
 
     @cached_property
     def _denoiser(self) -> Any:
@@ -268,7 +314,7 @@ class Run:
                 f"{self.method.label} gave no coil images {shape[1:]}, which complex output needs"
             )
         for index, coils in zip(indices, self.method.checked(np.mean(made, axis=0)), strict=True):
-            coils = as_in_file(self.scan.volume, self.scan.to_volume_frame(coils))
+            coils = as_in_file(self.scan.volume, index, self.scan.to_volume_frame(coils))
             self.result.add_coil_images(index, coils, combination.phase(index, coils))
 
     def _steps(

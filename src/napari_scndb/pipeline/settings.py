@@ -73,7 +73,8 @@ class Preparation:
 
 def prepare(scan: Scan, method: Method, options: Options) -> Preparation:
     settings, sampling = settings_for(scan, method, options), scan.sampling
-    judged = (as_given(scan[index], settings) for index in spread_indices(len(scan), JUDGED_SLICES))
+    given = scan.planes or scan
+    judged = (as_given(given[i], settings) for i in spread_indices(len(given), JUDGED_SLICES))
     note = method.why_left_alone(sampling, judged)
     is_left_alone, takes_mask = note is not None, "mask" in method.guides
     if (
@@ -198,7 +199,7 @@ def _mask_settings(scan: Scan) -> dict[str, Any]:
     rule, lines = scan.sampling.rule if scan.sampling else None, scan.lines
     own_mask = "file" if scan.volume.is_accelerated_raw and not scan.has_further_mask else "custom"
     fraction, count = (rule.center, rule.center_count) if rule else (None, None)
-    plane = scan.turned(lines[0]) if lines is not None and scan.is_plane else None
+    plane = (scan.planes or scan).turned(lines[0]) if lines is not None and scan.is_plane else None
     lattice = rule.lattice if rule else None
     return {
         "mask": rule.kind if rule else None if lines is None else own_mask,

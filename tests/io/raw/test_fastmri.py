@@ -91,8 +91,6 @@ def test_zero_padding_without_a_header_is_no_undersampling(opened):
     assert (volume.source, volume.raw.full_lines.sum()) == ("kspace", 49)
 
 
-
-
 @pytest.mark.parametrize(
     ("datasets", "cause"),
     [

@@ -50,7 +50,7 @@ def with_slices(volume: Volume, kept: list[int]) -> Volume:
         shape=(len(kept), *volume.shape[1:]),
         load=lambda: volume.image[kept],
         stored_values=None,
-        raw=raw and replace(raw, read=lambda index: raw.read(kept[index])),
+        raw=raw and replace(raw, read=lambda index: raw.read(kept[index]), planes=None),
     )
 
 

@@ -114,6 +114,8 @@ def _scan_of(volume: Volume) -> Scan:
     if not volume.raw or volume.source != "undersampled":
         what = "is fully sampled" if volume.raw else "has no k-space"
         raise InputError(f"{volume.label} {what}; this training takes undersampled k-space only")
+    if volume.has_2d_mask:
+        raise InputError(f"{volume.label} has a 2-D mask; this training takes whole lines only")
     scan = acquire(volume)
     if not _usable_slices(scan):
         raise InputError(f"{volume.label}: training needs lines at the centre and away from it")

@@ -107,6 +107,9 @@ def assemble(kspace: Kspace) -> Volume:
     if not partitions or found.mask is not None:
         return volume
     planes = _planes(read, partitions, crop)
+    # Lines that a reference scan has filled in are in the slices alone.
+    if (read.columns.place(seen.measured["last"]) & ~planes.measured.any(axis=0)).any():
+        return volume
     return _with_planes(volume, planes, planes, planes.measured, None)
 
 
@@ -137,6 +140,7 @@ def _volume(
             header.is_fastmri,
             covariance,
             _peak_offset(read),
+            _slice_phases(kspace),
         ),
     )
 
@@ -165,15 +169,29 @@ def _undersampled_slab(read: _Centered, partitions: Partitions, notes: list[str]
 
 def _planes(read: _Centered, partitions: Partitions, crop: Size) -> Planes:
     readout = 0 if partitions.phase_axis == "last" else 1
-    through = Placing.of(partitions.power, partitions.size, partitions.center)
     return Planes(
         partitions,
         partial(_centered_partition, read, partitions.phase_axis),
         (crop[readout], read.kspace.shape[1]),
-        replace(through, size=partitions.size),
+        _through(partitions),
         (read.columns, read.rows)[readout],
         _peak_offset(read)[readout],
     )
+
+
+def _through(partitions: Partitions) -> Placing:
+    placing = Placing.of(partitions.power, partitions.size, partitions.center)
+    return replace(placing, size=partitions.size)
+
+
+def _slice_phases(kspace: Kspace) -> NDArray[np.float64] | None:
+    """The transform into slices takes the first partition for the centre of k-space."""
+    if not (partitions := kspace.partitions):
+        return None
+    through, n_slices = _through(partitions), kspace.shape[0]
+    center = through.center - _offset(through, partitions.center)
+    places = np.arange(n_slices) + (through.size - n_slices) // 2 - through.size // 2
+    return 2 * np.pi * center * places / through.size
 
 
 def _centered_partition(read: _Centered, axis: PhaseAxis, values: NDArray) -> NDArray:

@@ -157,8 +157,7 @@ def _kspace(
     if not reference.size:
         return kspace
     its_slices = GridSlices.of(its_grid, slices, size, is_split)
-    # The lines that are filled in are in the slices alone.
-    return calibrated(replace(kspace, partitions=None), its_slices, is_from_frames=not is_separate)
+    return calibrated(kspace, its_slices, is_from_frames=not is_separate)
 
 
 def _skips_partitions(path: Path, image: NDArray) -> bool:
