@@ -26,7 +26,7 @@ def test_reconstructs_with_the_apis_numbers(
     panel.show_tab(panel.compare)
     psnr = panel.compare.table.cells["volume", "reconstruction"][0].text()
     assert psnr == f"{wanted.metrics.reconstruction.tissue_psnr:.2f}"
-    assert f"{wanted.true_acceleration:.2f}×" in masks.rate.text()
+    assert f"{wanted.true_acceleration:.2f}×" in masks.preview.rate.text()
     viewer.layers["Reference"].contrast_limits = (1, 50)
     assert viewer.layers["SC-NDB (simulated)"].contrast_limits == [1, 50]
 

@@ -169,7 +169,7 @@ def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
         None,
         "As found in the image",
     )
-    assert masks.rate.text().startswith("Found: about 1.")
+    assert masks.preview.rate.text().startswith("Found: about 1.")
     assert panel.cautions.isVisible() and len(result.warnings) > 1
     assert all(warning[1:] in panel.cautions.text() for warning in result.warnings)
     hands.qtbot.wait(50)

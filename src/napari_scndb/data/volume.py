@@ -142,6 +142,8 @@ class Volume:
 
     first_echo: "Volume | None" = field(default=None, repr=False)
     """For a later echo or frame of raw data: the one whose coil combination it shares."""
+    cut_from: "Volume | None" = field(default=None, repr=False)
+    """The 3-D scan whose ``planes`` these are."""
     completed_by: str | None = None
     """The method that filled in the skipped lines, if this is another volume's ``completed``."""
 
@@ -254,6 +256,7 @@ class Volume:
             load_as_before=None,
             lesions=(),
             without_lesions=None,
+            cut_from=self,
             first_echo=self.first_echo and self.first_echo.planes,
         )
 
@@ -357,6 +360,8 @@ class Volume:
     def recorded_lesions(self) -> list[dict[str, float]]:
         """All made-up lesions in the image, also those that its file's record lists."""
         earlier = self.provenance["settings"].get("lesions", []) if self.provenance else []
+        if self.cut_from:
+            earlier = self.cut_from.recorded_lesions
         return [*earlier, *map(asdict, self.lesions)]
 
     @property

@@ -10,7 +10,7 @@ from napari_scndb.data.scan import Scan
 from napari_scndb.display.mosaic import Tiling
 from napari_scndb.display.view import View
 from napari_scndb.methods.grappa import Grappa
-from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares, to_kspace
+from napari_scndb.physics.fourier import root_sum_of_squares, to_kspace
 from napari_scndb.physics.simulate import NOISY_COILS
 
 KSPACE_LIMITS, AMPLIFICATION_LIMITS = (-80.0, 0.0), (0.0, 4.0)
@@ -18,9 +18,13 @@ _MAX_TILE_SIDE = 256
 
 
 class AcquisitionViews:
-    """Images are in the volume's frame. The coils' mosaic alone is turned for the screen."""
+    """Images are in the volume's frame. The coils' mosaic alone is turned for the screen.
+
+    Of a 3-D scan under a 2-D mask they show the planes, since its slices have no mask.
+    """
 
     def __init__(self, scan: Scan) -> None:
+        scan = scan.planes or scan
         self.scan, self._view = scan, View.of(scan.volume.geometry)
         self.has_coils = scan.sampling is not None and not scan.volume.is_undersampled_image
         coils = self._coils(len(scan) // 2, as_measured=True)
@@ -65,7 +69,7 @@ class AcquisitionViews:
         if not (self.has_coils and self.scan.sampling):
             return self.scan[index].zero_filled[None]
         lines = self.scan.sampling.measured if as_measured else self.scan.sampling.full_lines
-        return keep_lines(self.scan.coil_images(index), lines[index])
+        return self.scan.coil_images(index, lines[index])
 
     def _tiles(self, coils: NDArray) -> NDArray:
         return self._view(self.scan.to_volume_frame(coils))[:, :: self._step, :: self._step]

@@ -8,6 +8,8 @@ from napari_scndb.pipeline.run import Run
 
 def about_steps(run: Run) -> str:
     method = run.method
+    if run.planes:
+        return "This 3-D scan is restored plane by plane. Click “Planes” above to see their steps."
     if isinstance(method, CascadeModel):
         return (
             "An unrolled cascade with CDEM: each step refines one estimate. Its state is a nearly "

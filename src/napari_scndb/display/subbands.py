@@ -98,7 +98,7 @@ class SubbandViews:
         The picture is ``[3, row, column]``, as the screen shows it.
         """
         rows, columns = self.scan.turned(self._gauge.image[index]).shape
-        sampling = self.scan.sampling
+        sampling = None if self.scan.planes else self.scan.sampling  # no mask lies on a slice
         lines = sampling.measured[index] if sampling else np.ones(columns)
         gain = _response((rows, len(lines)), subband.level, self._directions[subband.slant])
         colours = _ORANGE[:, None, None] * gain * (0.3 + 0.7 * lines) + 110 * lines * (1 - gain)

@@ -77,7 +77,8 @@ def _restore_and_save(
     check_destination(path, results, overwrite)
     for number, run in enumerate(runs, 1):
         for step in run.restore(*range(len(run.scan))):
-            yield f"Volume {number} of {len(runs)}, slice {step.indices[0] + 1} of {len(run.scan)}"
+            unit, count = "plane" if step.are_planes else "slice", len(run.scan.planes or run.scan)
+            yield f"Volume {number} of {len(runs)}, {unit} {step.indices[0] + 1} of {count}"
     yield "Saving…"
     saved = save(results, path, overwrite=overwrite)
     cautions = dict.fromkeys(text for result in results for text in result.warnings)

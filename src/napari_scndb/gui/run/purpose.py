@@ -30,7 +30,8 @@ class PurposeChoice(QWidget):
     def adopt(self, volume: Volume | None) -> None:
         """Offer what can be done with this volume, as it was opened."""
         self.setVisible(bool(volume and volume.kind == "magnitude"))
-        self.simulate_button.setEnabled(bool(volume and not volume.is_undersampled_image))
+        is_final = volume is None or volume.is_undersampled_image or volume.has_2d_mask
+        self.simulate_button.setEnabled(not is_final)
         self.restore_button.setEnabled(bool(volume and volume.source != "kspace"))
 
     def select(self, restores: bool) -> None:

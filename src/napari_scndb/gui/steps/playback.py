@@ -102,7 +102,7 @@ class Playback(QObject):
         return self._traces[index]
 
     def _record(self, made: BatchStep) -> None:
-        if made.sample > 0:
+        if made.sample > 0 or made.are_planes:
             return
         if made.number == 1:
             is_on_screen = self.panes.index in made.indices

@@ -47,7 +47,7 @@ class StepsTab(QWidget):
     def layout_panes(self) -> dict[str, Pane] | None:
         run = self.workspace.run
         self.about.show_text(about_steps(run) if run else "")
-        self._shown = StepPanes(run, self.playback) if run else None
+        self._shown = StepPanes(run, self.playback) if run and not run.planes else None
         if self._shown is None:
             return None
         return self._shown.by_role(self.workspace.usual_panes()["zero_filled"])
