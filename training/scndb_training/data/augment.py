@@ -113,6 +113,17 @@ def softened(images: NDArray, rng: Generator) -> NDArray:
     return ndimage.gaussian_filter(images, (0, across * rng.uniform(0.5, 1), across))
 
 
+def with_fine_texture(coils: NDArray, rng: Generator) -> NDArray:
+    """Vessels and folds a pixel wide, which stored images have lost. Unlike noise, they are in
+    patches, follow the tissue's brightness and are absent from the air."""
+    grain, patches = (
+        ndimage.gaussian_filter(rng.standard_normal(coils.shape[-2:], np.float32), blur)
+        for blur in (rng.uniform(0.3, 0.8, 2), rng.uniform(1, 5))
+    )
+    texture = grain * np.exp(0.5 * patches / patches.std())
+    return coils * (1 + rng.uniform(0.005, 0.035) / texture.std() * texture)
+
+
 def with_slice_thickness(coils: NDArray, rng: Generator) -> NDArray:
     """Anatomy and maps both change through a slice, so no single map explains an edge."""
     edges = coils - np.roll(coils, (1, int(rng.integers(-1, 2))), axis=(-2, -1))

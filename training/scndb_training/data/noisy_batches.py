@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from napari_scndb.physics.scaling import intensity_scale
+from scndb_training.data.augment import with_fine_texture
 from scndb_training.data.batches import TrainingSlice, draw_index
 from scndb_training.data.coil_arrays import coil_noise
 from scndb_training.data.stored_images import scanner_window, stored, unfolded
@@ -18,11 +19,12 @@ from scndb_training.data.strips import StripFormat, pad, varied_strip
 from scndb_training.recipes.recipe import DenoiserRecipe
 
 # Every rate from 2 to 4 divides such a width.
-_WIDTH_STEP = 48
+_WIDTH_STEP = 24
+_NARROWEST = 72
 _COIL_COUNTS = {
-    1: (1, 1, 1, 2, 4, 8, 12),
-    2: (4, 4, 6, 8, 12),
-    3: (4, 6, 8, 8, 12),
+    1: (1, 1, 1, 2, 4, 8, 12, 16),
+    2: (4, 4, 6, 8, 12, 16),
+    3: (4, 6, 8, 8, 12, 16),
     4: (6, 8, 8, 12),
 }
 
@@ -48,8 +50,10 @@ class NoisyBatches(Dataset[NoisyBatch]):
         recipe = self.recipe
         rng = np.random.default_rng([recipe.seed, index])
         width = int(self.widths[draw_index(self.weights, rng)])
-        if width >= 2 * _WIDTH_STEP:
-            width = _WIDTH_STEP * int(rng.integers(2, width // _WIDTH_STEP + 1))
+        if width >= _NARROWEST:
+            # A stored image has a raw scan's fine detail only once it is shrunk.
+            shrunk = _NARROWEST * (width / _NARROWEST) ** rng.random()
+            width = _WIDTH_STEP * int(min(shrunk + _WIDTH_STEP / 2, width) / _WIDTH_STEP)
         height, rate = int(rng.choice(recipe.strip_heights)), int(rng.choice(recipe.unfolded_rates))
         wanted = StripFormat(height, width, int(rng.choice(_COIL_COUNTS[rate])), False, False)
         weights = self.weights * (self.widths >= width)
@@ -57,7 +61,8 @@ class NoisyBatches(Dataset[NoisyBatch]):
             varied_strip(self.slices[draw_index(weights, rng)].load(), wanted, rng)
             for _ in range(max(1, round(recipe.batch_pixels / (height * width))))
         ]
-        strips = [strip + _noise_of_a_good_scan(rng) * coil_noise(strip, rng) for strip in strips]
+        strips = [with_fine_texture(s, rng) if rng.random() < 0.4 else s for s in strips]
+        strips = [strip + _noise_of_a_good_scan(strip, rng) for strip in strips]
         noisy = [strip + self._noise_level(rng) * coil_noise(strip, rng) for strip in strips]
         window = scanner_window((height, width), rng)
         target = stored(_stacked(strips), window)
@@ -79,9 +84,10 @@ class NoisyBatches(Dataset[NoisyBatch]):
         return float(np.exp(rng.triangular(np.log(0.003), np.log(0.05), np.log(0.2))))
 
 
-def _noise_of_a_good_scan(rng: Generator) -> float:
+def _noise_of_a_good_scan(strip: NDArray, rng: Generator) -> NDArray:
     """The target keeps this much. Removing the last of the noise would take fine texture along."""
-    return float(np.exp(rng.uniform(np.log(0.004), np.log(0.04))))
+    in_magnitude = float(np.exp(rng.uniform(np.log(0.002), np.log(0.011))))
+    return in_magnitude * (2 * len(strip)) ** 0.5 * coil_noise(strip, rng)
 
 
 def _stacked(strips: list[NDArray]) -> Tensor:
