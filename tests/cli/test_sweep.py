@@ -156,7 +156,7 @@ class TestFolder:
     ("options", "cause"),
     [
         (["--acceleration", "2,four"], "must be a number, not 'four'"),
-        (["--method", "sense"], "unknown method"),
+        (["--method", "spirit"], "unknown method"),
         (["-p", "ridge=1"], "none of these methods has the setting 'ridge'"),
         (["--lesion", "1,2"], "SLICE,ROW,COLUMN"),
         (["--lesion", "9,20,20"], "outside the volume"),

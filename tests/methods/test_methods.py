@@ -62,7 +62,7 @@ def test_a_new_method_is_a_study_s_condition_too(toy, scndb, scan_file, tmp_path
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"method": "sense"}, "unknown method 'sense'"),
+        ({"method": "spirit"}, "unknown method 'spirit'"),
         ({"method": "toy", "gian": 1}, "toy has no setting 'gian'; it has gain, upside_down"),
         ({"gain": 1}, "scndb has no setting 'gain'"),
         ({"method": "toy", "gain": "much"}, "gain must be a number"),

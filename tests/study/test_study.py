@@ -95,7 +95,7 @@ def test_export_takes_the_last_answer_and_hides_names(make_study, scndb, tmp_pat
     ("options", "cause"),
     [
         ("-c reference", "2 to 12 conditions"),
-        ("-c reference -c sense", "must start with"),
+        ("-c reference -c spirit", "must start with"),
         ("-c reference -c scndb:speed=4", "scndb takes"),
         ("-c reference -c scndb:steps=x", "must be a number"),
         ("-c scndb -c scndb", "one name"),

@@ -16,6 +16,7 @@ from napari_scndb.methods.plugins import installed_plugins, plugin_loader
 METHODS = {
     "scndb": "napari_scndb.methods.checkpoints:CheckpointLoader",
     "grappa": "napari_scndb.methods.grappa:Grappa",
+    "sense": "napari_scndb.methods.sense:Sense",
     "bart": "napari_scndb.methods.bart:Bart",
     "zero-filled": "napari_scndb.methods.zero_filled:ZeroFilled",
 }

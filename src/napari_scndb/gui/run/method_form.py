@@ -26,6 +26,7 @@ _packaged_model = cache(load_model)
 METHOD_WORDS = {
     "scndb": "SC-NDB (learned)",
     "grappa": "GRAPPA (parallel imaging)",
+    "sense": "SENSE (parallel imaging)",
     "bart": "BART (compressed sensing)",
     "zero-filled": "Zero-filled (none)",
 }
