@@ -9,16 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_scndb.data.metrics import body_threshold
+from napari_scndb.data.metrics import body_of, body_threshold
 from napari_scndb.data.volume import Volume, require_volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_image, to_kspace
 from napari_scndb.physics.lesion import Lesion, Spacing
+from napari_scndb.physics.organ import depth_in, organ_of
 
 MAX_LESIONS = 1000
 DEFAULT_DIAMETERS, DEFAULT_CONTRASTS = (4.0,), (0.5, -0.5)
 SCATTERED_SLICES = 3
-_MARGIN_PIXELS = 2
+BLUR_PIXELS = 3
+"""How far beyond its edge a reconstruction may spread a lesion."""
+_MARGIN_PIXELS = 0.5
 _MAP_BLUR = 1.0
 
 
@@ -66,35 +69,75 @@ def scatter_lesions(
     seed: int = 0,
     beside: Sequence[Lesion] = (),
 ) -> list[Lesion]:
-    """Lesions in the tissue of each of ``slices``, by default three evenly spread ones.
+    """Lesions in the organ of each of ``slices``, by default three evenly spread ones.
 
     Each size and contrast has a turn, and more until ``count`` is reached. One that finds no room
     is left out. No two share a line along the phase axis, so that none aliases onto another.
     Nor does one share a line with those that it is to lie ``beside``.
     """
     require_volume(volume)
-    clean = (volume.without_lesions or volume).completed  # where aliasing is not taken for tissue
-    spacing, threshold = pixel_spacing(clean), body_threshold(clean.image)
-    across = 0 if (phase_axis or clean.phase_axis) == "last" else 1
-    kinds = [Lesion(0, 0, 0, *kind) for kind in product(sorted(diameters)[::-1], contrasts)]
-    rng, margin, placed = np.random.default_rng(seed), _MARGIN_PIXELS * max(spacing), []
-    lines = np.indices(clean.shape[1:])[across] * spacing[across]
+    organ, rng = Organ(volume, phase_axis), np.random.default_rng(seed)
+    kinds = lesion_kinds(diameters, contrasts)
+    wanted = list(islice(cycle(kinds), max(count, len(kinds))))
+    indices = spread_indices(volume.shape[0], SCATTERED_SLICES) if slices is None else slices
+    return [one for index in indices for one in organ.scatter(int(index), wanted, rng, beside)]
 
-    def clearance(lesion: Lesion) -> NDArray:
-        return abs(lines - lines[lesion.row, lesion.column]) - lesion.diameter / 2
 
-    for index in spread_indices(clean.shape[0], SCATTERED_SLICES) if slices is None else slices:
-        tissue = np.pad(ndimage.gaussian_filter(clean.image[index], 1) > threshold, 1)
-        room = ndimage.distance_transform_edt(tissue, spacing)[1:-1, 1:-1]
+def lesion_kinds(diameters: Sequence[float], contrasts: Sequence[float]) -> list[Lesion]:
+    """One of each size and contrast, with no place yet. The largest come first."""
+    return [Lesion(0, 0, 0, *kind) for kind in product(sorted(diameters)[::-1], contrasts)]
+
+
+class Organ:
+    """Where lesions may be scattered in a scan."""
+
+    def __init__(self, volume: Volume, phase_axis: str | None = None) -> None:
+        clean = (volume.without_lesions or volume).completed  # aliasing is no tissue
+        self._image, self._spacing = clean.image, pixel_spacing(clean)
+        self._threshold = body_threshold(clean.image)
+        self._across = 0 if (phase_axis or clean.phase_axis) == "last" else 1
+
+    def region(self, index: int) -> NDArray[np.bool_]:
+        plane = self._image[index]
+        return organ_of(plane, body_of(plane, self._threshold), self._spacing)
+
+    def scatter(
+        self,
+        index: int,
+        kinds: Iterable[Lesion],
+        rng: np.random.Generator,
+        beside: Sequence[Lesion] = (),
+        aliases: Sequence[tuple[int, int]] = (),
+    ) -> list[Lesion]:
+        """Each of ``kinds`` that finds room in this slice, at a place drawn evenly.
+
+        ``aliases`` are the rows and columns by which a 2-D mask shifts a point's ghosts.
+        """
+        margin, placed = _MARGIN_PIXELS * max(self._spacing), []
+        depth = depth_in(self.region(index), self._spacing)
+        pixels = np.argwhere(depth > 0)
+        room = depth[depth > 0]
         for other in beside:
             if other.slice == index:
-                room = np.minimum(room, clearance(other))
-        for kind in islice(cycle(kinds), max(count, len(kinds))):
-            if len(free := np.argwhere(room > kind.diameter / 2 + margin)):
-                row, column = rng.choice(free).tolist()
-                placed.append(replace(kind, slice=int(index), row=row, column=column))
-                room = np.minimum(room, clearance(placed[-1]))
-    return placed
+                room = np.minimum(room, self._clearance(pixels, other, aliases))
+        for kind in kinds:
+            if len(free := np.flatnonzero(room > kind.diameter / 2 + margin)):
+                row, column = pixels[rng.choice(free)].tolist()
+                placed.append(replace(kind, slice=index, row=row, column=column))
+                room = np.minimum(room, self._clearance(pixels, placed[-1], aliases))
+        return placed
+
+    def _clearance(
+        self, pixels: NDArray, lesion: Lesion, aliases: Sequence[tuple[int, int]]
+    ) -> NDArray:
+        """How far ``[pixel, 2]`` lie from the lesion's lines, and from its and its ghosts' blur."""
+        shape, offsets = np.array(self._image.shape[1:]), pixels - (lesion.row, lesion.column)
+        distance = np.abs(offsets[:, self._across]) * self._spacing[self._across]
+        for shift in ((0, 0), *aliases):
+            wrapped = (offsets - shift + shape // 2) % shape - shape // 2
+            to_center = np.hypot(*(wrapped * self._spacing).T)
+            distance = np.minimum(distance, to_center - BLUR_PIXELS * max(self._spacing))
+        return distance - lesion.diameter / 2
 
 
 def _check(volume: Volume, lesions: tuple[Lesion, ...]) -> None:
