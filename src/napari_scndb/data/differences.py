@@ -1,6 +1,7 @@
 """Structures that a result has and its reference lacks, or the reverse. PSNR hides both."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,11 @@ from scipy import ndimage
 # Detail is the image under the first blur less the image under the second, in pixels.
 _BLURS = 0.7, 4.0
 _LEAST_CONTRAST, _FEWEST_PIXELS, _SKIN_PIXELS = 0.05, 8, 4
+# In deviations of white noise. Detail keeps 0.39 of them, so this is 2.3 deviations of its own.
+_NOISE_FLOOR = 0.9
+_MEDIAN_OF_GAUSSIAN = 0.6745
+
+Kind = Literal["invented", "lost"]
 
 
 @dataclass(frozen=True)
@@ -24,29 +30,48 @@ class Difference:
         In pixels.
     contrast
         There, as a fraction of the body's median brightness. It is negative for a dark structure.
+    pixels
+        ``[size, 2]``: the row and the column of each.
     """
 
-    kind: Literal["invented", "lost"]
+    kind: Kind
     slice: int
     row: int
     column: int
     size: int
     contrast: float
+    pixels: NDArray[np.int16] = field(repr=False, compare=False)
+
+    @property
+    def facts(self) -> dict[str, str | float]:
+        """What a table or a record holds of it."""
+        return {name: value for name, value in vars(self).items() if name != "pixels"}
+
+
+def strongest_first(differences: Iterable[Difference]) -> list[Difference]:
+    """The invented ones, and then the lost ones, each by falling contrast."""
+    return sorted(differences, key=lambda own: (own.kind, -abs(own.contrast)))
 
 
 def find_differences(
     reference: NDArray, image: NDArray, body: NDArray[np.bool_], index: int
 ) -> list[Difference]:
-    """In one slice, away from the skin."""
+    """In one slice, away from the skin, and beyond what the noise between the images explains."""
     tissue = float(np.median(reference[body])) if body.any() else 0.0
-    if tissue <= 0:
-        return []
     inside = ndimage.binary_erosion(body, iterations=_SKIN_PIXELS)
+    if tissue <= 0 or not inside.any():
+        return []
     truth, ours = (_detail(plane / tissue) for plane in (reference, image))
-    return [
-        *_regions("invented", _beyond(ours, truth) * inside, index),
-        *_regions("lost", _beyond(truth, ours) * inside, index),
-    ]
+    least = max(_LEAST_CONTRAST, _NOISE_FLOOR * _white_noise((image - reference) / tissue, inside))
+    invented = _regions("invented", _beyond(ours, truth) * inside, least, index)
+    lost = _regions("lost", _beyond(truth, ours) * inside, least, index)
+    return strongest_first([*invented, *lost])
+
+
+def _white_noise(error: NDArray, inside: NDArray[np.bool_]) -> float:
+    """Its deviation, from the finest diagonal detail, of which blurs and ghosts have little."""
+    finest = np.diff(np.diff(error, axis=0), axis=1)[inside[1:, 1:]] / 2
+    return float(np.median(np.abs(finest))) / _MEDIAN_OF_GAUSSIAN
 
 
 def _detail(plane: NDArray) -> NDArray:
@@ -60,14 +85,13 @@ def _beyond(detail: NDArray, other: NDArray) -> NDArray:
     return detail - detail.clip(np.minimum(lowest, 0), np.maximum(highest, 0))
 
 
-def _regions(kind: Literal["invented", "lost"], excess: NDArray, index: int) -> list[Difference]:
-    labels, _ = ndimage.label(np.abs(excess) > _LEAST_CONTRAST)
+def _regions(kind: Kind, excess: NDArray, least: float, index: int) -> list[Difference]:
+    labels, _ = ndimage.label(np.abs(excess) > least)
     sizes, found = np.bincount(labels.ravel()), []
     for label, box in enumerate(ndimage.find_objects(labels), start=1):
         if sizes[label] >= _FEWEST_PIXELS:
-            own = np.abs(excess[box]) * (labels[box] == label)
-            down, across = np.unravel_index(own.argmax(), own.shape)
-            row, column = int(box[0].start + down), int(box[1].start + across)
-            contrast = float(excess[row, column])
-            found.append(Difference(kind, index, row, column, int(sizes[label]), contrast))
+            pixels = np.argwhere(labels[box] == label) + np.array([span.start for span in box])
+            row, column = pixels[np.abs(excess[*pixels.T]).argmax()].tolist()
+            facts = (row, column, len(pixels), float(excess[row, column]))
+            found.append(Difference(kind, index, *facts, pixels.astype(np.int16)))
     return found

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb import __version__
-from napari_scndb.data.differences import Difference, find_differences
+from napari_scndb.data.differences import Difference, find_differences, strongest_first
 from napari_scndb.data.metrics import (
     Scores,
     SliceError,
@@ -85,6 +86,7 @@ class Result:
         self._trust: dict[int, SliceTrust] = {}
         self.finished = np.zeros(self.volume.shape[0], bool)
         self._errors: dict[int, tuple[SliceError, SliceError]] = {}
+        self._differences: dict[int, list[Difference]] = {}
 
     def add_slice(
         self, index: int, zero_filled: NDArray, image: NDArray, spread: NDArray | None = None
@@ -98,6 +100,7 @@ class Result:
         if self.reference and self.data_range:
             before, after = self._slice_errors(index, zero_filled, image)
             self._errors[index] = before, after
+        self._differences.pop(index, None)
         self.finished[index] = True
 
     def add_coil_images(self, index: int, coil_images: NDArray, phase: NDArray) -> None:
@@ -159,17 +162,30 @@ class Result:
 
     @property
     def differences(self) -> list[Difference] | None:
-        """Invented and lost structures in the finished slices; None without a reference."""
+        """Invented and then lost structures, strongest first; None without a reference."""
         if self.reference is None:
             return None
-        truth = self.reference.image
-        return [
-            difference
-            for index in self._finished_slices
-            for difference in find_differences(
-                truth[index], self.image[index], self.body(index), index
-            )
-        ]
+        return strongest_first(chain(*map(self.slice_differences, self._finished_slices)))
+
+    def slice_differences(self, index: int) -> list[Difference]:
+        """Those of one slice; none before it is finished."""
+        if self.reference is None or not self.finished[index]:
+            return []
+        if index not in self._differences:
+            planes = (self.reference.image[index], self.image[index], self.body(index))
+            self._differences[index] = find_differences(*planes, index)
+        return self._differences[index]
+
+    def difference_counts(self) -> dict[str, float]:
+        """Invented structures for each slice, and the fraction of the body whose detail is lost."""
+        differences, indices = self.differences, self._finished_slices
+        if differences is None or not (n_body := sum(int(self.body(i).sum()) for i in indices)):
+            return {}
+        n_invented = sum(own.kind == "invented" for own in differences)
+        return {
+            "invented_structures": n_invented / len(indices),
+            "lost_fraction": sum(own.size for own in differences if own.kind == "lost") / n_body,
+        }
 
     @property
     def _finished_slices(self) -> list[int]:
@@ -254,6 +270,7 @@ class Result:
             "guide": self.settings.guide,
             "seconds": self.seconds,
             "metrics": asdict(metrics) if metrics else None,
+            **self.difference_counts(),
             "whitened": self.is_whitened,
             "notes": list(self.volume.notes),
             "warnings": list(self.warnings),

@@ -28,7 +28,7 @@ _COLUMNS = (
     *("case", "status", *SCORE_NAMES, *(f"zero_filled_{name}" for name in SCORE_NAMES)),
     *("true_acceleration", "source", "mask", *MASK_SETTINGS, "simulation", "seed", "method"),
     *("parameters", "guide", "steps", "samples", "model", "device", "seconds", "message"),
-    "cautions",
+    *("cautions", "invented_structures", "lost_fraction"),
 )
 
 

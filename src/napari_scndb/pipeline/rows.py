@@ -32,7 +32,7 @@ def result_row(result: Result) -> Row:
     """Its settings and its scores over the finished slices."""
     return scored_row(result, result.metrics) | {
         "bound_coverage": _bound_coverage(result),
-        **_difference_columns(result),
+        **result.difference_counts(),
     }
 
 
@@ -85,14 +85,3 @@ def _bound_coverage(result: Result) -> float | None:
         n_within += int((error <= result.error_bound[index])[body].sum())
         n_body += int(body.sum())
     return n_within / n_body if n_body else None
-
-
-def _difference_columns(result: Result) -> Row:
-    """Invented structures for each slice, and the fraction of the body whose detail is lost."""
-    differences, indices = result.differences, np.flatnonzero(result.finished).tolist()
-    if differences is None or not (n_body := sum(result.body(i).sum() for i in indices)):
-        return {}
-    return {
-        "invented_structures": sum(own.kind == "invented" for own in differences) / len(indices),
-        "lost_fraction": sum(own.size for own in differences if own.kind == "lost") / int(n_body),
-    }
