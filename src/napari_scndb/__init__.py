@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from napari_scndb.physics.lesion import Lesion
     from napari_scndb.physics.masks import Mask
     from napari_scndb.physics.subbands import contourlet, inverse_contourlet
+    from napari_scndb.pipeline.replicas import NoiseMaps, noise_maps
     from napari_scndb.pipeline.run import reconstruct, reconstruct_all
 
 _MODULES = {
@@ -30,6 +31,7 @@ _MODULES = {
     "Lesion": "physics.lesion",
     "Mask": "physics.masks",
     "Method": "methods.method",
+    "NoiseMaps": "pipeline.replicas",
     "Result": "data.result",
     "SliceMethod": "methods.method",
     "Step": "methods.method",
@@ -40,6 +42,7 @@ _MODULES = {
     "insert_lesions": "data.lesions",
     "inverse_contourlet": "physics.subbands",
     "load_model": "methods.checkpoints",
+    "noise_maps": "pipeline.replicas",
     "open_sample": "io",
     "open_volumes": "io",
     "read_mask": "io.mask_file",
@@ -55,6 +58,7 @@ __all__ = [
     "Lesion",
     "Mask",
     "Method",
+    "NoiseMaps",
     "Result",
     "SliceMethod",
     "Step",
@@ -65,6 +69,7 @@ __all__ = [
     "insert_lesions",
     "inverse_contourlet",
     "load_model",
+    "noise_maps",
     "open_sample",
     "open_volumes",
     "read_mask",

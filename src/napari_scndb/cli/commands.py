@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from napari_scndb import __version__
-from napari_scndb.cli import study, sweep
+from napari_scndb.cli import noise, study, sweep
 from napari_scndb.cli.arguments import (
     METHOD_HELP,
     Axes,
@@ -290,6 +290,11 @@ def _reconstruct_one(
         if metrics := result.metrics:
             print(f"zero-filled: {metrics.zero_filled}")
             print(f"{result.method + ':':12} {metrics.reconstruction}")
+        if counts := result.difference_counts():
+            print(
+                f"{counts['invented_structures']:.3g} invented structures a slice; detail is lost "
+                f"in {counts['lost_fraction']:.1%} of the body"
+            )
     written, companion = [output], writer_of(output).companion
     if companion and options.complex_output:
         written.append(companion.path_for(output))
@@ -321,6 +326,7 @@ def _reconstruct_batch(
 
 
 app.command()(sweep.sweep)
+app.command()(noise.noise)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A slice's estimated noise, of which any fraction can be removed at once."""
+"""A slice's noise: the denoiser's estimate of it, and fresh samples of its kind."""
 
 from dataclasses import dataclass
 
@@ -29,6 +29,14 @@ class NoiseEstimate:
         if self.method_bound is not None or not strength:
             return self.method_bound
         return np.hypot(self.clean_bound, np.float32(1 - strength) * (self.clean - self.noisy))
+
+
+@dataclass(frozen=True)
+class NoiseSample:
+    """What one draw of a scan's noise adds to a slice of a result, and to the scan's own image."""
+
+    in_result: NDArray[np.float32]
+    in_reference: NDArray[np.float32]
 
 
 def check_denoise(strength: float) -> None:
