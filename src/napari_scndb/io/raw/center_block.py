@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from napari_scndb.io.raw.planes import Planes
 from napari_scndb.io.raw.reference_fit import fitted_kernel, matching_factor
 
-_NEIGHBOURS = 6
+_FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 4, 16
+_EQUATIONS_A_WEIGHT = 3
 # Coils change little over this many planes, and together those give a kernel enough equations.
 _PLANES_A_KERNEL = 4
 _lock = threading.Lock()
@@ -45,10 +46,9 @@ class FilledPlanes:
 
     def __call__(self, index: int) -> NDArray[np.complex64]:
         plane = self.scan(index)
+        group, place = divmod(index, _PLANES_A_KERNEL)
         with _lock:
-            plane[:, self._missing] = _filled(self, index // _PLANES_A_KERNEL)[
-                index % _PLANES_A_KERNEL
-            ]
+            plane[:, self._missing] = _filled(self, group)[place]
         return plane
 
     @property
@@ -94,20 +94,27 @@ class FilledPlanes:
 
     @cached_property
     def _patterns(self) -> list[_Pattern]:
-        measured, taught = np.argwhere(self.scan.measured), np.argwhere(self.reference.measured)
-        by_offsets = defaultdict(list)
+        measured, by_offsets = np.argwhere(self.scan.measured), defaultdict(list)
         for place in np.argwhere(self._missing):
             offsets = measured - place
-            nearest = np.argsort(np.square(offsets).sum(axis=1), kind="stable")[:_NEIGHBOURS]
+            nearest = np.argsort(np.square(offsets).sum(axis=1), kind="stable")[:_MOST_NEIGHBOURS]
             by_offsets[tuple(map(tuple, offsets[nearest]))].append(place)
-        strides, patterns = (self.scan.measured.shape[1], 1), []
-        for key, places in by_offsets.items():
-            around = (taught[:, None] + np.array(key)) @ strides
-            inside = taught[np.isin(around, taught @ strides).all(axis=1)]
-            if not inside.size:
-                raise ValueError("its reference scan has too few lines for the gaps")
-            patterns.append(_Pattern(*(np.dot(part, strides) for part in (places, inside, key))))
-        return patterns
+        return [self._pattern(places, offsets) for offsets, places in by_offsets.items()]
+
+    def _pattern(self, places: list[NDArray], offsets: tuple[tuple[int, int], ...]) -> _Pattern:
+        """With as many of the nearest neighbours as the reference has equations for."""
+        strides = (self.scan.measured.shape[1], 1)
+        taught, steps = np.flatnonzero(self.reference.measured), np.dot(offsets, strides)
+        has_nearest = np.logical_and.accumulate(np.isin(taught[:, None] + steps, taught), axis=1)
+        equations = _PLANES_A_KERNEL * has_nearest.sum(axis=0)
+        weights = self.scan.shape[1] * np.arange(1, len(steps) + 1)
+        count = max(
+            np.count_nonzero(equations >= _EQUATIONS_A_WEIGHT * weights), _FEWEST_NEIGHBOURS
+        )
+        if not equations[:count].all():
+            raise ValueError("its reference scan has too few lines for the gaps")
+        taught = taught[has_nearest[:, :count].all(axis=1)]
+        return _Pattern(np.dot(places, strides), taught, steps[:count])
 
 
 def _group(planes: Planes, group: int) -> NDArray[np.complex64]:
