@@ -1,5 +1,7 @@
 """The cascades' loss. Each step trains on the estimate of the one before."""
 
+from itertools import islice
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,7 +10,7 @@ from torch.nn import functional
 from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.coil_state import CoilState
 from napari_scndb.methods.cascade.denoiser import Denoiser
-from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.methods.cascade.networks import LAST_REMEMBERED_STEP, CascadeNetworks
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.smoothing import patch_rms
 from scndb_training.data.batches import Batch
@@ -40,7 +42,8 @@ def cascade_loss(
         return torch.from_numpy(rng.standard_normal(target.shape, np.float32)).to(target.device)
 
     losses = []
-    for step in networks.sample(measurement, int(rng.choice(recipe.walk_steps)), draw_noise):
+    steps = networks.sample(measurement, int(rng.choice(recipe.walk_steps)), draw_noise)
+    for step in islice(steps, LAST_REMEMBERED_STEP):
         prediction = step.prediction
         terms = {
             "restore": errors.of_image(prediction.image),

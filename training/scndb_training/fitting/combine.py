@@ -24,6 +24,7 @@ def combined(
         theirs,
         n_stages=ours.n_stages,
         widths=ours.widths,
+        locates_errors=ours.locates_errors,
         fits_sensitivities=ours.fits_sensitivities,
         default_steps=steps or ours.default_steps,
         default_raw_steps=raw_steps or theirs.default_raw_steps,
@@ -32,6 +33,8 @@ def combined(
         raise InputError(f"these networks take at most {architecture.n_times} steps")
     networks = CascadeNetworks(architecture)
     networks.image, networks.raw = image.networks.image, raw.networks.raw
+    networks.image_locator = image.networks.image_locator
+    networks.raw_locator = raw.networks.raw_locator
     return networks, _card(name, image, raw)
 
 

@@ -38,7 +38,9 @@ _KINDS: dict[type, _Kind] = {
 }
 _BASES: dict[str, Recipe] = {
     "default": CascadeRecipe(
-        architecture=CascadeArchitecture(fits_sensitivities=True),
+        architecture=CascadeArchitecture(
+            fits_sensitivities=True, locates_errors=True, locates_raw_errors=True
+        ),
         gradient_clip=1.0,
         ema_decay=0.998,
         batch_pixels=14 * 1024,
@@ -50,7 +52,7 @@ _BASES: dict[str, Recipe] = {
         cut_share=0.1,
         cut_only_share=0.2,
         padded_share=0.08,
-        walk_steps=(1, 2, 2, 2, 3, 4),
+        walk_steps=(1, 1, 2, 2, 2, 2, 2, 2, 2, 3, 4, 4, 8, 20),
         balance_share=0.5,
         intact_share=0.04,
         l2_share=0.8,

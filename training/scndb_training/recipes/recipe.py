@@ -125,7 +125,10 @@ class MaskRecipe(Recipe):
 class CascadeRecipe(MaskRecipe):
     architecture: CascadeArchitecture
     walk_steps: tuple[int, ...] = (1, 2, 2, 3)
-    """Steps that a batch takes, each from the network's own last estimate."""
+    """Steps that a batch takes, each from the network's own last estimate.
+
+    Only the first four are trained, since later ones all start from the fourth.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()

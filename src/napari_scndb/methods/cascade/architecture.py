@@ -17,6 +17,9 @@ class CascadeArchitecture:
     """Its hints come from a fit of the phase and coils, and not of each ghost's coherence."""
     n_raw_stages: int = 4
     raw_widths: tuple[int, ...] = (48, 64, 96)
+    locates_errors: bool = False
+    """A further network refines the error bound from the steps' disagreement."""
+    locates_raw_errors: bool = False
     cdem: bool = True
     """Merge contourlet subbands into each level."""
     noise_scale: float = 0.01

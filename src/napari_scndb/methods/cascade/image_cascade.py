@@ -30,10 +30,11 @@ _N_INPUTS = 5 + N_HINTS
 
 @dataclass(frozen=True)
 class ImageMemory:
-    """A step's estimate, and the guide's fit of the phase and coils."""
+    """A step's estimate, the guide's fit of the phase and coils, and what that left unexplained."""
 
     estimate: Tensor
     knots: Tensor | None
+    misfit: Tensor
 
 
 class ImageCascade(nn.Module):
@@ -107,7 +108,6 @@ class ImageCascade(nn.Module):
         signs = torch.cat([estimate, estimate - end, change, hints[:, 1:2]], dim=1)
         with view.fast_convolutions():
             bound = self.bound(levels, signs, embedding, view)
-        kept = ImageMemory(
-            estimate.detach(), None if isinstance(guide, ImageGuide) else guide.knots
-        )
+        knots = None if isinstance(guide, ImageGuide) else guide.knots
+        kept = ImageMemory(estimate.detach(), knots, hints[:, 1:2].detach())
         return Prediction(estimate, bound, kept)

@@ -1,7 +1,7 @@
 """The two cascades, and their steps."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from napari_scndb.methods.cascade.architecture import CascadeArchitecture
 from napari_scndb.methods.cascade.batch import MeasuredBatch, Prediction
 from napari_scndb.methods.cascade.coil_cascade import CoilCascade
-from napari_scndb.methods.cascade.image_cascade import ImageCascade
+from napari_scndb.methods.cascade.error_locator import ErrorLocator
+from napari_scndb.methods.cascade.image_cascade import ImageCascade, ImageMemory
 from napari_scndb.methods.scndb.bridge import reverse_step, step_times
 from napari_scndb.physics.mirroring import mirror_axes
 
 # Longer chains than training takes drift away, so later steps all start from this one.
-_LAST_REMEMBERED_STEP = 4
+LAST_REMEMBERED_STEP = 4
 
 
 @dataclass(frozen=True)
@@ -37,22 +38,36 @@ class CascadeNetworks(nn.Module):
             architecture.n_stages, architecture.widths, cdem, architecture.fits_sensitivities
         )
         self.raw = CoilCascade(architecture.n_raw_stages, architecture.raw_widths, cdem)
+        self.image_locator = ErrorLocator() if architecture.locates_errors else None
+        self.raw_locator = ErrorLocator() if architecture.locates_raw_errors else None
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def sample(
         self, measurement: MeasuredBatch, n_steps: int, draw_noise: Callable[[], Tensor]
     ) -> Iterator[CascadeStep]:
         """From the zero-filled image to the estimate. No gradient passes between the steps."""
-        cascade = self.image if measurement.coil_images is None else self.raw
+        is_raw = measurement.coil_images is not None
+        cascade = self.raw if is_raw else self.image
+        locator = self.raw_locator if is_raw else self.image_locator
         n_times = self.architecture.n_times
         state = estimate = measurement.zero_filled
-        memory = None
+        memory, images = None, []
         for index, (m_now, m_next) in enumerate(step_times(n_steps, n_times)):
             prediction = cascade(state, m_now, measurement, memory, mirror_axes(index))
             estimate = estimate.lerp(prediction.image.detach(), weight_of_step(index))
+            if locator:
+                # Later steps barely change the estimate, so they keep the bound that it has.
+                if index < LAST_REMEMBERED_STEP:
+                    images.append(prediction.image.detach())
+                    kept = prediction.memory
+                    misfit = kept.misfit if isinstance(kept, ImageMemory) else None
+                    log_bound = locator(
+                        measurement, m_now, images, estimate, misfit, prediction.log_bound
+                    )
+                prediction = replace(prediction, log_bound=log_bound)
             yield CascadeStep(round(m_now * n_times), state, prediction, estimate)
             if m_next > 0:
-                if index < _LAST_REMEMBERED_STEP:
+                if index < LAST_REMEMBERED_STEP:
                     memory = prediction.memory
                 noise = self.architecture.noise_scale * draw_noise()
                 state = reverse_step(state, estimate, m_now, m_next, noise)
