@@ -60,6 +60,8 @@ class Result:
         The method's title, such as ``SC-NDB`` or ``BART``.
     is_whitened
         Whether the method was given whitened coils, as the file has a noise scan.
+    planes
+        For a 3-D scan under a 2-D mask: the result for ``volume.planes``, before any denoising.
     """
 
     volume: Volume = field(repr=False)
@@ -74,6 +76,7 @@ class Result:
     outside_files: tuple[Path, ...] = field(default=(), repr=False)
     is_whitened: bool = False
     denoiser_file: Path | None = field(default=None, repr=False)
+    planes: "Result | None" = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self.image = np.full(self.volume.shape, np.nan, np.float32)

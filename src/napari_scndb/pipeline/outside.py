@@ -60,7 +60,7 @@ class OutsideRun(Run):
         super().__init__(volume, Options(mask, method="zero-filled", **sampling), reference)
 
         result = self.result
-        self.planes = None  # its slices are given
+        self.planes = result.planes = None  # its slices are given
         self._image, notes = (
             (made.image, []) if record else _matched(made, result.reference or volume)
         )

@@ -152,6 +152,7 @@ class Run:
             method=method.title,
             is_whitened=self._whitening is not None,
             denoiser_file=Path(options.denoiser) if options.denoiser else None,
+            planes=self.planes.result if self.planes else None,
         )
         if self._is_left_alone:
             self.result.spread = None  # its zeros would read as certainty
