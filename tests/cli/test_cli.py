@@ -75,7 +75,7 @@ def test_a_mask_file(scndb, scan_file, tiny_path, tmp_path):
         ("text.dcm", "text.dcm: not a DICOM, NIfTI"),
         ("nan.nii", "nan.nii: slice 2 has NaN"),
         ("nan.h5", "nan.h5: slice 2 of k-space has NaN"),
-        (".", "use --batch"),
+        (".", "as a batch (--batch)"),
         ("scan.nii.gz --center-fraction 0.5", "impossible mask"),
         ("scan.nii.gz --acceleration many", "--acceleration"),
         ("scan.nii.gz --partial-fourier 6/0", "partial fourier must be a number"),

@@ -86,9 +86,16 @@ class DicomOrigin:
     """What a derived series takes from its source: its tags, and each slice's image."""
 
     read_tags: Callable[[], dict[str, Any]]
-    """Gives every tag that an export copies, by keyword, as text or lists of such tags."""
+    """Gives the tags of patient and exam that an export copies, as text or lists of such tags."""
     images: tuple[tuple[str, str, int | None], ...]
     """Per slice: SOP class, SOP instance and, in a multi-frame file, the frame number."""
+    read_sequence_tags: Callable[[], dict[str, Any]]
+    """An export copies these too, but they are no part of the scan's identity."""
+    read_window: Callable[[], tuple[float, float] | None]
+    """Gives the black and the white that the middle slice was stored with."""
+    patient_name: str = field(repr=False)
+    date: str = field(repr=False)
+    """The name and the exam's date are for the screen. They may be empty."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +130,7 @@ class Volume:
     """Whether the stored type can hold negative values."""
     files: tuple[Path, ...] = field(default=(), repr=False)
     subject: str | None = field(default=None, repr=False)
-    """The file's patient ID. It only keeps one person's scans in one training split."""
+    """The file's patient ID. It tells patients apart, on screen and in training splits."""
     notes: tuple[str, ...] = ()
     raw: RawData | None = field(default=None, repr=False)
     dicom: DicomOrigin | None = field(default=None, repr=False)

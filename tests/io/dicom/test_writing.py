@@ -141,3 +141,47 @@ def test_a_full_disk_gives_one_line(scndb, tiny_path, tmp_path, monkeypatch):
     assert f"[Errno {errno.ENOSPC}]" in lines[-1]
     assert "Traceback" not in "".join(lines)
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_the_sequence_keeps_its_names_its_inversion_time_and_its_field(export):
+    tags = {
+        "ProtocolName": "t2_flair_tra",
+        "SequenceName": "*tir2d1_16",
+        "ScanningSequence": ["SE", "IR"],
+        "InversionTime": 2500,
+        "MagneticFieldStrength": 3,
+        "FlipAngle": 150,
+    }
+    derived = export(**tags, SeriesDescription="Ax FLAIR")
+    assert {keyword: derived.get(keyword) for keyword in tags} == tags
+    assert derived.SeriesDescription.startswith("RESEARCH")
+    assert "Ax FLAIR" in derived.SeriesDescription
+    assert errors_in(derived) == []
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"InversionTime": 900, "ScanningSequence": "GR"},
+        {"InversionTime": 0, "ScanningSequence": "SE"},
+        {"ScanningSequence": "IR", "SeriesDescription": "é" * 64, "SequenceName": "x" * 20},
+    ],
+)
+def test_an_irregular_sequence_gives_a_valid_file(export, tags):
+    derived = export(**tags)
+    assert derived.get("InversionTime") == (tags.get("InversionTime") or None)
+    assert errors_in(derived) == []
+
+
+def test_an_enhanced_header_gives_its_inversion_time(export):
+    modifier, groups = Dataset(), Dataset()
+    modifier.InversionTimes, groups.MRModifierSequence = 2800.0, [modifier]
+    derived = export(SharedFunctionalGroupsSequence=[groups], PulseSequenceName="TIR")
+    assert (derived.InversionTime, derived.SequenceName) == (2800, "TIR")
+
+
+@pytest.mark.parametrize("peak", [30, 110, 400, 2000])
+def test_a_low_peak_keeps_ten_bits_of_grey(tiny, tmp_path, peak):
+    result = reconstruct(Volume.from_array(IMAGE[1] * peak / IMAGE.max()), model=tiny)
+    (saved,) = open_volumes(save(result, tmp_path / "out"))
+    np.testing.assert_allclose(saved.image, result.image, rtol=0, atol=result.image.max() / 2000)

@@ -46,10 +46,10 @@ _SEPARATORS = {"DA": ".-", "TM": ":", "AS": ""}
 def read_copied_tags(file: StoredFile, lossy: bool) -> Tags:
     """Names and IDs stay as they are even if invalid, because an archive files by them."""
     with opened(file) as (header, _):
-        tags = _values(header, _COPIED)
+        tags = tag_values(header, _COPIED)
         own = (header.get("PerFrameFunctionalGroupsSequence") or [Dataset()])[0]
         anatomy = functional_group(header, own)("FrameAnatomySequence")
-        tags |= _values(anatomy, ("AnatomicRegionSequence",))
+        tags |= tag_values(anatomy, ("AnatomicRegionSequence",))
         side = text(anatomy, "FrameLaterality")
     if side and not tags.keys() & {"Laterality", "ImageLaterality"}:
         tags["Laterality" if side in ("L", "R") else "ImageLaterality"] = side
@@ -82,7 +82,7 @@ def dataset_of(tags: Tags) -> Dataset:
     return dataset
 
 
-def _values(source: Dataset, keywords: tuple[str, ...]) -> Tags:
+def tag_values(source: Dataset, keywords: tuple[str, ...]) -> Tags:
     present = (keyword for keyword in keywords if tag_of(keyword) in source)
     return {keyword: value for keyword in present if (value := _value(source, keyword))}
 
@@ -91,7 +91,7 @@ def _value(source: Dataset, keyword: str) -> str | list[Tags]:
     """Empty for a date, time or number that is none."""
     vr = dictionary_VR(keyword)
     if vr == "SQ":
-        return [code for item in source.get(keyword) or () if (code := _values(item, _CODE))]
+        return [code for item in source.get(keyword) or () if (code := tag_values(item, _CODE))]
     if vr in CUSTOMIZABLE_CHARSET_VR:
         value = source.get(keyword) or ""
         return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -27,9 +28,11 @@ from napari_scndb.io.dicom.grouping import Listed, Series, SeriesLabel, series_o
 from napari_scndb.io.dicom.patient import read_copied_tags
 from napari_scndb.io.dicom.pixels import read_pixels
 from napari_scndb.io.dicom.recognise import files_at, unpacked
+from napari_scndb.io.dicom.sequence import read_sequence_tags
 from napari_scndb.io.dicom.signature import starts_like_dicom
 from napari_scndb.io.dicom.stacks import Stack, geometry_of, stacks_of
 from napari_scndb.io.dicom.tags import text
+from napari_scndb.io.dicom.window import read_window
 from napari_scndb.io.formats import Opening
 from napari_scndb.io.raw.foreign import foreign_format
 from napari_scndb.io.reading import reading
@@ -46,12 +49,20 @@ class _Heading(NamedTuple):
 
     title: str
     record: dict[str, Any] | None
+    patient_name: str
+    date: str
 
     @classmethod
     def of(cls, label: SeriesLabel, header: Dataset, path: Path) -> "_Heading":
         words = str(header.get("SeriesDescription") or "").split()
         record = decode_record(text(header, "ImageComments"), path)
-        return cls(" ".join([f"Series {label.number:.0f}", *words]), record)
+        family, *others = str(header.get("PatientName") or "").split("=")[0].split("^")
+        name = ", ".join(
+            filter(None, (" ".join(family.split()), " ".join(" ".join(others).split())))
+        )
+        day = re.fullmatch(r"(\d{4})\D?(\d\d)\D?(\d\d)", text(header, "StudyDate"))
+        title = " ".join([f"Series {label.number:.0f}", *words])
+        return cls(title, record, name, "-".join(day.groups()) if day else "")
 
 
 def read_dicom(paths: list[Path], opening: Opening) -> list[Volume]:
@@ -75,7 +86,7 @@ def read_dicom(paths: list[Path], opening: Opening) -> list[Volume]:
     for series, problem in zip(found, problems, strict=True):
         heading, stacks = headings[series.label], stacks_of(series.frames)
         for stack, name in zip(stacks, _names(heading.title, stacks), strict=True):
-            volumes.append(_volume(series, heading.record, stack, name, problem))
+            volumes.append(_volume(series, heading, stack, name, problem))
     if not volumes:
         _refuse(paths, skipped)
     for reason, left_out in skipped.items():
@@ -172,15 +183,15 @@ def _refuse(paths: list[Path], skipped: dict[str, list[Path]]) -> NoReturn:
     causes = [f"{_listed(names)}: {reason}" for reason, names in skipped.items()]
     if has_readable:
         first = "" if any(map(Path.is_dir, paths)) else "unpack it, then "
-        causes = [f"{first}open its NIfTI and raw files one at a time, or use --batch"]
+        causes = [f"{first}open its NIfTI and raw files one at a time, or as a batch (--batch)"]
     where = paths[0] if len(paths) == 1 else _listed(paths)
     raise NoDicomImages(f"{where}: no DICOM images ({'; '.join(causes) or 'it is empty'})")
 
 
 def _volume(
-    series: Series, record: dict[str, Any] | None, stack: Stack, name: str, problem: str | None
+    series: Series, heading: _Heading, stack: Stack, name: str, problem: str | None
 ) -> Volume:
-    frames = stack.frames
+    frames, record = stack.frames, heading.record
     first = frames[0]
     geometry, notes = geometry_of(frames)
     lossy = any(frame.file.lossy for frame in frames)
@@ -207,7 +218,14 @@ def _volume(
         files=tuple(dict.fromkeys(frame.file.stored.on_disk for frame in frames)),
         subject=series.files[0].label.patient or None,
         notes=stack.notes + notes,
-        dicom=DicomOrigin(read_tags, images),
+        dicom=DicomOrigin(
+            read_tags,
+            images,
+            partial(read_sequence_tags, first),
+            partial(read_window, frames[len(frames) // 2]),
+            heading.patient_name,
+            heading.date,
+        ),
         stated_sampling=first.sampling,
         provenance=record,
         exported_tags=partial(_as_text, read_tags, images),

@@ -49,9 +49,10 @@ _FILE_SUFFIXES = (
     ),
     *(".nrrd", ".png", ".tar", ".tgz", ".tif", ".tiff", ".txt", ".xyz", ".zip"),
 )
+_UNKNOWN_SEQUENCE = {"ScanningSequence": "RM", "MRAcquisitionType": "", "EchoTrainLength": ""}
 _LARGEST_STORED = 2**16 - 1
-# Below this peak, rounding to whole numbers would show.
-_SMALLEST_ROUNDED = 100
+# Below this peak, rounding to whole numbers would leave fewer than 10 bits of grey.
+_SMALLEST_ROUNDED = 1000
 
 
 def check_series_destination(folder: Path, volume: Volume) -> None:
@@ -94,7 +95,9 @@ def write_series(first: "Result", path: Path, *others: "Result") -> None:
     path.mkdir()
     for place, (result, is_phase) in enumerate(series):
         volume = result.volume
-        source = {"StudyInstanceUID": study} | (volume.dicom.read_tags() if volume.dicom else {})
+        source = {"StudyInstanceUID": study, **_UNKNOWN_SEQUENCE}
+        if volume.dicom:
+            source |= volume.dicom.read_sequence_tags() | volume.dicom.read_tags()
         first_free = 9000 + int(float(source.get("SeriesNumber", 0))) % 1_000_000
         number = next(n for n in count(first_free) if n not in numbers)
         numbers.add(number)
@@ -136,7 +139,9 @@ def _write_slices(
 def _magnitude_pixels(
     dataset: Dataset, result: "Result", peak: float, gain: float
 ) -> Iterable[NDArray]:
-    slope = _add_scale(dataset, peak * gain, float(np.percentile(result.image, 99.8)) * gain)
+    origin = result.volume.dicom
+    window = (origin and origin.read_window()) or (0, float(result.image.max()))
+    slope = _add_scale(dataset, peak * gain, window[0] * gain, window[1] * gain)
     return (plane.astype(np.float64) * gain / slope for plane in result.image)
 
 
@@ -148,15 +153,15 @@ def _phase_pixels(dataset: Dataset, result: "Result") -> Iterable[NDArray]:
     return ((plane.astype(np.float64) - intercept) / slope for plane in result.phase)
 
 
-def _add_scale(dataset: Dataset, peak: float, bright: float) -> float:
+def _add_scale(dataset: Dataset, peak: float, black: float, white: float) -> float:
     """Set and return the slope. Rescaling is no part of an MR image, so viewers may ignore it."""
     dataset.RescaleSlope, dataset.RescaleIntercept = 1, 0
     if peak > 0 and not _SMALLEST_ROUNDED <= peak <= _LARGEST_STORED:
         # No window suits both kinds of viewer. Without one, each fits its own to the pixels.
         dataset.RescaleSlope = _decimal(peak / _LARGEST_STORED)
     else:
-        window = max(bright, 1.0)
-        dataset.WindowCenter, dataset.WindowWidth = _decimals([window / 2, window])
+        width = max(white - black, 1.0)
+        dataset.WindowCenter, dataset.WindowWidth = _decimals([black + width / 2, width])
     return float(dataset.RescaleSlope)
 
 
@@ -169,14 +174,16 @@ def _series_tags(result: "Result", source: Tags, gain: float, is_phase: bool) ->
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.SOPClassUID, dataset.Modality = MRImageStorage, "MR"
     dataset.ImageType = ["DERIVED", "SECONDARY", *(["PHASE MAP", "P"] if is_phase else ["OTHER"])]
-    add_copied_tags(dataset, source)
+    add_copied_tags(dataset, {key: source[key] for key in source.keys() - {"SeriesDescription"}})
     dataset.SeriesInstanceUID = generate_uid(prefix=None)
     simulated = " simulated" if result.settings.simulation else ""
     rate = f" {result.true_acceleration:.1f}x" if result.true_acceleration else ""
     cautions = [*result.notices, "" if placed else "ORIENTATION UNKNOWN"]
     ending = "".join(f" {caution}" for caution in cautions if caution)
     title = f"RESEARCH {'PHASE ' if is_phase else ''}{result.method}{simulated}{rate}"
-    dataset.SeriesDescription = title[: max(64 - len(ending), 0)] + ending  # the tag's limit
+    title = " ".join([title, *source.get("SeriesDescription", "").replace("\\", " ").split()])
+    room = max(64 - len(ending), 0)  # the tag's limit, which validators count in bytes
+    dataset.SeriesDescription = title.encode()[:room].decode(errors="ignore") + ending
     dataset.DerivationDescription = f"{RESEARCH_NOTICE} {caption_of(result)}." + (
         "" if placed else " Orientation and position are nominal, not measured."
     )
@@ -188,10 +195,8 @@ def _series_tags(result: "Result", source: Tags, gain: float, is_phase: bool) ->
     now = datetime.now()
     dataset.ContentDate, dataset.ContentTime = now.strftime("%Y%m%d"), now.strftime("%H%M%S")
     dataset.SoftwareVersions = f"napari-scndb {__version__}"
-    dataset.ScanningSequence, dataset.SequenceVariant = "RM", "NONE"
+    dataset.SequenceVariant, dataset.Manufacturer, dataset.ScanOptions = "NONE", None, None
     dataset.InPlanePhaseEncodingDirection = "ROW" if result.settings.phase_axis == "last" else "COL"
-    for keyword in ("Manufacturer", "ScanOptions", "MRAcquisitionType", "EchoTrainLength"):
-        setattr(dataset, keyword, None)
     return dataset
 
 
