@@ -11,6 +11,7 @@ import numpy as np
 from qtpy.QtWidgets import QApplication, QWidget
 
 from napari_scndb import open_sample
+from napari_scndb.display.measures import Measure
 from napari_scndb.gui.common.job import Job
 from napari_scndb.gui.launch import fill_screen
 
@@ -71,7 +72,10 @@ def main() -> None:
     panel.workspace.reconstruct()
     print(f"longest pause of the window during a run: {max(wait_idle(panel)):.2f} s")
 
-    panel.workspace.set_marks((slice(80, 160), slice(80, 160)), [])
+    rois = (
+        Measure(n + 1, "rectangle", n, ((80, 80), (159, 159))) for n in range(panel.panes.shape[0])
+    )
+    panel.workspace.set_measures(rois)
     seconds = {}
     for place in range(panel.tabs.count()):
         if panel.tabs.tabText(place) == "Steps":

@@ -21,6 +21,7 @@ from napari import settings
 from qtpy.QtWidgets import QApplication
 
 from napari_scndb import Lesion, Mask, Volume, acquire, insert_lesions, open_sample, open_volumes
+from napari_scndb.display.measures import Measure
 from napari_scndb.display.view import View, window_of
 from napari_scndb.gui.bench import sweep_page
 from napari_scndb.gui.common.job import Job
@@ -106,11 +107,11 @@ def viewer(stage: Stage) -> None:
     panel.all_button.click()
     stage.shoot("viewer")
     panel.show_tab(panel.compare)
-    panel.workspace.set_marks(_TUMOUR, [])
-    panel.panes.annotate(ruler=np.array([(92, 100), (92, 152)]))
+    index, measuring = panel.panes.index, panel.review.measuring
+    measuring.add(Measure(1, "ellipse", index, ((150, 75), (175, 100))))
+    measuring.add(Measure(2, "rectangle", index, ((92, 192), (108, 206))))
+    measuring.add(Measure(3, "ruler", index, ((72, 100), (72, 152))))
     stage.shoot("compare")
-    panel.panes.annotate(ruler=None)
-    panel.workspace.set_marks(None, [])
     panel.workspace.show_error("signed")
     panel.show_tab(panel.review)
     stage.point_at("result", (141, 196))
@@ -197,7 +198,7 @@ def bench(stage: Stage) -> None:
         panel.run_tab.method_form.method.value = "bart"
         panel.keep_button.click()
     pages.setCurrentWidget(panel.bench.runs)
-    panel.workspace.set_marks((slice(130, 170), slice(62, 102)), [])
+    panel.workspace.set_measures([Measure(1, "rectangle", 0, ((130, 62), (169, 101)))])
     stage.shoot("bench-runs")
 
 

@@ -85,7 +85,7 @@ def test_what_cannot_be_matched_is_refused(fast, truth):
 @pytest.mark.parametrize("mask", [Mask(), Mask("regular", 2), Mask("random", 4)], ids=str)
 def test_an_aliased_image_is_not_its_own_reference_in_silence(truth, fast, mask):
     again = reconstruct(aliased(truth, mask), Mask(), method="zero-filled")
-    assert "mark it as undersampled" in again.warnings[0]
+    assert "restore it as it is" in again.warnings[0]
     assert scored(aliased(truth, mask)).metrics is None
     assert "the reference looks aliased" in scored(fast, aliased(truth, mask)).warnings[-1]
     assert scored(Volume.from_array(truth)).warnings == ()

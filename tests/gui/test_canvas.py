@@ -7,6 +7,7 @@ import pytest
 from builders import phantom
 from qtpy.QtCore import QPoint
 
+from napari_scndb.display.measures import Measure
 from napari_scndb.gui.canvas.pane import Pane
 
 RED, GREEN = [255, 0, 0], [0, 255, 0]
@@ -144,8 +145,9 @@ def test_an_image_on_top_of_the_panes_takes_their_labels_away(viewer, panel, han
 
 def test_everything_fits_plain_napari_on_a_laptop(finished, hands, wait_idle):
     panel, panes = finished, finished.panes
-    panel.workspace.set_marks((slice(0, 30), slice(20, 45)), [])
-    panes.annotate(ruler=np.array([(44, 2), (47, 12)]), banner="LESIONS INSERTED")
+    roi, ruler = ((0, 20), (29, 44)), ((44, 2), (47, 12))
+    panel.workspace.set_measures([Measure(1, "rectangle", 1, roi), Measure(2, "ruler", 1, ruler)])
+    panes.annotate(banner="LESIONS INSERTED")
     assert min(cell.width() for cell in panes.sheet.cells().values()) > 300
     for index in range(panel.tabs.count()):
         panel.tabs.setCurrentIndex(index)

@@ -94,9 +94,10 @@ def test_an_roi_and_a_ruler_drawn_in_one_pane_measure_in_all(
     hands.drag(*(hands.spot(panel.panes, "result", pixel) for pixel in ((34, 10), (42, 18))))
     for role, image in (("reference", phantom()), ("result", panel.result.image)):
         pixels, texts = image[1, 10:30, 20:45], hands.read(panel.panes, role)
-        assert f"{pixels.mean():.3g} ± {pixels.std():.3g}" in texts
-        assert "20.0 mm" in texts  # 8 rows of 1.5 mm and 8 columns of 2 mm
-    hands.type("rd")
+        mean, sd = pixels.mean(), pixels.std()
+        assert f"1: {mean:.3g} ± {sd:.3g}\nSNR {mean / sd:.1f}" in texts
+        assert "2: 20.0 mm" in texts  # 8 rows of 1.5 mm and 8 columns of 2 mm
+    hands.type("\b\b")
     assert not any("±" in text or "20.0" in text for text in hands.read(panel.panes, "result"))
 
 

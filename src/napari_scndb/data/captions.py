@@ -6,8 +6,9 @@ from napari_scndb.data.result import Result
 _SOURCES = {
     "magnitude": "SIMULATED ({}) from a magnitude image",
     "kspace": "raw k-space, masked",
-    "undersampled": "restored as acquired",
+    "undersampled": "restored from the scanner's data",
 }
+GUIDE_WORDS = {"raw": "from raw data", "mask": "from image and mask", "none": "from image alone"}
 
 
 def short_name(result: Result) -> str:
@@ -16,9 +17,9 @@ def short_name(result: Result) -> str:
     if settings.mask:
         parts = [f"{result.true_acceleration:.1f}× {settings.mask}"]
     else:
-        parts = ["as acquired" if settings.source == "undersampled" else "unknown mask"]
+        parts = ["restored" if settings.source == "undersampled" else "unknown mask"]
     parts += _mask_details(settings)
-    parts += [settings.model, f"guide {settings.guide}"] if settings.model else [_method(result)]
+    parts += [settings.model, GUIDE_WORDS[settings.guide]] if settings.model else [_method(result)]
     if settings.steps > 1:
         parts.append(f"{settings.steps} steps")
     if settings.samples > 1:
@@ -51,7 +52,7 @@ def caption_of(result: Result) -> str:
     parts.append(f"seed {settings.seed}")
     if settings.model_sha256 is None:
         return ", ".join([*parts, _method(result)])
-    parts.append(f"guide {settings.guide}, steps {settings.steps}")
+    parts.append(f"{GUIDE_WORDS[settings.guide]}, steps {settings.steps}")
     if settings.samples > 1:
         parts.append(f"mean of {settings.samples} samples")
     if settings.denoise:

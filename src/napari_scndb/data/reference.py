@@ -80,7 +80,7 @@ def reference_cautions(volume: Volume, reference: Volume | None) -> Iterator[str
         if found.is_aliased and reference is volume:
             yield (
                 "this image looks aliased already, so the scores compare with an aliased "
-                f"reference; mark it as undersampled (--undersampled). Found: {found.description}"
+                f"reference; restore it as it is (--undersampled). Found: {found.description}"
             )
         elif found.is_aliased:
             yield f"the reference looks aliased, and spoils the scores. Found: {found.description}"

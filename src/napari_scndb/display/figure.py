@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Polygon, Rectangle
 from numpy.typing import NDArray
 
 from napari_scndb.data.captions import caption_of
@@ -15,7 +15,8 @@ from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Region, Result
 from napari_scndb.display.error_maps import ERROR_MAPS, PHASE_MAP, map_for
 from napari_scndb.display.listing import input_title
-from napari_scndb.display.view import View, scale_bar_length, window_of
+from napari_scndb.display.measures import Measure
+from napari_scndb.display.view import View, scale_bar_length, starting_window
 from napari_scndb.errors import InputError
 
 _PANE_INCHES = 2.6
@@ -33,12 +34,13 @@ def draw_figure(
     error_map: str = "absolute",
     region: Region | None = None,
     points: Sequence[tuple[int, int]] = (),
+    measures: Sequence[Measure] = (),
 ) -> Figure:
     """The panes in a row, with the settings below. A region adds an enlarged second row."""
     if not result.finished[index]:
         raise InputError(f"slice {index + 1} is not reconstructed yet")
     view = View.of(result.volume.geometry)
-    grey = ("gray", window or window_of((result.reference or result.volume).image))
+    grey = ("gray", window or starting_window(result.volume, result.reference))
     metrics = result.slice_metrics(index)
     panes: list[tuple[str, NDArray, str | Colormap, tuple[float, float]]] = []
     if result.reference:
@@ -70,6 +72,8 @@ def draw_figure(
             if not maps[place - n_grey].is_anatomy:
                 continue
         _annotate(grid[:, place], view, result.image.shape[1:], region, points)
+        for measure in (measure for measure in measures if measure.slice == index):
+            _add_measure(grid[0, place], view, result.image.shape[1:], measure)
     _add_scale_and_letters(grid[0, 0], view, width, dx)
     caption = f"Slice {index + 1}. {caption_of(result)}. {RESEARCH_NOTICE}"
     figure.supxlabel(textwrap.fill(caption, 42 * len(panes)), fontsize=7, parse_math=False)
@@ -92,6 +96,16 @@ def _annotate(
             Rectangle((left, top), right - left, bottom - top, fill=False, color="yellow")
         )
         column[1].set(xlim=(left, right), ylim=(bottom, top))
+
+
+def _add_measure(axes: Axes, view: View, shape: tuple[int, ...], measure: Measure) -> None:
+    outline, colour = view.to_screen(measure.outline(), shape), measure.colour
+    axes.add_patch(Polygon(outline[:, ::-1], fill=False, color=colour, linewidth=0.8))
+    text = str(measure.number)
+    if not measure.is_roi:
+        text += f": {measure.length_text(view.geometry.spacing)}"
+    place = outline[:, 1].mean(), outline[:, 0].min()
+    axes.text(*place, text, color=colour, fontsize=7, ha="center", va="bottom", clip_on=True)
 
 
 def _add_scale_and_letters(axes: Axes, view: View, width: int, dx: float) -> None:

@@ -1,13 +1,19 @@
 """How a volume is described to people and to programs."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.volume import Volume
+from napari_scndb.display.view import View
 from napari_scndb.errors import InputError
 
 _SOURCES = {"kspace": "fully sampled k-space", "undersampled": "undersampled"}
+_OPTION = re.compile(r" \(--[a-z][^()]*\)")
+_AXIS = re.compile(r"(?:on|along) the (first|last) axis")
 
 
 def one_line(volume: Volume) -> str:
@@ -17,12 +23,52 @@ def one_line(volume: Volume) -> str:
     parts = [f"{slices} of {rows} × {columns}"]
     if spacing := volume.geometry.spacing:
         parts.append(" × ".join(f"{step:.3g}" for step in spacing) + " mm")
-    source = "as acquired" if volume.is_undersampled_image else _SOURCES.get(volume.source)
-    parts.append(source or volume.kind)
+    if not volume.is_undersampled_image:
+        parts.append(_SOURCES.get(volume.source) or volume.kind)
+    elif not volume.provenance:
+        parts.append("as acquired")
     if volume.provenance:
         parts.append("a research reconstruction")
     parts += filter(None, [volume.lesion_notice])
     return ", ".join(parts)
+
+
+def patient_of(volume: Volume) -> str:
+    """The name and the ID; empty if the file has neither. It must reach no export unasked."""
+    name = volume.dicom.patient_name if volume.dicom else ""
+    return " · ".join(filter(None, (name, volume.subject)))
+
+
+def exam_of(volume: Volume) -> str:
+    """The patient and the date."""
+    return " · ".join(filter(None, (patient_of(volume), volume.dicom and volume.dicom.date)))
+
+
+def list_entries(volumes: Sequence[Volume], identify: bool) -> list[str]:
+    """Names that tell patients and exams apart. Unless ``identify``, those are only numbered."""
+    exams: dict[str, list[str]] = {}
+    for patient, exam in dict.fromkeys((patient_of(v), exam_of(v)) for v in volumes):
+        exams.setdefault(patient, []).append(exam)
+    numbers = {patient: number for number, patient in enumerate(exams, 1)}
+    entries = []
+    for volume in volumes:
+        patient, exam, parts = patient_of(volume), exam_of(volume), [volume.name]
+        if identify and exam:
+            parts.append(exam)
+        if not identify and len(exams) > 1:
+            parts.append(f"patient {numbers[patient]}")
+        if not identify and len(exams[patient]) > 1:
+            parts.append(f"exam {exams[patient].index(exam) + 1}")
+        entries.append(" · ".join(parts))
+    return entries
+
+
+def plain_words(text: str, geometry: Geometry | None = None) -> str:
+    """A message for a reader: without the commands' options, and with directions for axes."""
+    view = View.of(geometry or Geometry())
+    return _AXIS.sub(
+        lambda axis: f"in the {view.direction_name(axis[1])} direction", _OPTION.sub("", text)
+    )
 
 
 def input_title(volume: Volume) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_scndb.data.geometry import POSITION_TOLERANCE_MM, Geometry
+from napari_scndb.data.volume import Volume
 
 # For sagittal, coronal and axial slices: the LPS directions of screen right and screen down.
 _CONVENTIONS = np.array([[(0, 1, 0), (0, 0, -1)], [(1, 0, 0), (0, 0, -1)], [(1, 0, 0), (0, 1, 0)]])
@@ -124,9 +125,28 @@ def scale_bar_length(field_of_view: float) -> float:
 
 
 def window_of(image: NDArray) -> tuple[float, float]:
-    """Contrast limits from a high percentile: the full range leaves a brain dark."""
+    """Contrast limits whose white is the brightest structure, so that no lesion is burnt out.
+
+    A lone bright pixel does not count, and a flare of fat at most doubles the limit.
+    """
     sample = image.ravel()[:: max(1, image.size // 2**20) | 1]
-    low, high = min(float(sample.min()), 0.0), float(np.percentile(sample, 99.8))
+    low, bright = min(float(sample.min()), 0.0), float(np.percentile(sample, 99.8))
+    high = bright
+    for plane in image.reshape(-1, *image.shape[-2:]):
+        if plane.max() > high:
+            pairs = np.minimum(plane[1:], plane[:-1])
+            high = float(np.minimum(pairs[:, 1:], pairs[:, :-1]).max(initial=high))
+    high = min(high, 2 * bright - low)
     if high <= low:
         high = max(float(image.max()), low)
     return low, high if high > low else low + 1
+
+
+def starting_window(volume: Volume, reference: Volume | None = None) -> tuple[float, float]:
+    """The DICOM's own window, unless that leaves the image all but black or white."""
+    low, high = fitted = window_of((reference or volume).image)
+    if stored := volume.dicom and volume.dicom.read_window():
+        black, white = (np.subtract(stored, low) / (high - low)).tolist()
+        if black < 0.9 and 0.1 < white < 10:
+            return stored
+    return fitted

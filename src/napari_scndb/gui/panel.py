@@ -11,6 +11,7 @@ from napari_scndb.data.captions import short_name
 from napari_scndb.data.result import Result
 from napari_scndb.data.scan import scan_of
 from napari_scndb.data.volume import Volume
+from napari_scndb.display.listing import plain_words
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.bench.tab import BenchTab
 from napari_scndb.gui.canvas.navigation import Navigation, bind_keys
@@ -28,6 +29,7 @@ from napari_scndb.gui.common.widgets import (
 from napari_scndb.gui.compare.tab import CompareTab
 from napari_scndb.gui.review.tab import ReviewTab
 from napari_scndb.gui.run.echoes_button import EchoesButton
+from napari_scndb.gui.run.layer_owners import LayerOwners
 from napari_scndb.gui.run.save_button import SaveButton
 from napari_scndb.gui.run.source_box import SourceBox
 from napari_scndb.gui.run.tab import RunTab
@@ -51,10 +53,11 @@ class Panel(QWidget):
         self.panes = workspace.panes
         self.navigation, self.tools = Navigation(self.panes, self), Tools(workspace)
         self.source, self.run_tab = SourceBox(self.panes), RunTab(workspace)
-        self.compare, self.playback = CompareTab(workspace, self.tools), Playback(workspace)
+        self.review = ReviewTab(workspace, self.navigation, self.tools)
+        self.compare = CompareTab(workspace, self.review.measuring.begin)
+        self.playback, self.owners = Playback(workspace), LayerOwners(workspace)
         self.steps = StepsTab(workspace, self.playback)
         self.subbands = SubbandsTab(workspace, self.playback)
-        self.review = ReviewTab(workspace, self.navigation)
         self.bench = BenchTab(workspace, self.run_tab, self.tools)
         self.cautions, self.status = Message(_CAUTION_STYLE), StatusLine()
         self.all_button = button(
@@ -70,14 +73,15 @@ class Panel(QWidget):
         self.tabs.tabBar().setStyleSheet("QTabBar::tab { padding: 3px 3px }")
         self._released = False
         self._lay_out()
-        bind_keys(self, self.compare.keys)
+        bind_keys(self, {**self.compare.keys, **self.review.measuring.keys})
         self.navigation.deal_keys()
 
         self.source.changed.connect(self._volume_changed)
         self.source.purpose_changed.connect(self._purpose_changed)
         for speaker in (self.source, workspace):
             speaker.said.connect(self.status.say)
-            speaker.failed.connect(self.status.fail)
+            speaker.failed.connect(self._fail)
+        workspace.opened.connect(self.source.show_exam)
         self.run_tab.changed.connect(self._settings_changed)
         self.compare.run_picked.connect(self.switch_to)
         self.bench.sweep.run_picked.connect(self.switch_to)
@@ -124,6 +128,8 @@ class Panel(QWidget):
         if not self._released:
             self._released = True
             self.echoes_button.job.abandon()
+            self.review.measuring.job.abandon()
+            self.owners.release()
             for part in (self.source, self.tools, self.subbands, self.workspace, self.navigation):
                 part.release()
 
@@ -179,7 +185,7 @@ class Panel(QWidget):
                 run = Run(volume, self.run_tab.options(volume), self.source.reference)
                 scan = run.scan
         except InputError as error:
-            self.status.fail(describe(error))
+            self._fail(describe(error))
         self.workspace.use(scan, run, self.source.is_simulating)
 
     def _close_run(self) -> None:
@@ -190,11 +196,12 @@ class Panel(QWidget):
             self._settings_changed()
 
     def _resume(self, review: Review, checkpoint: Path | None) -> None:
-        chosen = checkpoint or self.run_tab.method_form.checkpoint.value
+        form, source = self.run_tab.method_form, self.source
+        chosen = checkpoint or form.checkpoint.value
         try:
-            run = ResumedRun(review, self.source.volume, self.source.reference, chosen)
+            run = ResumedRun(review, source.volume, source.reference, chosen, form.device.value)
         except InputError as error:
-            self.status.fail(describe(error))
+            self._fail(describe(error))
             return
         self.switch_to(run)
         if run.can_restore:
@@ -220,7 +227,13 @@ class Panel(QWidget):
         self.progress.setValue(int(finished.sum()))
         notes = workspace.volume.notes if workspace.volume else ()
         cautions = dict.fromkeys([*notes, *(result.warnings if result else ())])
-        self.cautions.show_text("\n".join(map(as_sentence, cautions)))
+        self.cautions.show_text(self._in_plain_words("\n".join(map(as_sentence, cautions))))
+
+    def _fail(self, text: str) -> None:
+        self.status.fail(self._in_plain_words(text))
+
+    def _in_plain_words(self, text: str) -> str:
+        return plain_words(text, self.source.volume.geometry if self.source.volume else None)
 
     def sizeHint(self) -> QSize:
         return QSize(_WIDTH, super().sizeHint().height())

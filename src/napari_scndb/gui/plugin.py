@@ -9,7 +9,7 @@ import numpy as np
 from napari.utils.notifications import show_warning
 from numpy.typing import NDArray
 
-from napari_scndb.display.view import View, window_of
+from napari_scndb.display.view import View, starting_window
 from napari_scndb.errors import InputError
 from napari_scndb.gui.common.layers import RESULT_KEY, VOLUME_KEY, VOLUMES_KEY, layer_settings
 from napari_scndb.io import SAMPLE_PATH, open_volumes, save
@@ -48,7 +48,7 @@ def read_layers(path: str | list[str]) -> list[LayerData]:
             "name": volume.name,
             "rgb": False,
             "visible": not layers,
-            "contrast_limits": window_of(image),
+            "contrast_limits": starting_window(volume),
             "metadata": {VOLUMES_KEY: get_volumes, VOLUME_KEY: partial(volumes.__getitem__, place)},
             **layer_settings(volume),
         }

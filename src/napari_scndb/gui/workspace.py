@@ -1,7 +1,7 @@
 """The open scan, its runs and the work on them. The tabs only listen and ask."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +13,9 @@ from napari_scndb.data.result import Region, Result
 from napari_scndb.data.scan import Scan
 from napari_scndb.data.volume import Volume
 from napari_scndb.display.error_maps import map_for, usable_maps
+from napari_scndb.display.measures import Measure
 from napari_scndb.display.slices import Slices
-from napari_scndb.display.view import View, window_of
+from napari_scndb.display.view import View, starting_window
 from napari_scndb.gui.canvas.pane import Pane
 from napari_scndb.gui.canvas.panes import Panes
 from napari_scndb.gui.common import run_panes
@@ -33,6 +34,8 @@ _Progress = tuple[Run, BatchStep | int]
 class Workspace(QObject):
     """The usual panes show one run whole, so a result never lies beside another mask's input."""
 
+    opened = Signal()
+    """The panes show another volume."""
     run_changed = Signal()
     progressed = Signal()
     """A slice was finished, or the work started or ended."""
@@ -55,7 +58,6 @@ class Workspace(QObject):
         """The kept runs of this volume, oldest first."""
         self.companions: list[Run] = []
         """Other runs that a layout shows. Their slice on screen is reconstructed too."""
-        self.region: Region | None = None
         self.points: list[tuple[int, int]] = []
         self.run_job = Job(self, in_turn=True)
         self.is_doing_all = self._was_cancelled = False
@@ -83,6 +85,12 @@ class Workspace(QObject):
     def window(self) -> tuple[float, float]:
         return self.panes.window
 
+    @property
+    def region(self) -> Region | None:
+        """The last rectangle on the slice on screen, which tables score and figures enlarge."""
+        rectangles = [m.region for m in self.panes.measures_here if m.shape == "rectangle"]
+        return rectangles[-1] if rectangles else None
+
     def has_geometry_of(self, volume: Volume) -> bool:
         """Whether ``volume`` is the open one in another guise, such as with lesions."""
         old = self.volume
@@ -99,17 +107,18 @@ class Workspace(QObject):
         self.reference = reference if volume and volume.source == "undersampled" else volume
         self.scan, self.run, self.runs, self.companions = None, None, [], []
         if not is_same_scan:
-            self.region, self.points = None, []
+            self.points = []
         self.run_changed.emit()
         if volume is None:
             self.panes.clear()
             return
         if not is_same_scan:
-            window = window_of((self.reference or volume).image)
+            window = starting_window(volume, self.reference)
             usual = self.usual_panes().items()
             panes = {role: replace(pane, limits=window) for role, pane in usual}
             self.panes.show(View.of(volume.geometry), panes, like)
         self.panes.annotate(banner=volume.lesion_notice)
+        self.opened.emit()
 
     def use(self, scan: Scan | None, run: Run | None, is_simulating: bool) -> None:
         """Switch to ``run``, or to a kept one with the same settings."""
@@ -172,12 +181,15 @@ class Workspace(QObject):
         self._wanted_map = name
         self.rearrange()
 
-    def set_marks(self, region: Region | None, points: list[tuple[int, int]]) -> None:
-        if (region, points) == (self.region, self.points):
-            return
-        self.region, self.points = region, list(points)
-        shown = self.panes.view.to_screen(np.reshape(points, (-1, 2)), self.panes.shape[1:])
-        self.panes.annotate(region=region, points=shown)
+    def set_points(self, points: list[tuple[int, int]]) -> None:
+        if points != self.points:
+            self.points = list(points)
+            shown = self.panes.view.to_screen(np.reshape(points, (-1, 2)), self.panes.shape[1:])
+            self.panes.annotate(points=shown)
+            self.marks_changed.emit()
+
+    def set_measures(self, measures: Iterable[Measure]) -> None:
+        self.panes.annotate(measures=tuple(sorted(measures, key=lambda measure: measure.number)))
         self.marks_changed.emit()
 
     def reconstruct(self) -> None:

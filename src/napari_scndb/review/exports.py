@@ -2,6 +2,7 @@
 
 import base64
 import io
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,27 @@ from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Result
 from napari_scndb.display.figure import draw_figure
-from napari_scndb.display.view import window_of
+from napari_scndb.display.listing import plain_words
+from napari_scndb.display.measures import number_text
+from napari_scndb.display.view import starting_window
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.io.tables import write_table
 from napari_scndb.review.findings import FLAGS, SCORES, Review, scan_of_review
 from napari_scndb.review.images import kept_scores, slice_scores
+from napari_scndb.review.measurements import COLUMNS, measurement_rows, measures_of
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".tif", ".tiff")
 
 
 def export_findings(result: Result, path: Path, *, overwrite: bool = False) -> None:
-    """Every reader's findings on this scan, from all of its runs, with scores and settings."""
+    """Every reader's findings on this scan, from all of its runs, with scores and settings.
+
+    What the rulers and ROIs measure in this run goes into :func:`measurements_file`.
+    """
     check_output(path, result.input_files, overwrite)
+    if measured := measurement_rows(result):
+        check_output(measurements_file(path), result.input_files, overwrite)
     rows, checksum = [], _checksum(result)
     for review in Review.all_of(result):
         settings = review.made_with.settings.columns()
@@ -36,7 +45,20 @@ def export_findings(result: Result, path: Path, *, overwrite: bool = False) -> N
             rows.append({"scan": checksum, **row, **cells, **run})
     if not rows:
         raise InputError("this scan has no findings yet")
-    write_table(path, list(rows[0]), rows, overwrite=overwrite)
+    # The newest column comes last, so that the others stay where they were.
+    write_table(
+        path, sorted(rows[0], key=lambda name: name == "measurements"), rows, overwrite=overwrite
+    )
+    if measured:
+        run = {"true_acceleration": result.true_acceleration, **result.settings.columns()}
+        measured = [{"scan": checksum, **row, **run} for row in measured]
+        write_table(
+            measurements_file(path), ["scan", *COLUMNS, *run], measured, overwrite=overwrite
+        )
+
+
+def measurements_file(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}_measurements")
 
 
 def export_figure(
@@ -64,15 +86,22 @@ def export_report(
     review = Review.of(result)
     by_slice: dict[int, dict[str, Any]] = {}
     for (reader, index), finding in sorted(review.findings.items()):
-        if finding:
+        if replace(finding, measures={}):
             by_slice.setdefault(index, {})[reader] = finding
     if (worst := result.worst_slice()) is not None:
         by_slice.setdefault(worst, {})
-    window = window or window_of((result.reference or result.volume).image)
+    measures = [measure for own in measures_of(result).values() for measure in own]
+    for measure in measures:
+        by_slice.setdefault(measure.slice, {})
+    window = window or starting_window(result.volume, result.reference)
     slices, places = [], list[Any]()
     for index, findings in sorted(by_slice.items()):
+        if not result.finished[index]:
+            slices.append((index, findings, ""))
+            continue
         points = [point for finding in findings.values() for point in finding.points]
-        picture, figure = io.BytesIO(), draw_figure(result, index, window, points=points)
+        picture = io.BytesIO()
+        figure = draw_figure(result, index, window, points=points, measures=measures)
         if places:  # finding the layout takes most of the time, and every slice has the same
             figure.set_layout_engine(None)
             for axes, place in zip(figure.axes, places, strict=True):
@@ -91,6 +120,9 @@ def export_report(
         identity={name: value for name, value in identity.items() if value},
         slices=slices,
         worst=worst,
+        cautions=[plain_words(text, volume.geometry) for text in result.warnings],
+        measured=measurement_rows(result),
+        number=number_text,
         flags=FLAGS,
         scores=SCORES,
     )

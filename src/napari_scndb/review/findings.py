@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,7 @@ from napari_scndb.data.captions import short_name
 from napari_scndb.data.record import Record
 from napari_scndb.data.result import Result
 from napari_scndb.data.volume import Volume
+from napari_scndb.display.measures import Measure
 from napari_scndb.errors import InputError
 from napari_scndb.pipeline.released import as_recorded, is_before_0_4_0
 from napari_scndb.review import images, journal
@@ -24,7 +25,7 @@ from napari_scndb.review.released import KeptScan, unlikeness
 FLAGS = ("artefact", "lost structure", "invented structure")
 SCORES = {1: "unusable", 2: "poor", 3: "fair", 4: "good", 5: "excellent"}
 MAX_NOTE_LENGTH = 2000
-_RUN_FILE, _IMAGES = "run.json", "images"
+_RUN_FILE, _SCAN_FILE, _IMAGES = "run.json", "scan.json", "images"
 _MOST_CANDIDATES = 4
 _SHARED_FOLDER = "SCNDB_REVIEWS"
 
@@ -38,9 +39,10 @@ class Finding:
     points: list[tuple[int, int]] = field(default_factory=list)
     note: str = ""
     time: str = ""
+    measures: dict[int, Measure] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.score or self.flags or self.points or self.note)
+        return bool(self.score or self.flags or self.points or self.note or self.measures)
 
     def apply(self, entry: dict[str, Any]) -> None:
         """Entries are changes, not whole findings, so two windows of one reader merge."""
@@ -52,10 +54,22 @@ class Finding:
             self.points.append(tuple(entry["mark"]))
         if "unmark" in entry:
             self.points = [point for point in self.points if list(point) != entry["unmark"]]
+        if fields := entry.get("measure"):
+            ends = tuple(map(tuple, fields["ends"]))
+            self.measures[fields["number"]] = Measure(**{**fields, "ends": ends})
+        self.measures.pop(entry.get("unmeasure", 0), None)
 
 
 def reviews_folder() -> Path:
     return Path(os.environ.get(_SHARED_FOLDER) or user_data_path("napari-scndb") / "reviews")
+
+
+def make_private(folder: Path) -> None:
+    """Make a folder among the reviews for its owner alone, unless the user shares them."""
+    if not os.environ.get(_SHARED_FOLDER):
+        for each in (reviews_folder(), folder):
+            each.mkdir(parents=True, exist_ok=True)
+            each.chmod(0o700)
 
 
 def scan_of_review(volume: Volume) -> Volume:
@@ -132,13 +146,20 @@ class Review:
         return [review for review in cls._earlier_of_raw_data() if review.folder not in own]
 
     @classmethod
-    def _earlier_of_raw_data(cls) -> Iterator["Review"]:
+    def saved(cls, is_wanted: Callable[[dict[str, Any]], bool] = bool) -> Iterator["Review"]:
+        """The reviews of all scans, or those whose run is wanted. A damaged one hides no other."""
         for path in sorted(reviews_folder().glob(f"[!.]*/[!.]*/{_RUN_FILE}")):
-            with suppress(InputError, OSError, KeyError):  # no fault of the scan that is open
-                run = journal.read_json(path)
-                is_raw = run["settings"]["source"] == "kspace" or run["settings"]["mask"] == "file"
-                if is_raw and is_before_0_4_0(run) and path.with_name(_IMAGES).is_dir():
+            with suppress(InputError, OSError, KeyError):
+                if is_wanted(run := journal.read_json(path)):
                     yield cls(path.parent, run)
+
+    @classmethod
+    def _earlier_of_raw_data(cls) -> Iterator["Review"]:
+        def is_wanted(run: dict[str, Any]) -> bool:
+            is_raw = run["settings"]["source"] == "kspace" or run["settings"]["mask"] == "file"
+            return is_raw and is_before_0_4_0(run)
+
+        return (review for review in cls.saved(is_wanted) if review.images_folder.is_dir())
 
     @classmethod
     def _likely_folders(cls, volume: Volume, known: set[Path]) -> set[Path]:
@@ -166,12 +187,31 @@ class Review:
         if not finished <= self._kept:
             self._kept = set(images.kept_scores(self.images_folder))
         if new := sorted(finished - self._kept):
-            if not os.environ.get(_SHARED_FOLDER):
-                for folder in (reviews_folder(), self.folder):
-                    folder.mkdir(parents=True, exist_ok=True)
-                    folder.chmod(0o700)
+            make_private(self.folder)
             images.keep_slices(self.images_folder, result, new)
             self._kept.update(new)
+
+    def whereabouts(self) -> dict[str, Any]:
+        """The scan's ``name``, ``n_slices``, ``files`` and ``reference``; empty if unknown."""
+        with suppress(InputError):
+            return journal.read_json(self.folder / _SCAN_FILE)
+        return {}
+
+    def note_whereabouts(self, result: Result) -> None:
+        """So that the list of unfinished reviews can open the scan. They stay out of exports."""
+        volume, reference = scan_of_review(result.volume), result.reference
+        if isinstance(volume, KeptScan):
+            return
+        others = set(reference.files) - set(volume.files) if reference else ()
+        facts = {
+            "name": volume.name,
+            "n_slices": volume.shape[0],
+            "files": [str(file.absolute()) for file in volume.files],
+            "reference": sorted(str(file.absolute()) for file in others),
+        }
+        if not facts.items() <= self.whereabouts().items():
+            with suppress(OSError):  # in a shared folder it may be another reader's
+                journal.write_json(self.folder / _SCAN_FILE, facts)
 
     def reload(self) -> None:
         self.findings: dict[tuple[str, int], Finding] = {}
@@ -193,16 +233,18 @@ class Review:
         return self.findings.get((reader, index)) or Finding()
 
     def record(self, reader: str, index: int, **change: Any) -> None:
-        """Save ``score``, ``note``, ``mark``, ``unmark``, or ``flag`` with ``raised``.
+        """Save a change, as :meth:`Finding.apply` takes it.
 
         The images of the result that :meth:`of` was given are stored first.
         """
         if len(change.get("note", "")) > MAX_NOTE_LENGTH:
             raise InputError(f"a note holds at most {MAX_NOTE_LENGTH} characters")
         if not (self.folder / _RUN_FILE).exists():
+            make_private(self.folder)
             journal.write_json(self.folder / _RUN_FILE, self.run)
         if self._result:
             self.keep_images(self._result)
+            self.note_whereabouts(self._result)
         journal.append(self.folder, reader, slice=index, **change)
         self.reload()
 
@@ -224,6 +266,7 @@ class Review:
                 "points": " ".join(f"({row} {column})" for row, column in finding.points),
                 "note": finding.note,
                 "time": finding.time,
+                "measurements": " ".join(map(str, sorted(finding.measures))),
             }
             for (reader, index), finding in by_slice
             if finding

@@ -40,6 +40,8 @@ class ResumedRun(Run):
     ----------
     model_file
         A checkpoint to use if it is the review's, and that is no longer where it was.
+    device
+        For the slices that it did not keep, wherever the others were made.
 
     Attributes
     ----------
@@ -57,6 +59,7 @@ class ResumedRun(Run):
         volume: Volume | None,
         reference: Volume | None = None,
         model_file: Path | None = None,
+        device: str | None = None,
     ) -> None:
         self.review, settings = review, review.made_with.settings
         self.can_restore, self.advice, self.lacks_weights = False, _NO_METHOD, False
@@ -68,7 +71,7 @@ class ResumedRun(Run):
             kept = replace(kept, shown_lesions=tuple(settings.lesions))
             super().__init__(kept, Options(method="zero-filled"))
         else:
-            self._start(volume, reference, model_file)
+            self._start(volume, reference, model_file, device)
         if not self.can_restore:
             self.result = replace(
                 self.result,
@@ -84,7 +87,9 @@ class ResumedRun(Run):
                 f"that review kept no images, but its findings are in the CSV. {self.advice}"
             )
 
-    def _start(self, volume: Volume, reference: Volume | None, model_file: Path | None) -> None:
+    def _start(
+        self, volume: Volume, reference: Volume | None, model_file: Path | None, device: str | None
+    ) -> None:
         review, settings = self.review, self.review.made_with.settings
         recorded = as_recorded(volume, review.made_with)
         is_read_otherwise, volume = recorded is not volume, _as_reviewed(recorded, settings)
@@ -96,7 +101,7 @@ class ResumedRun(Run):
             self.advice, self.lacks_weights = _advice_on_weights(sha256), True
         else:
             with suppress(InputError):
-                super().__init__(volume, _options(settings, volume, model), reference)
+                super().__init__(volume, _options(settings, volume, model, device), reference)
                 self.can_restore = self.result.settings.identity() == settings.identity()
         if not self.can_restore:
             super().__init__(volume, _without_method(settings, volume), reference)
@@ -132,11 +137,12 @@ def _as_reviewed(volume: Volume, settings: Settings) -> Volume:
     return insert_lesions(volume, [Lesion(**fields) for fields in inserted])  # type: ignore[arg-type]
 
 
-def _options(settings: Settings, volume: Volume, model: Any) -> Options:
+def _options(settings: Settings, volume: Volume, model: Any, device: str | None) -> Options:
     same = ("method", "parameters", "guide", "steps", "samples", "denoise")
     return replace(
         sampling_options(settings, volume),
         model=model,
+        device=device if model else None,
         **{name: getattr(settings, name) for name in same},
     )
 

@@ -241,7 +241,8 @@ class Panes(PaneState):
     def _add(self) -> Any:
         layer = self._new_layer(Slices.pending(self.view.turned_shape(self.shape)))
         caption, bar = layer.name_overlay, layer.colorbar
-        caption.font_size, caption.box, caption.color, caption.visible = 8, False, "white", True
+        caption.font_size, caption.color, caption.visible = 8, "white", True
+        caption.box, caption.box_color = True, (0, 0, 0, 0.7)  # so that it reads on bright tissue
         bar.size, bar.position, bar.font_size = COLOUR_BAR_SIZE, "bottom_right", 8
         layer.locked = True
         return layer

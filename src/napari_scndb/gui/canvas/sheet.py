@@ -1,4 +1,4 @@
-"""A clear sheet over the canvas with each pane's letters, scale bar, stamp, ROI, ruler and marks.
+"""A clear sheet over the canvas with each pane's letters, scale bar, stamp, measures and marks.
 
 Qt paints these at no cost. As napari overlays and Shapes layers, each needs shaders of its own in
 every pane, which takes seconds under software OpenGL whenever the layout changes.
@@ -14,7 +14,7 @@ from qtpy.QtCore import QEvent, QLineF, QObject, QPointF, QRectF, QSizeF, Qt
 from qtpy.QtGui import QColor, QFontMetricsF, QImage, QPainter, QPen, QPolygonF, QTransform
 from qtpy.QtWidgets import QWidget
 
-from napari_scndb.display.measures import length_text, number_text, region_text
+from napari_scndb.display.measures import NOISE, Measure, number_text, roi_values
 from napari_scndb.display.subbands import overlay_colours
 from napari_scndb.display.view import scale_bar_length
 from napari_scndb.gui.canvas.host import covers
@@ -24,7 +24,7 @@ COLOUR_BAR_SIZE = (8, 70)
 # The room that napari's own overlays take: the layer's name, and the colour bar with its numbers.
 _TITLE_HEIGHT, _COLOUR_BAR_ROOM = 26, QSizeF(58, COLOUR_BAR_SIZE[1] + 24)
 _MARGIN = 9
-_RULER, _CAPTION = "#7dff7d", "#e6e6e6"
+_CAPTION = "#e6e6e6"
 _EDGES = {"middle_left": (0, 0.5), "middle_right": (1, 0.5), "top_center": (0.5, 0)}
 
 
@@ -73,6 +73,7 @@ class Sheet(QWidget):
             for role, cell in self.cells().items():
                 painter.setClipRect(cell)
                 self._paint_pane(painter, role, cell)
+        self.panes.drawn.emit()
 
     def cells(self) -> dict[str, QRectF]:
         """Each visible pane's rectangle."""
@@ -146,6 +147,10 @@ class Sheet(QWidget):
             lines.append((f"Slice {index + 1} of {panes.shape[0]}", "white"))
             if not pane.colours:
                 lines.append((window, "white"))
+            tops = [(line, "white") for line in notes.exam.split(" · ") if line]
+            if notes.mix_up:
+                tops.insert(0, (notes.mix_up, "#ff6e6e"))
+            yield from ((text, colour, (0, 0), None) for text, colour in tops)
         yield from ((text, colour, (0, 1), None) for text, colour in lines if text)
         if not self._is_upright():
             return
@@ -158,13 +163,24 @@ class Sheet(QWidget):
         if np.allclose(panes.layers[role].affine.affine_matrix, np.eye(4)):
             for edge, letters in panes.view.letters().items():
                 yield letters, "white", _EDGES[edge], None
-        if notes.region:
-            box = self._outline(role, cell).boundingRect()
-            text = region_text(np.asarray(pane.pixels[index])[notes.region])
-            yield text, "yellow", (0.5, 1), QPointF(box.center().x(), box.top())
-        if notes.ruler is not None:
-            text = length_text(notes.ruler, panes.view.geometry.spacing)
-            yield text, _RULER, (0, 0), self._ruler(role, cell).center() + QPointF(4, 4)
+        yield from self._measured(role, cell)
+
+    def _measured(self, role: str, cell: QRectF) -> Iterator[tuple[str, str, Any, QPointF]]:
+        """The newest come first, so that they are the last to find no room."""
+        panes = self.panes
+        pane, measures = panes.shown[role], panes.measures_here
+        values = roi_values(measures, np.asarray(pane.pixels[panes.index])) if measures else {}
+        for measure in reversed(measures):
+            outline, name = self._outline(role, cell, measure), f"{measure.number}: "
+            if not measure.is_roi:
+                text = name + measure.length_text(panes.view.geometry.spacing)
+                yield text, measure.colour, (0, 0), outline.boundingRect().center() + QPointF(4, 4)
+                continue
+            own, box = values.get(measure.number), outline.boundingRect()
+            text = name + (own.text() if own else "–")
+            if own and not pane.colours:
+                text += f"\n{own.ratios_text() if measure.role != NOISE else NOISE}"
+            yield text, measure.colour, (0.5, 1), QPointF(box.center().x(), box.top())
 
     def _is_upright(self) -> bool:
         """False once napari has flipped or swapped the axes."""
@@ -182,18 +198,9 @@ class Sheet(QWidget):
         end = cell.bottomRight() - QPointF(_MARGIN, _MARGIN)
         return length, QLineF(end - QPointF(length * per_millimetre, 0), end)
 
-    def _outline(self, role: str, cell: QRectF) -> QPolygonF:
-        panes = self.panes
-        assert panes.annotations.region
-        (top, left), (bottom, right) = panes.view.outline(panes.annotations.region, panes.shape[1:])
-        corners = ((top, left), (top, right), (bottom, right), (bottom, left))
-        return QPolygonF([self.to_canvas(role, cell, corner) for corner in corners])
-
-    def _ruler(self, role: str, cell: QRectF) -> QLineF:
-        panes = self.panes
-        assert panes.annotations.ruler is not None
-        ends = panes.view.to_screen(panes.annotations.ruler, panes.shape[1:])
-        return QLineF(*(self.to_canvas(role, cell, end) for end in ends))
+    def _outline(self, role: str, cell: QRectF, measure: Measure) -> QPolygonF:
+        points = self.panes.view.to_screen(measure.outline(), self.panes.shape[1:])
+        return QPolygonF([self.to_canvas(role, cell, point) for point in points])
 
     def _paint_overlay(self, painter: QPainter, role: str, cell: QRectF) -> None:
         panes = self.panes
@@ -221,20 +228,17 @@ class Sheet(QWidget):
             if bar := self._scale_bar(role, cell):
                 painter.setPen(_pen("white", 2))
                 painter.drawLine(bar[1])
-            if notes.region:
-                painter.setPen(_pen("yellow"))
-                painter.drawPolygon(self._outline(role, cell))
-            if notes.ruler is not None:
-                painter.setPen(_pen(_RULER))
-                painter.drawLine(line := self._ruler(role, cell))
-                for end in (line.p1(), line.p2()):
-                    painter.drawEllipse(end, 2.0, 2.0)
+            for measure in self.panes.measures_here:
+                painter.setPen(_pen(measure.colour))
+                painter.drawPolygon(outline := self._outline(role, cell, measure))
+                for place in () if measure.is_roi else (0, 1):
+                    painter.drawEllipse(outline.at(place), 2.0, 2.0)
             painter.setPen(_pen("cyan"))
             for point in notes.points:
                 painter.drawEllipse(self.to_canvas(role, cell, point), 9.0, 9.0)
         for label in self.labels(role, cell):
             # A dark ground, so that it reads on bright tissue too.
-            painter.fillRect(label.box, QColor(0, 0, 0, 130))
+            painter.fillRect(label.box, QColor(0, 0, 0, 160))
             painter.setPen(QColor(label.colour))
             painter.drawText(label.box, Qt.AlignmentFlag.AlignCenter, label.text)
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from qtpy.QtCore import QObject
+from qtpy.QtCore import QObject, Signal
 from qtpy.QtWidgets import QWidget
 
 from napari_scndb.data.geometry import Geometry
-from napari_scndb.data.result import Region
+from napari_scndb.display.measures import Measure
 from napari_scndb.display.view import View
 from napari_scndb.gui.canvas.pane import Pane
 
@@ -20,22 +20,28 @@ class Annotations:
 
     Attributes
     ----------
-    region, ruler
-        In the volume's pixels; the ruler as its two ends.
+    measures
+        The rulers and ROIs of all slices.
     points
         Pixels as they are turned for the screen.
     banner
         A warning that holds for every pane, the reference too.
+    exam, mix_up
+        For the first pane: the patient and the date, and a warning about another patient's layers.
     """
 
-    region: Region | None = None
-    ruler: NDArray | None = None
+    measures: tuple[Measure, ...] = ()
     points: NDArray = field(default_factory=lambda: np.empty((0, 2)))
     banner: str = ""
+    exam: str = ""
+    mix_up: str = ""
 
 
 class PaneState(QObject):
     """``shown`` and ``layers`` have the same keys, the panes' roles."""
+
+    drawn = Signal()
+    """The slice ``index`` has reached the screen."""
 
     def __init__(self, viewer: Any, panel: QWidget) -> None:
         super().__init__(panel)
@@ -54,6 +60,10 @@ class PaneState(QObject):
     def others(self) -> list[Any]:
         """The user's own layers."""
         return [layer for layer in self.viewer.layers if layer not in self.layers.values()]
+
+    @property
+    def measures_here(self) -> list[Measure]:
+        return [measure for measure in self.annotations.measures if measure.slice == self.index]
 
     def places(self) -> dict[tuple[int, int], str]:
         """The role in each position of the grid."""

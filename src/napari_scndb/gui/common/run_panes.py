@@ -18,10 +18,14 @@ _SOURCES = {"magnitude": "SIMULATED", "kspace": "raw data", "undersampled": "as 
 
 
 def stamp_of(scan: Scan | Result) -> str:
-    rate, origin = scan.true_acceleration, scan.volume.source
+    """Only what the scanner itself gave is "as acquired"."""
+    rate, volume = scan.true_acceleration, scan.volume
+    origin = "masked further" if scan.has_further_mask else _SOURCES[volume.source]
+    if origin == _SOURCES["undersampled"] and (isinstance(scan, Result) or volume.provenance):
+        return f"RECONSTRUCTED from {rate:.2f}×" if rate else "RECONSTRUCTED"
     if rate is None:
-        return _SOURCES[origin] if origin == "undersampled" else "unknown mask"
-    return f"{'masked further' if scan.has_further_mask else _SOURCES[origin]} {rate:.2f}×"
+        return origin if volume.source == "undersampled" else "unknown mask"
+    return f"{origin} {rate:.2f}×"
 
 
 def against(result: Result) -> str:

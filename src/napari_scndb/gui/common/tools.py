@@ -1,10 +1,11 @@
-"""Measuring with the mouse: an ROI and a ruler, drawn in any pane and shown in all."""
+"""Drawing with the mouse in any pane."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from qtpy.QtCore import QObject, Signal
 
 from napari_scndb.gui.workspace import Workspace
 
@@ -12,10 +13,15 @@ Draw = Callable[[NDArray], None]
 """Receives the ``(row, column)`` where a drag began and where it is now."""
 
 
-class Tools:
+class Tools(QObject):
+    drag_ended = Signal()
+
     def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
         self.workspace, self.panes = workspace, workspace.panes
-        self._armed: Draw | None = None
+        self.armed: Draw | None = None
+        self.with_shift: Draw | None = None
+        """What a drag with Shift draws while nothing is armed."""
         self.panes.viewer.mouse_drag_callbacks.append(self._drag)
 
     def release(self) -> None:
@@ -23,32 +29,14 @@ class Tools:
 
     def arm(self, draw: Draw | None, hint: str = "") -> None:
         """Give the next click or drag in a pane to ``draw``."""
-        self._armed = draw
+        self.armed = draw
         self.workspace.said.emit(hint if draw else "")
         if draw:
             self.panes.viewer.layers.selection.clear()  # or a selected layer would draw as well
 
-    def toggle_region(self) -> None:
-        is_new = self._armed != self._draw_region and self.workspace.region is None
-        self.workspace.set_marks(None, self.workspace.points)
-        self.arm(self._draw_region if is_new else None, "Drag in any pane to draw the ROI.")
-
-    def toggle_ruler(self) -> None:
-        is_new = self._armed != self._draw_ruler and self.panes.annotations.ruler is None
-        self.panes.annotate(ruler=None)
-        self.arm(self._draw_ruler if is_new else None, "Drag in any pane to measure.")
-
-    def _draw_region(self, ends: NDArray) -> None:
-        (top, left), (bottom, right) = np.sort(ends, axis=0).tolist()
-        region = (slice(top, bottom + 1), slice(left, right + 1))
-        self.workspace.set_marks(region, self.workspace.points)
-
-    def _draw_ruler(self, ends: NDArray) -> None:
-        self.panes.annotate(ruler=ends)
-
     def _drag(self, viewer: Any, event: Any) -> Iterator[None]:
         panes = self.panes
-        draw = self._armed or (self._draw_region if "Shift" in event.modifiers else None)
+        draw = self.armed or (self.with_shift if "Shift" in event.modifiers else None)
         role = panes.role_under_pointer()
         if event.button != 1 or draw is None or role is None or panes.user_is_drawing:
             return
@@ -61,3 +49,4 @@ class Tools:
             draw(np.clip(ends, 0, np.array(panes.shape[1:]) - 1))
             event.handled = True
             yield
+        self.drag_ended.emit()

@@ -1,5 +1,6 @@
 """Comparing: kept runs, error maps, flicker, measurements and the scores."""
 
+from collections.abc import Callable
 from typing import Any
 
 from qtpy.QtCore import Signal
@@ -7,7 +8,7 @@ from qtpy.QtWidgets import QComboBox, QWidget
 
 from napari_scndb.data.captions import short_name
 from napari_scndb.display.listing import input_title
-from napari_scndb.gui.common.tools import Tools
+from napari_scndb.display.measures import Shape
 from napari_scndb.gui.common.widgets import button, column, fill_box, form, narrow, row
 from napari_scndb.gui.compare.score_table import ScoreTable
 from napari_scndb.gui.compare.slice_plot import SlicePlot
@@ -18,7 +19,7 @@ class CompareTab(QWidget):
     run_picked = Signal(object)
     run_closed = Signal()
 
-    def __init__(self, workspace: Workspace, tools: Tools) -> None:
+    def __init__(self, workspace: Workspace, measure: Callable[[Shape], None]) -> None:
         super().__init__()
         self.workspace, self.panes = workspace, workspace.panes
         self.runs = narrow(QComboBox(placeholderText="none kept yet"))
@@ -31,8 +32,6 @@ class CompareTab(QWidget):
         self.keys = {
             "F": self.flicker,
             "G": self.show_grid,
-            "R": tools.toggle_region,
-            "D": tools.toggle_ruler,
             "W": self.go_to_worst,
             "E": self.next_error_map,
             "T": self.next_run,
@@ -43,8 +42,8 @@ class CompareTab(QWidget):
             button("Worst slice", self.go_to_worst, "W: the slice with the lowest tissue PSNR"),
         )
         measures = row(
-            button("ROI", tools.toggle_region, "R: then drag in any pane; again to remove it"),
-            button("Ruler", tools.toggle_ruler, "D: then drag in any pane; again to remove it"),
+            button("ROI", lambda: measure("rectangle"), "R: then drag in any pane"),
+            button("Ruler", lambda: measure("ruler"), "D: then drag in any pane"),
             button("Reset window", self.panes.reset_window, "H: undo the right-drags"),
         )
         fields = form({"Run (T)": row(self.runs, self.close_button), "Map (E)": self.error_maps})

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QCheckBox, QWidget
 from napari_scndb.gui.common.job import Job
 from napari_scndb.gui.common.widgets import ask_output, button, column, row
 from napari_scndb.gui.workspace import Workspace
+from napari_scndb.review.measurements import measures_of
 
 
 class ReviewExports(QWidget):
@@ -25,6 +26,8 @@ class ReviewExports(QWidget):
             ),
         }
         self.setLayout(column(row(*self.buttons.values()), self.identify))
+        # A yes holds for one scan.
+        workspace.opened.connect(lambda: self.identify.setChecked(False))
 
     def _export(self, suffix: str) -> None:
         from napari_scndb.review import exports
@@ -40,6 +43,7 @@ class ReviewExports(QWidget):
             "error_map": workspace.error_map,
             "region": workspace.region,
             "points": workspace.points,
+            "measures": workspace.panes.measures_here,
         }
         writers: dict[str, Callable[[Path], None]] = {
             ".csv": lambda to: exports.export_findings(result, to, overwrite=overwrite),
@@ -53,7 +57,9 @@ class ReviewExports(QWidget):
 
         def write() -> Iterator[str]:
             writers[suffix](path)
-            yield f"Saved {path}"
+            has_second = suffix == ".csv" and measures_of(result)
+            also = f" and {exports.measurements_file(path).name}" if has_second else ""
+            yield f"Saved {path}{also}"
 
         workspace.said.emit("Exporting…")
         self.job.start(write(), workspace.said.emit, workspace.report)

@@ -9,8 +9,10 @@ from qtpy.QtWidgets import QComboBox, QFileDialog, QLineEdit, QWidget
 
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.canvas.navigation import Navigation, bind_keys
+from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import button, column, fill_box, form, narrow, row, text_label
 from napari_scndb.gui.review.exports import ReviewExports
+from napari_scndb.gui.review.measuring import Measuring
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.review.findings import FLAGS, MAX_NOTE_LENGTH, SCORES, Finding, Review
 from napari_scndb.review.journal import MAX_READER_LENGTH, reader_name
@@ -26,7 +28,7 @@ class ReviewTab(QWidget):
     """A review, and the checkpoint that the user has found for it or None."""
     new_review_asked = Signal()
 
-    def __init__(self, workspace: Workspace, navigation: Navigation) -> None:
+    def __init__(self, workspace: Workspace, navigation: Navigation, tools: Tools) -> None:
         super().__init__()
         self.workspace, self.panes = workspace, workspace.panes
         self.review: Review | None = None
@@ -62,7 +64,7 @@ class ReviewTab(QWidget):
             "Keys 1 (unusable) to 5 (excellent) score; 0 clears. "
             "M marks the point under the pointer; Shift+M takes the last back."
         )
-        self.exports = ReviewExports(workspace)
+        self.exports, self.measuring = ReviewExports(workspace), Measuring(tools, self._name)
         self.navigation = navigation
         tip = "While a layer of yours is selected, the keys are napari's"
         self.keys_button = button(
@@ -81,6 +83,7 @@ class ReviewTab(QWidget):
                 button("Next unread (U)", self.next_unread),
                 self.tally,
                 hints,
+                self.measuring,
                 self.exports,
                 None,
             )
@@ -120,6 +123,12 @@ class ReviewTab(QWidget):
             return
         self.panes.go_to(index)
 
+    def resume(self, review: Review, reader: str) -> None:
+        self.save_note()
+        self.reader.setText(reader)
+        self.resume_asked.emit(review, None)
+        self.measuring.reload()
+
     def save_note(self) -> None:
         """A typed note goes to the slice on which it was begun, even if that has scrolled away."""
         if self._draft:
@@ -147,6 +156,7 @@ class ReviewTab(QWidget):
 
     def _reader_changed(self) -> None:
         self.reader.clearFocus()
+        self.measuring.reload()
         self._show()
 
     def _record(self, **change: Any) -> None:
@@ -186,9 +196,7 @@ class ReviewTab(QWidget):
         self._show()
 
     def _resume(self, index: int) -> None:
-        review, reader = self._saved[index]
-        self.reader.setText(reader)
-        self.resume_asked.emit(review, None)
+        self.resume(*self._saved[index])
 
     def _ask_for_weights(self) -> None:
         run, title = self.workspace.run, "Open the review's checkpoint"
@@ -200,7 +208,7 @@ class ReviewTab(QWidget):
         self.save_note()
         finding, index = self._finding(), self.panes.index
         if self.panes.layers:
-            self.workspace.set_marks(self.workspace.region, finding.points)
+            self.workspace.set_points(finding.points)
         if not self.isVisible():
             return
         self.title.setText(f"Slice {index + 1}: {SCORES.get(finding.score or 0, 'unread')}")

@@ -1,5 +1,6 @@
 """How to restore."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from magicgui.widgets import CheckBox, FloatSpinBox, SpinBox
 from qtpy.QtWidgets import QFileDialog, QWidget
 
+from napari_scndb.data.captions import GUIDE_WORDS
 from napari_scndb.data.options import GUIDES, MAX_SAMPLES
 from napari_scndb.data.record import Settings
 from napari_scndb.data.volume import Volume
@@ -33,6 +35,10 @@ METHOD_WORDS = {
 MODEL_WORDS = {"default": "default (unrolled cascade)", "paper": "paper (diffusion bridge)"}
 
 
+def _guide_entries(guides: Iterable[str]) -> list[tuple[str, str]]:
+    return [("auto", "auto"), *((GUIDE_WORDS[guide], guide) for guide in guides)]
+
+
 class MethodForm(Form):
     def __init__(self) -> None:
         super().__init__()
@@ -49,7 +55,7 @@ class MethodForm(Form):
         self.checkpoint = choice(models, "The trained weights")
         self.about_model = Message("color: #9aa0a6")
         self.guide = choice(
-            ("auto", *GUIDES), "What the model is told; auto uses all that is known"
+            _guide_entries(GUIDES), "What the model works from; auto uses all that is known"
         )
         self.device = choice(("auto", *available_devices()), "auto takes the best that works")
         # magicgui's box for whole numbers cannot show a word in place of one.
@@ -64,7 +70,7 @@ class MethodForm(Form):
         self.watch(self.guide, self.device, self.steps, self.samples, is_under_more=True)
         fields = {
             "Own model": button("File…", self._choose_file, "Your own checkpoint"),
-            "Guide": self.guide.native,
+            "Reconstruct": self.guide.native,
             "Steps": self.steps.native,
             "Samples": self.samples.native,
             "Device": self.device.native,
@@ -110,8 +116,6 @@ class MethodForm(Form):
                 add_file(self.checkpoint, model_file)
             self.guide.value, self.steps.value = "auto", _DEFAULT_STEPS
             self.samples.value, self.denoise.value = settings.samples, None
-            if settings.device in self.device.choices:
-                self.device.value = settings.device
 
     def pin(self, name: str, value: Any) -> None:
         if name != "guide" or value in self.guide.choices:
@@ -157,7 +161,7 @@ class MethodForm(Form):
         with self.quietly():
             if self.guide.choices != guides:
                 chosen = self.guide.value
-                offer(self.guide, guides)
+                offer(self.guide, _guide_entries(guides[1:]))
                 self.guide.value = chosen if chosen in guides else "auto"
             if self.steps.value > model.max_steps:
                 self.steps.value = _DEFAULT_STEPS

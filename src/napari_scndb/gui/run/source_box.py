@@ -10,13 +10,13 @@ from weakref import WeakSet
 
 from napari.layers import Image
 from qtpy.QtCore import QTimer, Signal
-from qtpy.QtWidgets import QComboBox, QFileDialog, QMenu, QPushButton, QWidget
+from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QMenu, QPushButton, QWidget
 
 from napari_scndb.data.echoes import are_one_scan
 from napari_scndb.data.options import Options
 from napari_scndb.data.reference import find_reference
 from napari_scndb.data.volume import Volume
-from napari_scndb.display.listing import one_line
+from napari_scndb.display.listing import exam_of, list_entries, one_line, patient_of
 from napari_scndb.gui.canvas.panes import Panes
 from napari_scndb.gui.common.job import Job
 from napari_scndb.gui.common.layers import VOLUMES_KEY, volume_reader
@@ -88,13 +88,16 @@ class SourceBox(QWidget):
             self.sample_button,
         )
         self.axes_button = button("Axes…", self._change_axes, "Say what the array holds")
-        marks = row(self.reference_button, self.axes_button)
+        self.hide_patient = QCheckBox("Hide patient", toolTip="The name, the ID and the date")
+        self.hide_patient.toggled.connect(self._show_patients)
+        marks = row(self.hide_patient, self.reference_button, self.axes_button)
         self.setLayout(
             column(buttons, self.picker_row, self.summary, self.notes, self.purpose, marks)
         )
         for widget in (self.picker, self.notes, self.purpose, self.reference_button):
             widget.hide()
         self.axes_button.hide()
+        self.hide_patient.hide()
 
         # Several dropped files arrive as several layers, so wait until all are in.
         self._adoption = QTimer(self, singleShot=True, interval=50)
@@ -187,9 +190,8 @@ class SourceBox(QWidget):
     def offer(self, volumes: list[Volume], skipped: list[str], layer: Any = None) -> None:
         """Use a lone volume at once; among several, the user picks."""
         self._volumes, self._skipped = volumes, skipped
-        fill_box(
-            self.picker, [f"{index}: {volume.name}" for index, volume in enumerate(volumes)], -1
-        )
+        self._show_patients()
+        self.picker.setCurrentIndex(-1)
         self.picker.setVisible(len(volumes) > 1)
         if len(volumes) == 1:
             self.pick(0, layer)
@@ -259,6 +261,18 @@ class SourceBox(QWidget):
         self._describe()
         self.changed.emit()
 
+    def show_exam(self) -> None:
+        """Put the patient and the date on the panes, unless they are hidden."""
+        is_shown = self.volume and not self.hide_patient.isChecked()
+        self.panes.annotate(exam=exam_of(self.volume) if self.volume and is_shown else "")
+
+    def _show_patients(self) -> None:
+        entries = list_entries(self._volumes, identify=not self.hide_patient.isChecked())
+        numbered = [f"{index}: {entry}" for index, entry in enumerate(entries)]
+        fill_box(self.picker, numbered, self.picker.currentIndex())
+        self.hide_patient.setVisible(any(map(exam_of, self._volumes)))
+        self.show_exam()
+
     def _describe(self) -> None:
         volume, opened = self.volume, self._opened
         notes = self._skipped  # the volume's own are among the panel's cautions
@@ -269,9 +283,12 @@ class SourceBox(QWidget):
         self.reference_button.setVisible(bool(volume and volume.source == "undersampled"))
         self.axes_button.setVisible(bool(opened and opened.files and is_bare(opened.files[0])))
         text = f"{volume.name}: {one_line(volume)}" if volume else "No scan is open."
-        self.summary.setText(
-            text + (f"\nReference: {self.reference.name}" if self.reference else "")
-        )
+        if volume and self.reference:
+            is_other = len({patient_of(volume), patient_of(self.reference)} - {""}) > 1
+            text += (
+                f"\nReference{', of ANOTHER PATIENT' if is_other else ''}: {self.reference.name}"
+            )
+        self.summary.setText(text)
 
     def _ask(self, action: Any, folder: bool) -> None:
         if folder:
