@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -85,7 +86,7 @@ def test_export_takes_the_last_answer_and_hides_names(make_study, scndb, tmp_pat
     text = (tmp_path / "out.csv").read_text()
     (row,) = csv.DictReader(text.splitlines())
     assert (code, row["score"], row["note"], "PHANTOM" in text) == (0, "4", "'=1+1", False)
-    assert warnings == ["warning: one has answered 1 of 9 trials"]
+    assert warnings[0] == "warning: one has answered 1 of 9 trials"
     assert scndb("study", "export", study.folder, "-o", tmp_path / "out.csv")[0] == 1
     scndb("study", "export", study.folder, "-o", tmp_path / "out.csv", "--identify", "--overwrite")
     assert "PHANTOM" in (tmp_path / "out.csv").read_text()
@@ -106,6 +107,17 @@ def test_export_takes_the_last_answer_and_hides_names(make_study, scndb, tmp_pat
         ("--lesions 1 --lesion-size 3;4", "takes numbers"),
         ("--lesions 1 --lesion-contrast 50", "contrast must be from"),
         ("--lesion-size 3", "go with --lesions"),
+        ("--washout -1", "0 to 365 days"),
+        ("--repeats 4", "0 to 3 trials"),
+        ("--margin 0", "above 0"),
+        ("--margin 4", "the whole scale"),
+        ("--margin nan", "above 0"),
+        ("--margin 0.5 --standard best", "is no condition"),
+        ("--standard reference", "goes with --margin"),
+        ("--margin 0.1 --question Usable?|no|yes", "--proportion-margin"),
+        ("--proportion-margin 0.1", "two answers, or lesions"),
+        ("--proportion-margin 10 --lesions 1", "such as 0.1"),
+        ("--lesion-masks nowhere", "no lesion masks named scan"),
         ("--question a|b", "2 to 9 words"),
         ("--question a --question a", "asked twice"),
         ("--key study/key.json", "outside the readers' folder"),
@@ -250,8 +262,8 @@ def test_each_question_has_its_own_scale_and_statistics(make_study, scndb, tmp_p
     with pytest.raises(InputError, match="no answer"):
         study.record("one", last, question=1, answer=3, seconds=1)
     code, printed, warnings = scndb("study", "export", study.folder, "-o", tmp_path / "a.csv")
-    assert (code, warnings) == (0, ["warning: one has answered 8 of 9 trials"])
-    assert "Usable?\n  reference: mean score 2.00\n" in printed
+    assert (code, warnings[0]) == (0, "warning: one has answered 8 of 9 trials")
+    assert re.search(r"Usable\?\n  reference: yes in (.) of \1, 100% \(95% CI", printed)
     assert Counter(row["question"] for row in rows_of(tmp_path / "a.csv")) == {
         "Sharp?": 9,
         "Usable?": 8,

@@ -1,8 +1,7 @@
 """The ``scndb study`` commands."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -44,6 +43,27 @@ def create(
     lesion_contrast: Annotated[
         str, Option(help="Changes in signal, as fractions. Default: 0.5,-0.5.")
     ] = "",
+    lesion_masks: Annotated[
+        Path | None, Option(help="A folder with each case's real lesions, under the case's name.")
+    ] = None,
+    confidence: Annotated[
+        bool, Option("--confidence", help="Readers mark lesions, each with a confidence of 1 to 5.")
+    ] = False,
+    washout: Annotated[
+        float | None, Option(help="Days between sittings, in each of which a case appears once.")
+    ] = None,
+    repeats: Annotated[
+        int, Option(help="Trials that come a second time, for intra-reader agreement.")
+    ] = 0,
+    margin: Annotated[
+        float | None, Option(help="The non-inferiority margin, in points of a scale.")
+    ] = None,
+    proportion_margin: Annotated[
+        float | None, Option(help="The same for yes/no questions and lesions found, such as 0.1.")
+    ] = None,
+    standard: Annotated[
+        str | None, Option(help="The condition that the margins apply against. Default: the first.")
+    ] = None,
     slices: Annotated[
         int | None, Option(min=1, help="Show at most this many per case, evenly spread.")
     ] = None,
@@ -60,18 +80,33 @@ def create(
     from napari_scndb.study.conditions import DEFAULT_CONDITIONS, parse_conditions
     from napari_scndb.study.create import Design, create_study
     from napari_scndb.study.lesions import LesionPlan
+    from napari_scndb.study.margins import Margins
     from napari_scndb.study.questions import parse_questions
 
     if (lesion_size or lesion_contrast) and not lesions:
         raise InputError("--lesion-size and --lesion-contrast go with --lesions")
+    if standard and margin is None and proportion_margin is None:
+        raise InputError("--standard goes with --margin or --proportion-margin")
     plan = LesionPlan(
         lesions,
         numbers(lesion_size, "--lesion-size") or LesionPlan.diameters,
         numbers(lesion_contrast, "--lesion-contrast") or LesionPlan.contrasts,
     )
-    questions, listed = parse_questions(question or [], task), read_cases(cases, warn)
+    questions, listed = parse_questions(question or [], task), read_cases(cases, warn, lesion_masks)
     conditions = parse_conditions(list(condition or DEFAULT_CONDITIONS), device)
-    design = Design(conditions, task, questions, slices, seed, mark or lesions > 0, plan)
+    design = Design(
+        conditions,
+        task,
+        questions,
+        most_slices=slices,
+        seed=seed,
+        asks_for_marks=mark,
+        lesions=plan,
+        asks_for_confidence=confidence,
+        washout=washout,
+        n_repeats=repeats,
+        margins=Margins.given(standard or conditions[0].name, margin, proportion_margin),
+    )
     key = key or key_beside(output)
     with progress("cases", len(listed)) as advance:
         case_list = cases if cases.is_file() else None
@@ -106,44 +141,15 @@ def export(
     identify: Annotated[bool, Option("--identify", help="Add each case's path.")] = False,
     overwrite: Annotated[bool, Option("--overwrite")] = False,
 ) -> None:
-    """Unblind the answers, with intervals, paired tests, sensitivity and readers' agreement."""
+    """Unblind the answers into tables, and a report with statistics, plots and methods."""
     from napari_scndb.study.blinded import Study
-    from napari_scndb.study.exports import tables_of, write_tables
-    from napari_scndb.study.unblind import find_key, unblind
+    from napari_scndb.study.exports import export_study
+    from napari_scndb.study.wording import summary_lines
 
-    opened = Study(study)
-    found = unblind(opened, key or find_key(opened), identify)
-    tables = tables_of(opened, found)
-    paths = write_tables(tables, output, found.inputs, overwrite)
-    for name, count in found.n_complete.items():
-        if count < opened.n_trials:
-            warn(f"{name} has answered {count} of {opened.n_trials} trials")
-    print(*_summary(tables), sep="\n")
+    analysis, paths = export_study(
+        Study(study), output, key, identify=identify, overwrite=overwrite
+    )
+    for caution in analysis.cautions():
+        warn(caution)
+    print(*summary_lines(analysis), sep="\n")
     print("wrote", ", ".join(map(str, paths)))
-
-
-_LINES = {
-    "sensitivity": "{condition}: found {found} of {chances}, sensitivity {0}; "
-    "{other_marks_per_image:.2f} other marks per image",
-    "scores": "{condition}: mean score {0}",
-    "tests": "{condition_1} − {condition_2}: {0} over {cases} cases, "
-    "p = {p:.3g}, {p_holm:.3g} after Holm's correction",
-    "agreement": "{reader_1} and {reader_2}: weighted kappa {0}",
-}
-_ESTIMATES = ("sensitivity", "mean_score", "mean_difference", "quadratic_kappa")
-
-
-def _summary(tables: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
-    from napari_scndb.study.exports import LESIONS_FOUND
-
-    by_question: dict[str, list[str]] = {}
-    for (name, line), column in zip(_LINES.items(), _ESTIMATES, strict=True):
-        style = "+.2f" if name == "tests" else ".2f"
-        for row in tables.get(name, ()):
-            estimate = "undefined" if row[column] is None else format(row[column], style)
-            if row["ci_low"] is not None:
-                estimate += f" (95% CI {row['ci_low']:{style}} to {row['ci_high']:{style}})"
-            lines = by_question.setdefault(row.get("question", LESIONS_FOUND), [])
-            lines.append(f"  {line.format(estimate, **row)}")
-    for question, lines in by_question.items():
-        yield from (question, *lines)

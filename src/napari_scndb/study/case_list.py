@@ -1,6 +1,8 @@
 """A study's cases, from a folder or a list, and their reconstructions that were made elsewhere."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -17,12 +19,23 @@ _COLUMNS = {
     "volume": (),
     "undersampled": ("accelerated", "subsampled"),
     "reference": ("ref", "reference file", "truth", "ground truth"),
+    "lesion_mask": ("lesion mask", "lesion masks", "segmentation"),
     **dict.fromkeys(_ARRAY_COLUMNS, ()),
 }
 
 
-def read_cases(source: Path, on_note: OnNote) -> list[Case]:
-    """Each child of a folder, or each row of a CSV list with a ``file`` column."""
+@dataclass(frozen=True)
+class MaskedCase(Case):
+    """A case whose real lesions are known. Without a mask it has none."""
+
+    lesion_mask: Path | None = None
+
+
+def read_cases(source: Path, on_note: OnNote, masks_folder: Path | None = None) -> list[Case]:
+    """Each child of a folder, or each row of a CSV list with a ``file`` column.
+
+    ``masks_folder`` holds a lesion mask under each case's name.
+    """
     if not source.exists():
         raise InputError(f"{source}: no such file or folder")
     if source.is_dir():
@@ -40,7 +53,12 @@ def read_cases(source: Path, on_note: OnNote) -> list[Case]:
         if (identity := (case.path.resolve(), case.volume or 0, case.variable)) in seen:
             raise InputError(f"{source}: {case.path.name} is listed twice")
         seen.add(identity)
-    return cases
+    if masks_folder is None:
+        return cases
+    if isinstance(cases[0], MaskedCase):
+        raise InputError(f"{source} lists lesion masks; give no folder of them as well")
+    masks = find_counterparts(cases, masks_folder, "lesion mask")
+    return [MaskedCase(**vars(c), lesion_mask=mask) for c, mask in zip(cases, masks, strict=True)]
 
 
 def _listed_case(source: Path, row: dict[str, str]) -> Case:
@@ -56,9 +74,12 @@ def _listed_case(source: Path, row: dict[str, str]) -> Case:
         raise InputError(
             f"{source}: undersampled is '{row['undersampled']}' for {name}, not yes or no"
         )
-    path, truth = (source.parent / text.replace("\\", "/") for text in (name, reference))
+    drawn = row.get("lesion_mask")
+    path, truth, mask = (
+        source.parent / text.replace("\\", "/") for text in (name, reference, drawn or "")
+    )
     axes, variable, domain = (row.get(column) or None for column in _ARRAY_COLUMNS)
-    return Case(
+    case = Case(
         path,
         int(whole) if volume else None,
         undersampled,
@@ -67,9 +88,12 @@ def _listed_case(source: Path, row: dict[str, str]) -> Case:
         variable,
         domain,
     )
+    return case if drawn is None else MaskedCase(**vars(case), lesion_mask=mask if drawn else None)
 
 
-def find_counterparts(cases: list[Case], folder: Path) -> list[Path]:
+def find_counterparts(
+    cases: Sequence[Case], folder: Path, what: str = "reconstruction"
+) -> list[Path]:
     """The child of ``folder`` that has each case's name, in whatever format.
 
     Cases that share a name are looked for in a subfolder that is named like their own folder.
@@ -87,7 +111,7 @@ def find_counterparts(cases: list[Case], folder: Path) -> list[Path]:
         name = case_name(case.path)
         parent = folder if uses[name] == 1 else folder / case.path.absolute().parent.name
         if len(matches := children(parent)[name]) != 1:
-            raise InputError(f"{parent} has {len(matches) or 'no'} reconstructions named {name}")
+            raise InputError(f"{parent} has {len(matches) or 'no'} {what}s named {name}")
         if found.setdefault(matches[0], case) is not case:
-            raise InputError(f"{matches[0]} cannot be the reconstruction of two cases")
+            raise InputError(f"{matches[0]} cannot be the {what} of two cases")
     return list(found)

@@ -1,5 +1,6 @@
 """A study's conditions, written as ``KIND[:setting=value,...]``."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,19 +26,25 @@ class Condition:
     """Holds each case's reconstruction, if those were made elsewhere."""
 
 
-def parse_conditions(texts: list[str], device: str | None) -> list[Condition]:
-    """``KIND`` is ``reference``, ``outside`` or a method. A checkpoint is loaded once for all."""
+def parse_conditions(
+    texts: Sequence[str | tuple[str, dict[str, str]]], device: str | None
+) -> list[Condition]:
+    """``KIND`` is ``reference``, ``outside`` or a method. A checkpoint is loaded once for all.
+
+    A form gives each as its kind and its settings, whose values may then hold commas.
+    """
     if not 2 <= len(texts) <= MAX_CONDITIONS:
         raise InputError(f"a study compares 2 to {MAX_CONDITIONS} conditions")
     conditions, models = [], dict[tuple[str, Any], Any]()
     for text in texts:
         try:
-            condition = _parse(text, device)
+            condition = _condition(*(_split(text) if isinstance(text, str) else text), device)
             options = condition.options
             source = options.method, options.model and Path(options.model).resolve()
             options = preloaded(replace(options, model=models.get(source, options.model)))
         except InputError as error:
-            raise InputError(f"condition '{text}': {error}") from error
+            name = text if isinstance(text, str) else text[1].get("name", text[0])
+            raise InputError(f"condition '{name}': {error}") from error
         models[source] = options.model
         conditions.append(replace(condition, options=options))
     if len({condition.name for condition in conditions}) < len(conditions):
@@ -45,11 +52,15 @@ def parse_conditions(texts: list[str], device: str | None) -> list[Condition]:
     return conditions
 
 
-def _parse(text: str, device: str | None) -> Condition:
+def _split(text: str) -> tuple[str, dict[str, str]]:
     kind, _, rest = (part.strip() for part in text.partition(":"))
+    return kind, read_assignments(rest.split(","))
+
+
+def _condition(kind: str, given: dict[str, str], device: str | None) -> Condition:
     if kind not in (kinds := (REFERENCE, OUTSIDE, *method_names())):
         raise InputError(f"it must start with {', '.join(kinds)}")
-    settings, known = read_assignments(rest.split(",")), _setting_names(kind)
+    settings, known = dict(given), _setting_names(kind)
     if not settings.keys() <= set(known):
         raise InputError(f"{kind} takes {'=…, '.join(known)}=…")
     typed = [f"{k}={Path(value).name if k in _PATHS else value}" for k, value in settings.items()]

@@ -1,5 +1,6 @@
 """Builds a study: every image is made beforehand and stored under a random name."""
 
+import math
 import os
 import secrets
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from napari_scndb.data.lesions import pixel_spacing
 from napari_scndb.data.reference import pick_reference
 from napari_scndb.data.volume import Volume, spread_indices
-from napari_scndb.display.view import window_of
+from napari_scndb.display.view import starting_window, window_of
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import abandoned_drafts, check_writable, write_atomically
 from napari_scndb.physics.masks import MAX_SEED, check_seed
@@ -22,15 +23,27 @@ from napari_scndb.pipeline.outside import open_outside
 from napari_scndb.pipeline.run import Run
 from napari_scndb.review import journal
 from napari_scndb.study.blinded import IMAGES, STUDY_FILE, STUDY_FORMAT, WHITE
-from napari_scndb.study.case_list import find_counterparts
+from napari_scndb.study.case_list import MaskedCase, find_counterparts
 from napari_scndb.study.conditions import Condition
+from napari_scndb.study.lesion_masks import DrawnLesion, read_lesions
 from napari_scndb.study.lesions import LesionPlan
-from napari_scndb.study.questions import Question
+from napari_scndb.study.margins import Margins
+from napari_scndb.study.questions import Question, check_questions
+
+MAX_WASHOUT_DAYS = 365
 
 
 @dataclass(frozen=True)
 class Design:
-    """Case ``i`` takes the seed ``seed + i`` under every condition, so its images share a mask."""
+    """Case ``i`` takes the seed ``seed + i`` under every condition, so its images share a mask.
+
+    Attributes
+    ----------
+    washout
+        The days between sittings, in each of which a case appears once. None for one sitting.
+    n_repeats
+        The trials that each reader gets a second time.
+    """
 
     conditions: list[Condition]
     task: str
@@ -39,15 +52,51 @@ class Design:
     seed: int = 0
     asks_for_marks: bool = False
     lesions: LesionPlan = field(default_factory=LesionPlan)
+    asks_for_confidence: bool = False
+    washout: float | None = None
+    n_repeats: int = 0
+    margins: Margins | None = None
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
-        if self.asks_for_marks and self.task != "score":
-            raise InputError("readers mark lesions in one image at a time; use --task score")
+        check_questions(self.questions)
+        if self.washout is not None and not 0 <= self.washout <= MAX_WASHOUT_DAYS:
+            raise InputError(f"a washout lasts 0 to {MAX_WASHOUT_DAYS} days, not {self.washout:g}")
         if self.lesions.most and any(condition.folder for condition in self.conditions):
             raise InputError(
                 "a reconstruction that was made elsewhere cannot show inserted lesions"
             )
+
+    def fitted_to(self, cases: list[Case]) -> "Design":
+        """Checked against these cases. Readers mark lesions wherever those are known."""
+        has_lesions = bool(self.lesions.most) or any(isinstance(c, MaskedCase) for c in cases)
+        asks_for_marks = self.asks_for_marks or self.asks_for_confidence or has_lesions
+        if asks_for_marks and self.task != "score":
+            raise InputError("readers mark lesions in one image at a time (use --task score)")
+        n_trials = len(cases) * math.comb(len(self.conditions), 1 if self.task == "score" else 2)
+        if not 0 <= self.n_repeats <= n_trials:
+            raise InputError(f"0 to {n_trials} trials can be repeated, not {self.n_repeats}")
+        if self.margins:
+            sizes = [len(question.scale) for question in self.questions]
+            ranges = [size - 1 for size in sizes if size > 2] if self.task == "score" else [1]
+            names = [condition.name for condition in self.conditions]
+            self.margins.check(names, ranges, has_lesions or (self.task == "score" and 2 in sizes))
+        return replace(self, asks_for_marks=asks_for_marks)
+
+    def public(self) -> dict[str, Any]:
+        """What the readers' folder says of it."""
+        # Release 0.3.0 would pass over these in silence, and reads any other study rightly.
+        is_new = self.asks_for_confidence or self.washout is not None or self.n_repeats
+        return {
+            "format": STUDY_FORMAT if is_new else 2,
+            "task": self.task,
+            "questions": [asdict(question) for question in self.questions],
+            "asks_for_marks": self.asks_for_marks,
+            "asks_for_confidence": self.asks_for_confidence,
+            "washout": self.washout,
+            "repeats": self.n_repeats,
+            "margins_sha256": self.margins and self.margins.sha256,
+        }
 
 
 def create_study(
@@ -59,8 +108,13 @@ def create_study(
     case_list: Path | None = None,
     on_case: Callable[[], object] = lambda: None,
     on_note: OnNote = lambda _: None,
+    on_step: Callable[[], object] = lambda: None,
 ) -> None:
-    """Write the readers' ``folder`` and the key, both or neither. Nothing is ever replaced."""
+    """Write the readers' ``folder`` and the key, both or neither. Nothing is ever replaced.
+
+    ``on_step`` is called after every slice. To cancel, it raises an exception.
+    """
+    design = design.fitted_to(cases)
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise InputError(f"{folder} exists and may hold answers; choose a new folder")
     check_writable(folder)
@@ -68,12 +122,16 @@ def create_study(
     if _is_key_of_unfinished(key_path, folder):
         key_path.unlink()
     if key_path.exists():
-        raise InputError(f"{key_path} exists and may unblind another study; move it, or use --key")
+        raise InputError(
+            f"{key_path} exists and may unblind another study; move it, or choose another place "
+            "(--key)"
+        )
     if key_path.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{key_path}: the key must lie outside the readers' folder")
     made = {c.name: find_counterparts(cases, c.folder) for c in design.conditions if c.folder}
     for case in cases:
         _check(case, design)
+        on_step()
     counts = design.lesions.counts(len(cases), design.seed)
     public, secret = [], []
     try:
@@ -83,26 +141,19 @@ def create_study(
                 seed = (design.seed + number) % (MAX_SEED + 1)
                 shown = _ShownCase(case, design, seed, counts[number], on_note)
                 for condition in design.conditions:
-                    shown.add(condition, made[condition.name][number] if condition.folder else None)
+                    elsewhere = made[condition.name][number] if condition.folder else None
+                    shown.add(condition, elsewhere, on_step)
                 shown.write_images(draft / IMAGES)
                 public.append(shown.public())
                 secret.append(shown.secret)
                 on_case()
-            journal.write_json(
-                draft / STUDY_FILE,
-                {
-                    "format": STUDY_FORMAT,
-                    "task": design.task,
-                    "questions": [asdict(question) for question in design.questions],
-                    "asks_for_marks": design.asks_for_marks,
-                    "may_hold_lesions": any(case["lesions"] for case in secret),
-                    "cases": public,
-                },
-            )
+            inserted = {"may_hold_lesions": any(case["lesions"] for case in secret)}
+            journal.write_json(draft / STUDY_FILE, design.public() | inserted | {"cases": public})
             key = {
                 "conditions": [condition.name for condition in design.conditions],
                 "cases": secret,
                 "case_list": case_list and str(case_list.resolve()),
+                "margins": design.margins and asdict(design.margins),
             }
             journal.write_json(key_path, key, overwrite=False, private=True)
     except BaseException:
@@ -137,6 +188,7 @@ def _check(case: Case, design: Design) -> None:
         raise InputError(
             f"{case.path} holds {count} volumes; choose one in a list's 'volume' column"
         ) from error
+    _drawn_lesions(case, volume)
     if volume.source != "undersampled":
         return
     start = f"{volume.label} is already undersampled"
@@ -147,6 +199,11 @@ def _check(case: Case, design: Design) -> None:
             raise InputError(f"{start}, and has no reference to show")
         if condition.options.mask is not None and not condition.folder:
             raise InputError(f"{start}, so the condition '{condition.name}' can take no mask")
+
+
+def _drawn_lesions(case: Case, volume: Volume) -> list[DrawnLesion]:
+    mask = case.lesion_mask if isinstance(case, MaskedCase) else None
+    return read_lesions(mask, volume) if mask else []
 
 
 class _ShownCase:
@@ -160,6 +217,10 @@ class _ShownCase:
         self.volume = volume = design.lesions.insert(volume, n_lesions, self.indices, seed)
         self.truth: Volume | None = pick_reference(volume, self.reference)
         self.white = window_of((self.truth or volume).image[self.indices])[1]
+        self.window = starting_window(volume, self.truth) if volume.dicom else (0, self.white)
+        drawn = _drawn_lesions(case, volume)
+        parts = (lesion.voxels[np.isin(lesion.voxels[:, 0], self.indices)] for lesion in drawn)
+        in_view = [DrawnLesion(voxels).stored() for voxels in parts if len(voxels)]
         self.seed, self.on_note = seed, on_note
         self.images: dict[str, NDArray[np.uint16]] = {}
         self.secret: dict[str, Any] = {
@@ -167,6 +228,7 @@ class _ShownCase:
             "volume": case.volume,
             "slices": self.indices,
             "lesions": volume.recorded_lesions,
+            "drawn_lesions": in_view if isinstance(case, MaskedCase) else None,
             "pixel_spacing": pixel_spacing(volume),
             "images": {},
         }
@@ -174,11 +236,18 @@ class _ShownCase:
         self._tell(*volume.notes)
         if len(volume.lesions) < n_lesions:
             self._tell(f"only {len(volume.lesions)} of its {n_lesions} lesions found room")
+        if len(in_view) < len(drawn):
+            self._tell(
+                f"only {len(in_view)} of its mask's {len(drawn)} lesions are on shown slices"
+            )
 
-    def add(self, condition: Condition, made_elsewhere: Path | None) -> None:
+    def add(
+        self, condition: Condition, made_elsewhere: Path | None, on_step: Callable[[], object]
+    ) -> None:
         facts: dict[str, Any] = {}
         if not condition.shows_reference:
-            result = self._start(condition, made_elsewhere).complete(indices=self.indices)
+            run = self._start(condition, made_elsewhere)
+            result = run.complete(lambda *_: on_step(), self.indices)
             self._tell(*result.warnings)
             pixels, metrics = result.image, result.metrics
             facts = asdict(result.settings) | {"true_acceleration": result.true_acceleration}
@@ -202,6 +271,7 @@ class _ShownCase:
             "images": sorted(self.images),
             "spacing": geometry.spacing,
             "orientation": None if geometry.orientation is None else geometry.orientation.tolist(),
+            "window": [limit * WHITE / self.white for limit in self.window],
         }
 
     def _start(self, condition: Condition, made_elsewhere: Path | None) -> Run:

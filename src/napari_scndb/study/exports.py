@@ -1,16 +1,16 @@
-"""An unblinded study as CSV files."""
+"""An unblinded study as CSV files and a report."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from napari_scndb.errors import InputError
-from napari_scndb.io.atomic import check_output
+from napari_scndb.io.atomic import check_output, write_atomically
 from napari_scndb.io.tables import write_table
-from napari_scndb.study import statistics
+from napari_scndb.study.analysis import Analysis
 from napari_scndb.study.blinded import Study
-from napari_scndb.study.statistics import Row
-from napari_scndb.study.unblind import Unblinded
+from napari_scndb.study.report import report_of
+from napari_scndb.study.unblind import find_key, unblind
 
-LESIONS_FOUND = "Share of lesions found"
 # Programs read these files even where they have no rows.
 _EMPTY_COLUMNS = {
     "tests": (
@@ -24,46 +24,34 @@ _EMPTY_COLUMNS = {
 }
 
 
-def tables_of(study: Study, found: Unblinded) -> dict[str, list[Row]]:
-    """By the word that ends each file's name."""
-    if not found.answers:
-        raise InputError(f"{study.folder}: no reader has answered yet")
-    tables: dict[str, list[Row]] = {"": found.answers, "tests": [], "agreement": []}
-    conditions, task = found.conditions, study.task
+def export_study(
+    study: Study,
+    output: Path,
+    key: Path | None = None,
+    *,
+    identify: bool = False,
+    overwrite: bool = False,
+    on_step: Callable[[], object] = lambda: None,
+) -> tuple[Analysis, list[Path]]:
+    """The answers go to ``output``, and the other tables and then the report beside it.
 
-    def add(name: str, question: str, rows: list[Row]) -> None:
-        tables.setdefault(name, []).extend(row | {"question": question} for row in rows)
-
-    by_question = statistics.grouped(found.answers, "question")
-    for question in study.questions:
-        rows, highest = by_question[question.text], len(question.scale)
-        widest = highest - 1 if task == "score" else 1
-        add("tests", question.text, statistics.paired_tests(rows, conditions, task, widest))
-        add("agreement", question.text, statistics.agreement(rows, task))
-        if task == "score":
-            add("scores", question.text, statistics.mean_scores(rows, conditions, highest))
-    if study.asks_for_marks:
-        tables["marks"] = found.marks
-    if study.asks_for_marks and study.may_hold_lesions:
-        tables["lesions"] = found.lesions
-        tables["sensitivity"] = statistics.sensitivity(found.searches, conditions)
-        fractions = [
-            r | {"score": r["found"] / r["lesions"]} for r in found.searches if r["lesions"]
-        ]
-        add("tests", LESIONS_FOUND, statistics.paired_tests(fractions, conditions, task, 1))
-    return tables
-
-
-def write_tables(
-    tables: dict[str, list[Row]], output: Path, inputs: list[Path], overwrite: bool
-) -> list[Path]:
-    """The answers go to ``output``, and the others beside it."""
+    ``on_step`` is called twice for each endpoint, before anything is written. To cancel, it raises
+    an exception.
+    """
     if output.suffix.lower() != ".csv":
         raise InputError(f"{output}: the output must be a .csv file")
+    found = unblind(study, key or find_key(study), identify)
+    analysis = Analysis(study, found, on_step)
+    tables = analysis.tables
     paths = {name: output.with_stem(f"{output.stem}_{name}") if name else output for name in tables}
-    for path in paths.values():
-        check_output(path, inputs, overwrite)
+    report = output.with_name(f"{output.stem}_report.html")
+    for path in (*paths.values(), report):
+        check_output(path, found.inputs, overwrite)
+    page = report_of(analysis, on_step)
     for name, rows in tables.items():
-        columns = list(rows[0]) if rows else _EMPTY_COLUMNS.get(name, ("condition",))
+        columns = list(dict.fromkeys(column for row in rows for column in row))
+        columns = columns or list(_EMPTY_COLUMNS.get(name, ("condition",)))
         write_table(paths[name], columns, rows, overwrite=overwrite)
-    return list(paths.values())
+    with write_atomically(report, overwrite=overwrite) as draft:
+        draft.write_text(page, "utf-8", "backslashreplace")
+    return analysis, [*paths.values(), report]

@@ -14,6 +14,7 @@ from napari_scndb.data.lesions import (
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.physics.lesion import Lesion, Spacing
+from napari_scndb.study.lesion_masks import DrawnLesion
 
 MAX_LESIONS_PER_CASE = 20
 _SLACK_PIXELS = 2
@@ -57,14 +58,17 @@ class LesionPlan:
         return insert_lesions(volume, [lesions[i] for i in rng.permutation(len(lesions))[:count]])
 
 
-def lesion_at(mark: Sequence[int], lesions: list[Lesion], spacing: Spacing) -> int | None:
+def lesion_at(
+    mark: Sequence[int], lesions: Sequence[Lesion | DrawnLesion], spacing: Spacing
+) -> int | None:
     """Which lesion a ``(slice, row, column)`` of the volume lies in or just beside, if any."""
-    index, *point = mark
-    gaps = {
-        place: np.hypot(*np.subtract(point, (lesion.row, lesion.column)) * spacing)
-        - lesion.diameter / 2
-        for place, lesion in enumerate(lesions)
-        if lesion.slice == index
-    }
-    near = [place for place, gap in gaps.items() if gap <= _SLACK_PIXELS * max(spacing)]
+    gaps = [_gap(mark, lesion, spacing) for lesion in lesions]
+    near = [place for place, gap in enumerate(gaps) if gap <= _SLACK_PIXELS * max(spacing)]
     return min(near, key=gaps.__getitem__, default=None)
+
+
+def _gap(mark: Sequence[int], lesion: Lesion | DrawnLesion, spacing: Spacing) -> float:
+    if isinstance(lesion, DrawnLesion):
+        return lesion.gap(mark, spacing)
+    distance = np.hypot(*np.subtract(mark[1:], (lesion.row, lesion.column)) * spacing)
+    return float(distance - lesion.diameter / 2) if lesion.slice == mark[0] else np.inf

@@ -20,17 +20,26 @@ class Question:
     text: str
     scale: tuple[str, ...] = tuple(SCORES.values())
 
+    def __post_init__(self) -> None:
+        if not (self.text and all(self.scale) and 2 <= len(self.scale) <= MAX_SCORE):
+            raise InputError(
+                f"'{'|'.join((self.text, *self.scale))}': a question has a text and a scale of "
+                f"2 to {MAX_SCORE} words, as in 'Noise?|severe|mild|none'"
+            )
+
 
 def parse_questions(texts: list[str], task: str) -> list[Question]:
     """Each is written as ``TEXT`` or ``TEXT|WORD|WORD...``. None gives the task's own."""
     if task not in TASKS:
         raise InputError(f"unknown task '{task}'; choose {' or '.join(TASKS)}")
-    if len(texts) > MAX_QUESTIONS:
-        raise InputError(f"a study asks at most {MAX_QUESTIONS} questions")
-    questions = [_parse(text.strip() or TASKS[task], task) for text in texts or [""]]
+    return [_parse(text.strip() or TASKS[task], task) for text in texts or [""]]
+
+
+def check_questions(questions: list[Question]) -> None:
+    if not 1 <= len(questions) <= MAX_QUESTIONS:
+        raise InputError(f"a study asks at most {MAX_QUESTIONS} questions, and at least one")
     if len({question.text for question in questions}) < len(questions):
         raise InputError("a question is asked twice")
-    return questions
 
 
 def _parse(written: str, task: str) -> Question:
@@ -41,8 +50,4 @@ def _parse(written: str, task: str) -> Question:
     is_prose = written.endswith("?") and not text.endswith("?") and len(scale) == 1
     if task == "ab" or not scale or is_prose or _ENDS_IN_A_LEGEND.search(text):
         return Question(written)
-    if not (text and all(scale) and 2 <= len(scale) <= MAX_SCORE):
-        raise InputError(
-            f"'{written}': a scale has 2 to {MAX_SCORE} words, as in 'Noise?|severe|mild|none'"
-        )
     return Question(text, tuple(scale))

@@ -2,6 +2,7 @@
 
 The case is always the unit, since its readers saw the same images. Intervals are at 95%, and hold
 for other cases with these readers. One that the data cannot give is None.
+:mod:`napari_scndb.study.endpoints` has those that hold for other readers too.
 """
 
 from collections import defaultdict
@@ -118,10 +119,15 @@ def paired_tests(rows: list[Row], conditions: list[str], task: str, widest: floa
                 "p": _signed_rank_p(means[means != 0]),
             }
         )
-    corrected = 0.0
-    for rank, test in enumerate(sorted(tests, key=lambda test: test["p"])):
-        test["p_holm"] = corrected = max(corrected, min(1.0, test["p"] * (len(tests) - rank)))
+    add_holm(tests)
     return tests
+
+
+def add_holm(tests: list[Row]) -> None:
+    """Give each test that has a ``p`` its ``p_holm``, corrected for all of them."""
+    corrected, made = 0.0, [test for test in tests if test["p"] is not None]
+    for rank, test in enumerate(sorted(made, key=lambda test: test["p"])):
+        test["p_holm"] = corrected = max(corrected, min(1.0, test["p"] * (len(tests) - rank)))
 
 
 def _signed_rank_p(differences: NDArray) -> float:
@@ -152,29 +158,41 @@ def _differences(
 
 def agreement(rows: list[Row], task: str) -> list[Row]:
     """For each pair of readers, over the trials that both answered."""
-    answer = "score" if task == "score" else "preference"
-    by_reader: dict[str, dict[tuple, int]] = defaultdict(dict)
-    for row in rows:
-        trial = tuple(row.get(name) for name in ("case", "condition", "condition_1", "condition_2"))
-        by_reader[row["reader"]][trial] = row[answer]
-    table = []
-    for first, second in combinations(sorted(by_reader), 2):
-        if shared := [key for key in by_reader[first] if key in by_reader[second]]:
-            one, other = (
-                np.array([by_reader[name][key] for key in shared]) for name in (first, second)
-            )
-            kappa, interval = quadratic_kappa(one, other, [key[0] for key in shared])
-            table.append(
-                {
-                    "reader_1": first,
-                    "reader_2": second,
-                    "trials": len(shared),
-                    "identical_share": float((one == other).mean()),
-                    "quadratic_kappa": kappa,
-                    **_bounds(interval),
-                }
-            )
-    return table
+    by_reader = grouped(rows, "reader")
+    return [
+        {"reader_1": first, "reader_2": second, **alike}
+        for first, second in combinations(sorted(by_reader), 2)
+        if (alike := _agreement_of(by_reader[first], by_reader[second], task))
+    ]
+
+
+def self_agreement(rows: list[Row], repeats: list[Row], task: str) -> list[Row]:
+    """For each reader, over the trials that they answered twice."""
+    by_reader = grouped(rows, "reader")
+    return [
+        {"reader": reader, **alike}
+        for reader, again in sorted(grouped(repeats, "reader").items())
+        if (alike := _agreement_of(by_reader[reader], again, task))
+    ]
+
+
+def _agreement_of(first: list[Row], second: list[Row], task: str) -> Row:
+    answer, trial = (
+        "score" if task == "score" else "preference",
+        ("condition", "condition_1", "condition_2"),
+    )
+    both = [grouped(rows, "case", *trial) for rows in (first, second)]
+    if not (shared := [key for key in both[0] if key in both[1]]):
+        return {}
+    one, other = (np.array([rows[key][0][answer] for key in shared]) for rows in both)
+    kappa, interval = quadratic_kappa(one, other, [key[0] for key in shared])
+    identical = float((one == other).mean())
+    return {
+        "trials": len(shared),
+        "identical_share": identical,
+        "quadratic_kappa": kappa,
+        **_bounds(interval),
+    }
 
 
 def quadratic_kappa(one: NDArray, other: NDArray, cases: Sequence) -> tuple[float | None, Interval]:

@@ -8,8 +8,10 @@ from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.errors import InputError
 from napari_scndb.physics.lesion import Lesion
 from napari_scndb.review import journal
-from napari_scndb.study.blinded import SAME, Response, Study, key_beside
+from napari_scndb.study.blinded import REPEAT, SAME, Response, Study, key_beside
+from napari_scndb.study.lesion_masks import DrawnLesion
 from napari_scndb.study.lesions import lesion_at
+from napari_scndb.study.margins import Margins
 from napari_scndb.study.statistics import Row
 
 _SETTINGS = (
@@ -30,17 +32,22 @@ class Unblinded:
 
     Attributes
     ----------
-    answers
-        One per answer.
+    answers, repeats
+        One per answer. Those to a trial that came a second time serve only a reader's agreement
+        with themselves.
     marks, lesions
-        One per mark, and one per inserted lesion that a reader could have found.
+        One per mark, and one per known lesion that a reader could have found.
     searches
         One per image that a reader searched, with what the marks came to.
     """
 
     conditions: list[str]
     inputs: list[Path]
+    margins: Margins | None = None
+    has_lesions: bool = False
+    """Whether any were inserted, or masks say where the real ones are."""
     answers: list[Row] = field(default_factory=list)
+    repeats: list[Row] = field(default_factory=list)
     marks: list[Row] = field(default_factory=list)
     lesions: list[Row] = field(default_factory=list)
     searches: list[Row] = field(default_factory=list)
@@ -50,20 +57,31 @@ class Unblinded:
 
 def unblind(study: Study, key_path: Path, identify: bool) -> Unblinded:
     if not key_path.is_file():
-        raise InputError(f"{key_path}: the key is not there; give its place with --key")
+        raise InputError(f"{key_path}: the key is not there; give its place (--key)")
     key, responses = journal.read_json(key_path), study.responses()
     numbers = {name: n for n, case in enumerate(key.get("cases", ())) for name in case["images"]}
-    if "conditions" not in key or any(n not in numbers for _, names in responses for n in names):
+    if "conditions" not in key or any(names[0] not in numbers for _, names in responses):
         raise InputError(f"{key_path} is not this study's key")
-    found = Unblinded(key["conditions"], [key_path, Path(key["case_list"] or key_path)])
+    margins = Margins(**key["margins"]) if key.get("margins") else None
+    if (margins and margins.sha256) != study.margins_sha256:
+        raise InputError(f"{key_path}: its margins are not those that the study was created with")
+    has_masks = any(case.get("drawn_lesions") is not None for case in key["cases"])
+    inputs = [key_path, Path(key["case_list"] or key_path)]
+    found = Unblinded(key["conditions"], inputs, margins, study.may_hold_lesions or has_masks)
+    sittings = {
+        (reader, trial.key): number
+        for reader in {reader for reader, _ in responses}
+        for number, trials in enumerate(study.sittings(reader), 1)
+        for trial in trials
+    }
     trials = []
-    for (reader, names), response in responses.items():
+    for reader, names in responses:
         number = numbers[names[0]]
-        images = [key["cases"][number]["images"][name] for name in names]
+        images = [key["cases"][number]["images"][name] for name in names if name != REPEAT]
         images.sort(key=lambda image: found.conditions.index(image["condition"]))
-        trials.append(((number, reader, [i["condition"] for i in images]), images, response))
-    for (number, reader, conditions), images, response in sorted(trials, key=lambda t: t[0]):
-        case = key["cases"][number]
+        trials.append((number, reader, [image["condition"] for image in images], names, images))
+    for number, reader, conditions, names, images in sorted(trials, key=lambda trial: trial[:4]):
+        case, response, is_repeat = key["cases"][number], responses[reader, names], REPEAT in names
         start = {"case": f"case-{number + 1:03}"}
         if identify:
             start |= {"file": case["path"], "volume": case["volume"]}
@@ -72,7 +90,7 @@ def unblind(study: Study, key_path: Path, identify: bool) -> Unblinded:
         found.n_complete[reader] = found.n_complete.get(reader, 0) + is_complete
         settings = _settings(images)
         for place, entry in sorted(response.answers.items()):
-            found.answers.append(
+            (found.repeats if is_repeat else found.answers).append(
                 {
                     **start,
                     **_answer(entry, case["images"], conditions),
@@ -81,9 +99,11 @@ def unblind(study: Study, key_path: Path, identify: bool) -> Unblinded:
                     "seconds": entry["seconds"],
                     "time": entry["time"],
                     **settings,
+                    "sitting": sittings[reader, names],
+                    **_viewed(entry, len(case["slices"])),
                 }
             )
-        if study.asks_for_marks and is_complete:
+        if study.asks_for_marks and is_complete and not is_repeat:
             _add_marks(found, start | {"condition": conditions[0]}, case, response)
     return found
 
@@ -102,6 +122,14 @@ def _answer(entry: dict[str, Any], images: dict[str, Row], conditions: list[str]
     }
 
 
+def _viewed(entry: dict[str, Any], n_slices: int) -> Row:
+    """Releases up to 0.3.0 did not record it."""
+    if (viewed := entry.get("viewed")) is None:
+        return {"slices_viewed": None, "fraction_viewed": None}
+    numbers = " ".join(str(index + 1) for index in viewed)
+    return {"slices_viewed": numbers, "fraction_viewed": len(viewed) / n_slices}
+
+
 def _settings(images: list[Row]) -> Row:
     sides = ["_1", "_2"] if images[1:] else [""]
     return {
@@ -116,23 +144,36 @@ def _add_marks(found: Unblinded, start: Row, case: dict[str, Any], response: Res
         shown = case["slices"].index(index) + 1
         return {"slice": index, "shown_as_slice": shown, "row": row, "column": column}
 
-    lesions = [Lesion(**fields) for fields in case["lesions"] if fields["slice"] in case["slices"]]
+    def facts(lesion: Lesion | DrawnLesion) -> Row:
+        if isinstance(lesion, DrawnLesion):
+            index, row, column, diameter = lesion.widest(spacing)
+            return {**place(index, row, column), "diameter": diameter, "contrast": None}
+        center = lesion.slice, lesion.row, lesion.column
+        return {**place(*center), "diameter": lesion.diameter, "contrast": lesion.contrast}
+
+    spacing = case["pixel_spacing"]
+    lesions: list[Lesion | DrawnLesion] = [
+        *(Lesion(**fields) for fields in case["lesions"] if fields["slice"] in case["slices"]),
+        *map(DrawnLesion.from_stored, case.get("drawn_lesions") or ()),
+    ]
     marks = [(case["slices"][shown], row, column) for shown, row, column in response.marks]
-    hits = [lesion_at(mark, lesions, case["pixel_spacing"]) for mark in marks]
+    hits = [lesion_at(mark, lesions, spacing) for mark in marks]
+    confidences = [response.confidences.get(mark) for mark in response.marks]
     found.marks += [
-        {**start, **place(*mark), "lesion": None if hit is None else hit + 1}
-        for mark, hit in zip(marks, hits, strict=True)
+        {**start, **place(*mark), "lesion": None if hit is None else hit + 1, "confidence": sure}
+        for mark, hit, sure in zip(marks, hits, confidences, strict=True)
     ]
-    found.lesions += [
-        {
-            **start,
-            "lesion": number + 1,
-            **place(lesion.slice, lesion.row, lesion.column),
-            "diameter": lesion.diameter,
-            "contrast": lesion.contrast,
-            "found": int(number in hits),
-        }
-        for number, lesion in enumerate(lesions)
-    ]
+    for number, lesion in enumerate(lesions):
+        own = [sure for hit, sure in zip(hits, confidences, strict=True) if hit == number and sure]
+        found.lesions.append(
+            {
+                **start,
+                "lesion": number + 1,
+                **facts(lesion),
+                "found": int(number in hits),
+                "confidence": max(own, default=None),
+                "origin": "mask" if isinstance(lesion, DrawnLesion) else "inserted",
+            }
+        )
     counts = {"lesions": len(lesions), "found": len(set(hits) - {None})}
     found.searches.append({**start, **counts, "other_marks": hits.count(None)})
