@@ -30,6 +30,8 @@ from napari_scndb import (
     reconstruct,
 )
 from napari_scndb.data.options import Options
+from napari_scndb.methods.method import CannotCalibrate, SliceMethod
+from napari_scndb.physics.encoding import ENCODINGS
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image
 from napari_scndb.pipeline.outside import OutsideRun
 from napari_scndb.pipeline.run import Run
@@ -75,6 +77,26 @@ def test_a_method_gets_each_plane_whole_and_the_result_has_the_planned_slices(fa
     close(result.reference.image, TRUTH)
     assert result.true_acceleration == pytest.approx(1 / (CAIPIRINHA | BLOCK).mean())
     assert result.settings.mask == "file"
+
+
+def test_sense_unfolds_it(fast):
+    result = reconstruct(fast, method="sense")
+    before, after = (np.linalg.norm(image - TRUTH) for image in (result.zero_filled, result.image))
+    assert after < before / 3
+
+
+def test_a_plane_of_air_needs_no_calibration():
+    class Fussy(SliceMethod):
+        title, encodings = "Fussy", ENCODINGS
+
+        def restore_slice(self, acquisition):
+            raise CannotCalibrate("no maps")
+
+    volume = Volume.from_kspace(under(KSPACE, CAIPIRINHA | BLOCK), axes="partition,coil,row,column")
+    planes = Run(volume, Options(method=Fussy())).planes
+    close(planes.complete(indices=[0]).image[0], volume.image[:, 0])
+    with pytest.raises(InputError, match="no maps"):
+        planes.complete(indices=[10])
 
 
 @pytest.mark.parametrize("suffix", [".nii.gz", "/"], ids=["nifti", "dicom"])

@@ -17,6 +17,9 @@ from napari_scndb.physics.arrays import as_numpy
 from napari_scndb.physics.encoding import LineEncoding
 from napari_scndb.physics.fourier import root_sum_of_squares
 
+# Of the strongest sample's power over the usual one's. One coil's noise reaches about 20.
+_CLEAR_PEAK = 50
+
 
 class CannotCalibrate(InputError):
     """The centre of k-space says too little about the coils for this method."""
@@ -205,7 +208,12 @@ class SliceMethod(Method, Loader):
         zero_filled, measured = acquisition.zero_filled, acquisition.coil_images
         if not zero_filled.any():
             return unchanged_step(1, [acquisition])
-        made = as_numpy(self.restore_slice(acquisition))
+        try:
+            made = as_numpy(self.restore_slice(acquisition))
+        except CannotCalibrate:
+            if not _is_air(acquisition):
+                raise
+            return unchanged_step(1, [acquisition])
         if made.dtype.kind not in "fiuc":
             what = "None" if made.shape == () and made.item() is None else f"{made.dtype} values"
             raise InputError(f"{self.label} gave {what}, not an image")
@@ -227,6 +235,16 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(np.isscalar, value))
     return value is None or np.isscalar(value)
+
+
+def _is_air(acquisition: Acquisition) -> bool:
+    """Whether its k-space is level like noise, as in a 3-D scan's planes beyond the body."""
+    kspace, encoding = acquisition.kspace, acquisition.encoding
+    if kspace is None or encoding is None or not encoding.calibration.any():
+        return False
+    power = np.square(root_sum_of_squares(kspace), dtype=np.float64)
+    measured = power[np.broadcast_to(encoding.measured, power.shape)]
+    return bool(measured.max() < _CLEAR_PEAK * np.median(measured))
 
 
 def unchanged_step(t: int, acquisitions: Sequence[Acquisition]) -> Step:
