@@ -30,7 +30,7 @@ def test_a_2d_mask_has_its_preview_and_its_lattice_is_kept_with_the_run(
     assert masks.simulation.value == "coils"
 
 
-def test_a_3d_scan_is_shown_and_saved_in_its_slices(empty_panel, click, wait_idle, tmp_path):
+def test_a_3d_scan_is_shown_in_its_slices_or_in_its_planes(empty_panel, click, wait_idle, tmp_path):
     panel, readouts = empty_panel, with_integrated_block(slab_kspace(), CAIPIRINHA)
     path = write_twix(tmp_path / "scan.dat", slab_protocol(readouts))
     panel.run_tab.method_form.method.value = "zero-filled"
@@ -50,3 +50,13 @@ def test_a_3d_scan_is_shown_and_saved_in_its_slices(empty_panel, click, wait_idl
     click(panel.all_button)
     wait_idle()
     close(panel.result.image, image)
+
+    panel.show_tab(panel.steps)
+    click(panel.planes_button)
+    wait_idle()
+    index = panel.panes.index
+    close(panel.playback.step(index).estimate[2:22], image[:, index])
+    assert not panel.run_tab.mask_form.preview.about.text()
+    click(panel.planes_button)
+    wait_idle()
+    assert (panel.result.image.shape, panel.planes_button.isChecked()) == (image.shape, False)

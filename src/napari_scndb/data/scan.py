@@ -262,8 +262,8 @@ def scan_of(volume: Volume, options: Options) -> Scan:
 
 def _is_on_planes(volume: Volume, mask: Mask | NDArray | None) -> bool:
     """A 2-D mask lies on a 3-D scan's (kz, ky) plane, unless it fits only its slices."""
-    assert volume.raw and volume.raw.planes
     shape, raw = np.squeeze(np.asarray(mask)).shape, volume.raw
+    assert raw and raw.planes
     fits_slices = shape in (raw.shape, (volume.shape[1], raw.shape[1]))
     return sorted(shape) == sorted(raw.planes.shape) or not fits_slices
 
@@ -308,7 +308,7 @@ def _plane_scan(volume: Volume, options: Options, axis: PhaseAxis) -> Scan:
         measured = _own_plane(np.squeeze(np.asarray(mask)), shapes, scan)
     full_lines = _full_plane(scan)
     if len(full_lines) not in (1, len(measured)):
-        full_lines = full_lines.any(axis=0)
+        full_lines = np.asarray(full_lines.any(axis=0))
     sampling = Sampling.of_plane(measured & full_lines, full_lines, n_slices, axis, rule)
     return replace(scan, sampling=sampling)
 

@@ -30,6 +30,7 @@ from napari_scndb.gui.compare.tab import CompareTab
 from napari_scndb.gui.review.tab import ReviewTab
 from napari_scndb.gui.run.echoes_button import EchoesButton
 from napari_scndb.gui.run.layer_owners import LayerOwners
+from napari_scndb.gui.run.planes_button import PlanesButton
 from napari_scndb.gui.run.save_button import SaveButton
 from napari_scndb.gui.run.source_box import SourceBox
 from napari_scndb.gui.run.tab import RunTab
@@ -68,6 +69,8 @@ class Panel(QWidget):
         self.save_button = SaveButton(workspace)
         self.echoes_button = EchoesButton(workspace, self.source, self.run_tab)
         self.source.picker_row.addWidget(self.echoes_button)
+        self.planes_button = PlanesButton(self.source)
+        self.source.marks_row.addWidget(self.planes_button)
         self.progress = QProgressBar(format="%v of %m slices")
         self.tabs = QTabWidget()
         self.tabs.tabBar().setStyleSheet("QTabBar::tab { padding: 3px 3px }")

@@ -228,6 +228,10 @@ class Workspace(QObject):
         alike = [
             old.result for old in known if replace(old.result.settings, **strength) == settings
         ]
+        if run.planes:  # they are not denoised, so those of any strength serve
+            made = filter(None, (result.planes for result in alike))
+            fullest = max([run.planes.result, *made], key=lambda result: result.finished.sum())
+            run.planes.result = run.result.planes = fullest
         if usable := [result for result in alike if result.can_denoise]:
             fullest = max(usable, key=lambda result: result.finished.sum())
             run.result, run.estimates_noise = fullest.with_denoise(settings.denoise), True
@@ -272,7 +276,9 @@ class Workspace(QObject):
         if isinstance(news, BatchStep):
             if run is self.run:
                 self.stepped.emit(news)
-            if n_steps > 1:
+            if news.are_planes:
+                self.said.emit(_planes_done(run))
+            elif n_steps > 1:
                 number = news.sample * settings.steps + news.number
                 where = f"Slice {news.indices[0] + 1}, step {number} of {n_steps}"
                 self.said.emit(where + self._time_left(run, number / n_steps))
@@ -284,7 +290,7 @@ class Workspace(QObject):
         if self.is_doing_all:
             self._n_done += 1
             self.said.emit(f"Slice {news + 1} done{self._time_left(run, 0)}")
-        elif n_steps > 1:
+        elif n_steps > 1 or run.planes:
             self.said.emit("")
 
     def _time_left(self, run: Run, fraction_of_slice: float) -> str:
@@ -305,6 +311,14 @@ class Workspace(QObject):
             self.failed.emit(failure)
         elif result and (did_all or was_cancelled):
             self.said.emit(_outcome(result))
+
+
+def _planes_done(run: Run) -> str:
+    assert run.planes
+    planes = run.planes.result
+    n_done, n_left = np.count_nonzero(planes.finished), np.count_nonzero(~planes.finished)
+    text = f"Plane {n_done + min(n_left, 1)} of {n_done + n_left}, and each slice needs all"
+    return f"{text}; about {planes.seconds / n_done * n_left:.0f} s left" if n_done else text
 
 
 def _outcome(result: Result) -> str:

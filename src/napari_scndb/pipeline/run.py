@@ -128,7 +128,7 @@ class Run:
         prepared = prepare(scan, method, options)
         settings, self._is_left_alone = prepared.settings, prepared.is_left_alone
         self.batch_size = options.batch_size or batch_size_for(settings.device, scan.planes or scan)
-        self.planes = self._run_of_planes(scan.planes) if scan.planes else None
+        self.planes: Run | None = self._run_of_planes(scan.planes) if scan.planes else None
         """For a 3-D scan under a 2-D mask: the run of its planes, which all slices need."""
         has_phase = settings.complex_output and not self.planes
         self._combination = CoilCombination(scan, options) if has_phase else None
@@ -141,7 +141,7 @@ class Run:
             reference = volume.completed
             settings = replace(settings, reference=reference.completed_by)
         cautions = (*input_cautions(volume), *reference_cautions(volume, reference))
-        self.result = Result(
+        self.result: Result = Result(
             volume,
             reference,
             settings,
@@ -227,14 +227,14 @@ class Run:
         if not result.finished.any():
             result.seconds += made.seconds
 
-        def slices(images: NDArray | None) -> Any:
-            return None if images is None else from_planes(images, self.scan.phase_axis)
-
-        result.coil_images, result.phase = slices(made.coil_images), slices(made.phase)
+        slices = partial(from_planes, phase_axis=self.scan.phase_axis)
+        if made.coil_images is not None and made.phase is not None:
+            result.coil_images, result.phase = slices(made.coil_images), slices(made.phase)
         for index in indices:
-            zero_filled, image, spread, bound = (
+            zero_filled, image = slices(made.zero_filled)[index], slices(made.image)[index].copy()
+            spread, bound = (
                 None if images is None else slices(images)[index].copy()
-                for images in (made.zero_filled, made.image, made.spread, made.error_bound)
+                for images in (made.spread, made.error_bound)
             )
             if self.estimates_noise:
                 self._estimate_noise(index, image, bound)

@@ -90,7 +90,7 @@ class SourceBox(QWidget):
         self.axes_button = button("Axes…", self._change_axes, "Say what the array holds")
         self.hide_patient = QCheckBox("Hide patient", toolTip="The name, the ID and the date")
         self.hide_patient.toggled.connect(self._show_patients)
-        marks = row(self.hide_patient, self.reference_button, self.axes_button)
+        self.marks_row = marks = row(self.hide_patient, self.reference_button, self.axes_button)
         self.setLayout(
             column(buttons, self.picker_row, self.summary, self.notes, self.purpose, marks)
         )

@@ -213,7 +213,7 @@ def _with_planes(
     own = RawData(
         read,
         (planes.through.size, planes.across.size),
-        full_samples.any(axis=0),
+        np.asarray(full_samples.any(axis=0)),
         mask,
         noise_covariance=volume.raw.noise_covariance,
         peak_offset=(_offset(planes.through, planes.partitions.center), across),

@@ -132,7 +132,7 @@ def _phase_axis(path: Path, power: NDArray, strongest: int) -> tuple[PhaseAxis, 
 
     def is_readout(axis: int) -> bool:
         others = tuple(other for other in range(3) if other != axis)
-        whole = samples.any(axis=axis).sum() * span(samples.any(axis=others)).sum()
+        whole = samples.any(axis=axis).sum() * span(np.asarray(samples.any(axis=others))).sum()
         return bool(samples.sum() > _WHOLE_READOUTS * whole)
 
     if skips and is_readout(1):
