@@ -80,6 +80,13 @@ def test_a_separate_reference_fills_the_centre_with_the_scans_own_contrast(opene
     assert np.linalg.norm(volume.image - wanted) < error * np.linalg.norm(wanted)
 
 
+def test_a_reference_that_counts_from_its_own_start_is_centred_under_partial_fourier(opened):
+    pattern = CAIPIRINHA & (PARTITIONS >= 4) & (LINES >= 8)
+    reference = slab_readouts(KSPACE, BLOCK, first=(6, 10), kind="reference")
+    volume = opened(reference + slab_readouts(KSPACE, pattern, first=(4, 8)))
+    close(volume.image, image_of(under(KSPACE, pattern | BLOCK))[KEPT])
+
+
 def test_a_reference_of_coils_that_hardly_differ_gets_a_caution(opened):
     alike = KSPACE[:, :1] * np.arange(1, 5)[:, None, None]
     reference = slab_readouts(alike, BLOCK, kind="reference")

@@ -42,7 +42,12 @@ def reference_block(image: NDArray, own: NDArray, borrowed: NDArray) -> tuple[ND
     reference, is_own = _candidates(image, own, borrowed)
     if not reference.size or not np.ptp(reference["partition"]):
         return reference[:0], False
-    reference = _counted_like(image, _counted_like(image, reference, "line"), "partition")
+    for counter in ("line", "partition"):
+        reference = _counted_like(image, reference, counter)
+        numbers, center = reference[counter], image[f"center_{counter}"].max()
+        # Under partial Fourier, a block that is counted from its own start can reach the centre.
+        if numbers.min() == 0 and not reference["is_image"].any():
+            numbers += max(center - (numbers.max() + 1) // 2, 0)
     both = np.concatenate([image, reference])
     places = ranks(both["partition"], both["line"])
     is_repeated = np.isin(places[len(image) :], places[: len(image)])
