@@ -60,6 +60,12 @@ class Placing:
     def shift(self) -> int:
         return self.size // 2 - self.center
 
+    def offset_from(self, claimed: int | None) -> int:
+        """Of the centre from the file's. One in the corner is only another convention."""
+        if self.is_in_corner:
+            return 0
+        return self.center - (self.stored // 2 if claimed is None else claimed)
+
     def place(self, values: NDArray, axis: int = -1) -> NDArray:
         if self.size > self.stored:
             padding = [(0, 0)] * values.ndim

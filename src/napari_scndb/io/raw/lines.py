@@ -35,6 +35,16 @@ def measured_lines(power: NDArray) -> Lines:
     return power > below_jump[below_jump < _ROUND_OFF * levels[-1]].max(initial=0)
 
 
+def stored_planes(mask: NDArray, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
+    """A mask that has rows and columns, as ``[slice, row, column]`` or with one for all slices."""
+    n_slices, _, rows, columns = shape
+    mask = np.squeeze(mask != 0)
+    if mask.shape[-2:] != (rows, columns):
+        return None
+    stack = n_slices if mask.ndim > 2 and len(mask) == n_slices else 1
+    return mask.reshape(stack, -1, rows, columns)[:, 0]
+
+
 def stored_masks(mask: NDArray, shape: tuple[int, ...], path: Path) -> ByAxis:
     """Each way to read a mask of any shape as whole lines, the likeliest first."""
     n_slices, _, rows, columns = shape
@@ -45,9 +55,7 @@ def stored_masks(mask: NDArray, shape: tuple[int, ...], path: Path) -> ByAxis:
         raise InputError(f"{path}: the mask samples nothing")
     mask = np.atleast_1d(np.squeeze(mask != 0))
     found: ByAxis = {}
-    if mask.shape[-2:] == (rows, columns):
-        stack = n_slices if mask.ndim > 2 and len(mask) == n_slices else 1
-        planes = mask.reshape(stack, -1, rows, columns)[:, 0]
+    if (planes := stored_planes(mask, shape)) is not None:
         if (planes == planes[:, :1]).all():
             found["last"] = planes[:, 0]
         elif (planes == planes[:, :, :1]).all():

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.io.raw.lines import EMPTY_SAMPLE, measured_lines, span
+from napari_scndb.io.raw.lines import EMPTY_SAMPLE, measured_lines, span, stored_planes
 
 Samples = NDArray[np.bool_]
 
@@ -29,15 +29,12 @@ def skips_both_ways(power: NDArray) -> bool:
 
 
 def stored_samples(mask: NDArray | None, shape: tuple[int, ...]) -> Samples | None:
-    """A stored mask as ``[slice, row, column]``, if it has two axes of its own."""
-    n_slices, _, rows, columns = shape
-    if mask is None or (mask := np.squeeze(mask != 0)).shape[-2:] != (rows, columns):
+    """A stored mask as ``[slice, row, column]``, unless it is one of whole lines."""
+    if mask is None or (planes := stored_planes(mask, shape)) is None:
         return None
-    stack = n_slices if mask.ndim > 2 and len(mask) == n_slices else 1
-    planes = mask.reshape(stack, -1, rows, columns)[:, 0]
     if (planes == planes[:, :1]).all() or (planes == planes[:, :, :1]).all():
         return None
-    return np.broadcast_to(planes, (n_slices, rows, columns))
+    return np.broadcast_to(planes, (shape[0], *shape[2:]))
 
 
 def agreed_samples(

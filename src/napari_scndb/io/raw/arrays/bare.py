@@ -20,8 +20,8 @@ from napari_scndb.io.raw.assembler import assemble
 from napari_scndb.io.raw.halves import split_note
 from napari_scndb.io.raw.kspace import Kspace, Partitions, check_kspace_size
 from napari_scndb.io.raw.lines import measured_lines, span
-from napari_scndb.io.raw.partitions import Slab, same_plane, skips_partitions, slab_is_split
 from napari_scndb.io.raw.samples import measured_samples, skips_both_ways
+from napari_scndb.io.raw.slab.partitions import Slab, same_plane, skips_partitions, slab_is_split
 from napari_scndb.physics.fourier import root_sum_of_squares, to_kspace
 from napari_scndb.physics.masks import PhaseAxis
 

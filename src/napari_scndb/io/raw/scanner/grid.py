@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.io.raw.partitions import Slab, slab_is_split
 from napari_scndb.io.raw.scanner.averages import aligned
+from napari_scndb.io.raw.slab.partitions import Slab, slab_is_split
 
 _NEAR_LINES = 3
 

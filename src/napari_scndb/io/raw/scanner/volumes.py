@@ -21,7 +21,6 @@ from napari_scndb.io.raw.kspace import (
     not_imaging,
     unlabelled,
 )
-from napari_scndb.io.raw.partitions import same_plane, skips_partitions
 from napari_scndb.io.raw.scanner.acceleration import with_skipped_lines
 from napari_scndb.io.raw.scanner.gain import with_gains
 from napari_scndb.io.raw.scanner.grid import Grid, GridSlices, lengths
@@ -39,6 +38,7 @@ from napari_scndb.io.raw.scanner.reference_scan import (
     reference_readouts,
 )
 from napari_scndb.io.raw.scanner.slices import slab_slices, sorted_slices
+from napari_scndb.io.raw.slab.partitions import same_plane, skips_partitions
 
 _FRAME_COUNTERS = ("repetition", "phase", "set", "echo")
 _NEAREST_FRAMES = 16

@@ -12,8 +12,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.io.raw.planes import Planes
 from napari_scndb.io.raw.reference_fit import fitted_kernel, matching_factor
+from napari_scndb.io.raw.slab.planes import Planes
 
 _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 4, 16
 _EQUATIONS_A_WEIGHT = 3

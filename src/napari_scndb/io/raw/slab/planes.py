@@ -12,7 +12,7 @@ from scipy import fft
 from napari_scndb.io.raw.center import Placing
 from napari_scndb.io.raw.halves import alternating_signs
 from napari_scndb.io.raw.kspace import Partitions
-from napari_scndb.io.raw.partitions import Store
+from napari_scndb.io.raw.slab.partitions import Store
 
 _lock = threading.Lock()
 

@@ -1,0 +1,1 @@
+"""3-D scans: as slices, and as planes across the readout."""
