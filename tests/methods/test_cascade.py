@@ -102,7 +102,7 @@ def test_raw_data_takes_its_own_number_of_steps(cascade, raw_volume):
 
 def test_bands_of_rows_give_the_whole_slices_image(cascade, raw_volume, monkeypatch):
     whole = reconstruct(raw_volume, MASKS[0], model=cascade).image
-    monkeypatch.setattr("napari_scndb.methods.cascade.coil_state._BAND_SAMPLES", 2500)
+    monkeypatch.setattr("napari_scndb.methods.cascade.line_state._BAND_SAMPLES", 2500)
     np.testing.assert_allclose(
         reconstruct(raw_volume, MASKS[0], model=cascade).image, whole, atol=0.3
     )

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from napari_scndb.data.scan import Scan
 from napari_scndb.display.mosaic import Tiling
 from napari_scndb.display.view import View
-from napari_scndb.methods.grappa import Grappa
+from napari_scndb.methods.grappa import NEEDS_LATTICE, Grappa
+from napari_scndb.physics.encoding import PlaneEncoding
 from napari_scndb.physics.fourier import root_sum_of_squares, to_kspace
 from napari_scndb.physics.simulate import NOISY_COILS
 
@@ -57,6 +58,8 @@ class AcquisitionViews:
             return "GRAPPA's noise amplification needs the data of several coils."
         if self.scan.sampling.n_calibration_lines < Grappa.fewest_calibration_lines:
             return "This mask has too few centre lines for GRAPPA."
+        if isinstance(encoding := self.scan.sampling[0], PlaneEncoding) and not encoding.lattice:
+            return f"There is no g-factor: {NEEDS_LATTICE}."
         return None
 
     def amplification(self, index: int, grappa: Grappa) -> NDArray:

@@ -100,7 +100,7 @@ class SubbandViews:
         rows, columns = self.scan.turned(self._gauge.image[index]).shape
         sampling = None if self.scan.planes else self.scan.sampling  # no mask lies on a slice
         lines = sampling.measured[index] if sampling else np.ones(columns)
-        gain = _response((rows, len(lines)), subband.level, self._directions[subband.slant])
+        gain = _response((rows, *lines.shape)[-2:], subband.level, self._directions[subband.slant])
         colours = _ORANGE[:, None, None] * gain * (0.3 + 0.7 * lines) + 110 * lines * (1 - gain)
         picture = self._on_screen(colours.clip(0, 255).astype(np.uint8))
         if sampling is None or not gain.any():

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.errors import InputError
 from napari_scndb.methods.method import CannotCalibrate, SliceMethod
-from napari_scndb.physics.fourier import keep_lines, to_image, to_kspace, with_measured_lines
-from napari_scndb.physics.masks import Lines, calibration_lines
+from napari_scndb.physics.encoding import ENCODINGS
+from napari_scndb.physics.fourier import to_image, to_kspace
 
 _ITERATIONS = 60
 
@@ -26,6 +26,7 @@ class Bart(SliceMethod):
     """Put the measured lines back at the end."""
 
     title = "BART"
+    encodings = ENCODINGS
     fewest_calibration_lines = 3
 
     def __post_init__(self) -> None:
@@ -37,28 +38,30 @@ class Bart(SliceMethod):
             )
 
     def restore_slice(self, acquisition: Acquisition) -> NDArray[np.complex64]:
-        measured, lines = acquisition.coil_images, acquisition.mask
-        assert measured is not None and lines is not None
+        measured, encoding = acquisition.coil_images, acquisition.encoding
+        assert measured is not None and encoding is not None
         scale = float(acquisition.zero_filled.max())
         # BART's images differ from ours by a shift and a phase, unless 4 divides each side. Rows
-        # are independent and can be added as they are; columns are added as skipped lines.
-        _, rows, columns = measured.shape
-        wide = columns + -columns % 4
-        own = slice(wide // 2 - columns // 2, wide // 2 + (columns + 1) // 2)
-        taller = np.pad(measured / scale, [(0, 0), (0, -rows % 4), (0, 0)])
-        kspace = np.zeros((*taller.shape[:2], wide), np.complex64)
-        kspace[..., own] = to_kspace(taller) * lines  # BART finds the mask from exact zeros
-        coils = scale * to_image(to_kspace(self._solve(kspace, lines))[..., own])[:, :rows]
+        # that do not alias can be added as they are; the rest is added as skipped lines.
+        n_coils, rows, _ = measured.shape
+        n_added = -rows % 4 if encoding.measured.ndim == 1 else 0
+        given = encoding.forward(np.pad(measured / scale, [(0, 0), (0, n_added), (0, 0)]))
+        sides = [(size, size + -size % 4) for size in given.shape[1:]]
+        own = [slice(n // 2 - size // 2, n // 2 + (size + 1) // 2) for size, n in sides]
+        kspace = np.zeros((n_coils, *(n for _, n in sides)), np.complex64)
+        kspace[:, own[0], own[1]] = given  # BART finds the mask from exact zeros
+        solved = self._solve(kspace, encoding.n_calibration_lines)
+        coils = scale * to_image(to_kspace(solved)[:, own[0], own[1]])[:, :rows]
         if self.keep_measured:
-            coils = with_measured_lines(coils, measured, lines)
-        return keep_lines(coils, acquisition.full_lines)
+            coils = encoding.consistent(coils, measured)
+        return encoding.filtered(coils, encoding.full_lines)
 
-    def _solve(self, kspace: NDArray, lines: Lines) -> NDArray[np.complex64]:
+    def _solve(self, kspace: NDArray, n_center: int) -> NDArray[np.complex64]:
         """The coil images of ``kspace``, ``[coil, row, column]``."""
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             _write(folder / "kspace", kspace)
-            failure = _run(folder, "ecalib", *_calibration(lines, len(kspace)), "kspace", "maps")
+            failure = _run(folder, "ecalib", *_calibration(n_center, len(kspace)), "kspace", "maps")
             maps = None if failure else _read(folder / "maps", kspace.shape)
             if maps is None or not np.isfinite(maps).all() or not maps.any():
                 raise CannotCalibrate(f"ESPIRiT cannot calibrate ({failure or 'empty maps'})")
@@ -69,10 +72,10 @@ class Bart(SliceMethod):
         return (maps * image).sum(axis=0)
 
 
-def _calibration(lines: Lines, n_coils: int) -> tuple[str, ...]:
+def _calibration(n_center: int, n_coils: int) -> tuple[str, ...]:
     """Two soft sets of maps and a kernel that fits the centre: on ``val``, the defaults fail where
     anatomy touches the edge or the centre is narrow."""
-    kernel = min(max(-(-int(calibration_lines(lines).sum()) // 3), 3), 6)
+    kernel = min(max(-(-n_center // 3), 3), 6)
     return "-m", str(min(2, n_coils)), "-S", "-k", str(kernel)
 
 

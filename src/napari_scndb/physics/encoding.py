@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from napari_scndb.physics.fourier import Images, keep_lines, keep_samples, to_image, to_kspace
 from napari_scndb.physics.masks import Lines, calibration_lines, true_acceleration
 from napari_scndb.physics.mirroring import MIRRORS, Axes
-from napari_scndb.physics.patterns import calibration_region
+from napari_scndb.physics.patterns import Lattice, calibration_region, find_lattice
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +48,8 @@ class Encoding(ABC):
 
     def filtered(self, images: Images, weights: NDArray) -> Images:
         """The images with their k-space multiplied by ``weights``, which are shaped like a mask."""
-        if isinstance(images, np.ndarray):
-            return self._filtered(images, weights)
-        return self._filtered(images, images.new_tensor(weights))
+        is_numpy = isinstance(images, np.ndarray)
+        return self._filtered(images, weights if is_numpy else images.new_tensor(weights))
 
     def consistent(self, estimate: Images, measured: Images) -> Images:
         """Data consistency: the estimate's coil images, with the samples that were measured."""
@@ -86,9 +85,8 @@ class Encoding(ABC):
             and np.array_equal(self.full_lines, other.full_lines)
         )
 
-    @staticmethod
     @abstractmethod
-    def _filtered(images: Images, weights: Images) -> Images: ...
+    def _filtered(self, images: Images, weights: Any) -> Images: ...
 
 
 class LineEncoding(Encoding):
@@ -97,11 +95,13 @@ class LineEncoding(Encoding):
     kind = "lines"
     description = "masks of whole lines"
     mirrors = MIRRORS
-    _filtered = staticmethod(keep_lines)
 
     @cached_property
     def calibration(self) -> Lines:
         return calibration_lines(self.measured)
+
+    def _filtered(self, images: Images, weights: Any) -> Images:
+        return keep_lines(images, weights)
 
 
 class PlaneEncoding(Encoding):
@@ -110,11 +110,18 @@ class PlaneEncoding(Encoding):
     kind = "plane"
     description = "2-D masks"
     mirrors = MIRRORS[:2]
-    _filtered = staticmethod(keep_samples)
 
     @cached_property
     def calibration(self) -> Lines:
         return calibration_region(self.measured)
+
+    @cached_property
+    def lattice(self) -> tuple[Lattice, tuple[int, int]] | None:
+        """That of a mask such as CAIPIRINHA's, with the row and the column of a sample on it."""
+        return find_lattice(self.measured, self.calibration)
+
+    def _filtered(self, images: Images, weights: Any) -> Images:
+        return keep_samples(images, weights)
 
 
 ENCODINGS = (LineEncoding.kind, PlaneEncoding.kind)

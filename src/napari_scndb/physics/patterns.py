@@ -16,6 +16,7 @@ Plane = NDArray[np.bool_]
 
 _GOLDEN_ANGLE = np.pi * (5**0.5 - 1) / 2
 _SPIRAL_ARMS = 8
+_LONGEST_STEP = 12
 
 
 @dataclass(frozen=True)
@@ -42,20 +43,20 @@ class Lattice:
     def rate(self) -> int:
         return self.line_step * self.partition_step
 
-    def holds(self, rows: NDArray, columns: NDArray) -> Plane:
-        """Whether these places, counted from a sample, are sampled too."""
+    def coset(self, rows: NDArray, columns: NDArray) -> NDArray:
+        """How these places, counted from a sample, lie among the samples: 0 is on one."""
         steps, rest = np.divmod(columns, self.line_step)
-        return (rest == 0) & ((rows - self.shift * steps) % self.partition_step == 0)
+        return rest * self.partition_step + (rows - self.shift * steps) % self.partition_step
 
     def mask(self, shape: tuple[int, ...]) -> Plane:
         """Through the centre of k-space."""
-        return self.holds(*_offsets(shape))
+        return self.coset(*_offsets(shape)) == 0
 
     @property
     def _nearest(self) -> list[float]:
         """The distances from a sample to the next few."""
         rows, columns = _offsets((2 * self.rate + 1,) * 2)
-        return np.sort(np.hypot(rows, columns)[self.holds(rows, columns)])[1:7].tolist()
+        return np.sort(np.hypot(rows, columns)[self.coset(rows, columns) == 0])[1:7].tolist()
 
 
 def _poisson(center: Plane, count: int, rng: RandomState) -> Plane:
@@ -140,6 +141,36 @@ def calibration_region(mask: Plane) -> Plane:
     top, bottom, left, right = edges
     region[top:bottom, left:right] = True
     return region
+
+
+def find_lattice(mask: Plane, center: Plane) -> tuple[Lattice, tuple[int, int]] | None:
+    """The lattice that the samples outside ``center`` follow, and the place of one of them.
+
+    It may be cut, as by an elliptical shutter, and a few samples may lie off it.
+    """
+    rows, columns = np.nonzero(mask & ~center)
+    if not rows.size:
+        return None
+    padded = np.pad(mask, (0, _LONGEST_STEP))
+
+    def repeats(down: int, across: int) -> bool:
+        return padded[rows + down, columns + across].mean() > 0.6
+
+    steps = range(1, _LONGEST_STEP + 1)
+    down = next((step for step in steps if repeats(step, 0)), 0)
+    lattices = (Lattice(step, down, shift) for step in steps for shift in range(down))
+    lattice = next((own for own in lattices if repeats(own.shift, own.line_step)), None)
+    if lattice is None or lattice.rate == 1:
+        return None
+    cosets = lattice.coset(rows, columns)
+    is_on_it = cosets == np.bincount(cosets).argmax()
+    first = is_on_it.argmax()
+    return (lattice, (int(rows[first]), int(columns[first]))) if is_on_it.mean() > 0.8 else None
+
+
+def rings(shape: tuple[int, ...]) -> NDArray[np.int_]:
+    """Each sample's distance from the centre, in steps of about two samples."""
+    return (_radius(shape) * math.prod(shape) ** 0.5 / 4).astype(int)
 
 
 def _first(order: NDArray, center: Plane, count: int) -> Plane:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from napari_scndb.data.options import MASK_SETTINGS, Options, read_assignments
+from napari_scndb.data.options import LATTICE_SETTINGS, MASK_SETTINGS, Options, read_assignments
 from napari_scndb.data.record import OUTSIDE
 from napari_scndb.errors import InputError
 from napari_scndb.methods import method_class, method_names
@@ -77,7 +77,8 @@ def _setting_names(kind: str) -> list[str]:
     if kind == REFERENCE:
         return ["name"]
     if kind == OUTSIDE:
-        return ["folder", "name", "mask", *MASK_SETTINGS]
+        return ["folder", "name", "mask", *MASK_SETTINGS, *LATTICE_SETTINGS]
     method = method_class(kind)
     learned = ["guide", "steps", "samples", "denoise", "model"] if method.is_learned else []
-    return ["name", "mask", *MASK_SETTINGS, "simulation", *learned, *method.defaults()]
+    mask = ["mask", *MASK_SETTINGS, *LATTICE_SETTINGS]
+    return ["name", *mask, "simulation", *learned, *method.defaults()]

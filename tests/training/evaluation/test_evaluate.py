@@ -131,3 +131,13 @@ def test_a_file_that_espirit_cannot_calibrate_is_reported_and_no_win(evaluate, t
     )
     assert (code, "| 1 of 2 |" in tables) == (0, True)
     assert any("narrow.nii" in line and "cannot calibrate" in line for line in lines)
+
+
+def test_2d_masks_are_scored_by_those_that_take_them(evaluate, cascade_path, tiny_path, tmp_path):
+    scan = write_h5(tmp_path / "raw.h5", kspace=coil_kspace((1, 4, 48, 64)))
+    models = ["--model", cascade_path, "--model", tiny_path, "--method", "grappa", "--steps", 1]
+    code, _, notes = evaluate(scan, *models, "--protocol", "R2,C1x3,P4")
+    masks = [(row["model"][:6], row["mask"]) for row in read_table(tmp_path / "scores.csv", "file")]
+    assert code == 0 and any("only a lattice" in note for note in notes)
+    assert [mask for name, mask in masks if name == "GRAPPA"] == ["regular", "caipirinha"]
+    assert [mask for _, mask in masks].count("poisson") == 1

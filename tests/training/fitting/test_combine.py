@@ -16,7 +16,15 @@ from scndb_training.cli import main
 def raw_path(tmp_path):
     torch.manual_seed(1)
     networks = CascadeNetworks(replace(TINY_CASCADE, widths=(4, 4), raw_widths=(4, 8)))
-    card = ModelCard("raw", ["random"], [2, 4], ["raw"], {"credits": ["B"]}, {"x": 1}, {"step": 7})
+    card = ModelCard(
+        "raw",
+        ["random", "magic", "poisson"],
+        [2, 4],
+        ["raw"],
+        {"credits": ["B"]},
+        {"x": 1},
+        {"step": 7},
+    )
     save_model(networks, card, tmp_path / "raw.safetensors")
     return tmp_path / "raw.safetensors"
 
@@ -31,7 +39,8 @@ def test_each_guide_draws_what_its_own_run_drew(command, cascade, raw_path, volu
         np.testing.assert_array_equal(ours.image, theirs.image)
     card = both.card
     assert (card.name, card.guides) == ("both", ["none", "mask", "raw"])
-    assert (card.masks, card.accelerations, card.data["credits"]) == (["random"], [4], ["B"])
+    assert (card.masks, card.accelerations) == (["random", "poisson"], [4])
+    assert card.data["credits"] == ["B"]
     assert card.training["raw"] == {"sha256": raw.sha256, "step": 7}
     assert card.scores["raw"] == {"x": 1}
 

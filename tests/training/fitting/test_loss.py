@@ -4,12 +4,14 @@ import pytest
 import torch
 from builders import TINY, TINY_CASCADE, phantom
 
-from napari_scndb import Volume
+from napari_scndb import InputError, Volume
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import new_networks
 from napari_scndb.methods.released.guided_bridge import GuidedBridge
+from napari_scndb.physics.fourier import keep_samples
 from scndb_training.data.batches import Batches
 from scndb_training.data.slices import VolumeSlice
+from scndb_training.fitting.card import make_card
 from scndb_training.fitting.cascade_loss import cascade_loss
 from scndb_training.fitting.nested_loss import nested_loss, nested_weight
 from scndb_training.fitting.optimizer import make_optimizer
@@ -149,3 +151,24 @@ def test_the_baselines_have_one_budget():
     assert len(names) == 6
     assert max(sizes) < 1.005 * min(sizes)
     assert {recipe.cpu_minutes for recipe in recipes} == {15}
+
+
+def test_raw_batches_mix_lines_and_planes_and_both_reach_every_stage():
+    recipe = small("shipped-raw", walk_steps=(2,))
+    batches = [Batches(SLICES, recipe)[index] for index in range(24)]
+    planes = [batch for batch in batches if batch["mask"].ndim == 2]
+    assert 4 < len(planes) < 20
+    for batch in planes:
+        kept = keep_samples(batch["target_coils"], batch["mask"])
+        torch.testing.assert_close(kept, batch["coil_images"], rtol=0, atol=1e-4)
+    networks = stirred(recipe.architecture)
+    cascade_loss(networks, planes[0], recipe)["loss"].backward()
+    assert all(0 < head.weight.grad.norm() < torch.inf for head in networks.raw.heads)
+
+
+def test_a_card_names_2d_masks_only_where_they_were_trained():
+    assert "poisson" in make_card("", small("shipped-raw"), {}, None).masks
+    for recipe in (small("shipped-raw", plane_share=0), small("shipped-image")):
+        assert "poisson" not in make_card("", recipe, {}, None).masks
+    with pytest.raises(InputError, match="under plane_masks"):
+        small("default", masks=("poisson",))

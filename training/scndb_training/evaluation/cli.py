@@ -32,7 +32,9 @@ Parameters = Annotated[
 Anatomy = Annotated[str, Option(help="Only these anatomies.")]
 Files = Annotated[str, Option(help="Only files with these names; * stands for any text.")]
 Source = Annotated[str, Option(help="magnitude, kspace, or both with a comma.")]
-Protocol = Annotated[str, Option(help="Masks by short names: R3, 8x, PF6/8, PR1/2, R2+PF6/8.")]
+Protocol = Annotated[
+    str, Option(help="Masks by short names: R3, 8x, P8 (Poisson), C2x2, PF6/8, PR1/2, R2+PF6/8.")
+]
 CenterLines = Annotated[int | None, Option(help="The centre as a count.")]
 Guide = Annotated[
     str, Option(help="Guides. auto is all that is known; raw simulates k-space if none is there.")

@@ -12,6 +12,8 @@ from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.methods import method_class
 from napari_scndb.methods.method import Loader, Method
+from napari_scndb.physics.encoding import PlaneEncoding
+from napari_scndb.physics.masks import Mask
 from napari_scndb.pipeline.grid import crossed, listed, on_same_data, sampling_grid
 from scndb_training.data.corpus import SPLITS, Entry, read_corpus, thinned
 from scndb_training.data.simulated_raw import with_simulated_kspace
@@ -63,7 +65,7 @@ def conditions_of(protocols: str, **lists: Any) -> list[Options]:
 
 
 class Contest:
-    """Methods under conditions. Where there are several, each skips the guides that it lacks.
+    """Methods under conditions. Where there are several, each skips the guides and masks it lacks.
 
     With ``noise`` above 0, magnitude volumes become noisy raw data under every guide.
     """
@@ -79,6 +81,8 @@ class Contest:
         self._choices = choices
         for place, name in enumerate(self.names):
             if not any(place in self._taking_part(condition) for condition in conditions):
+                if all(map(_is_plane, conditions)) and not _takes_planes(self._methods[place]):
+                    raise InputError(f"{name} does not take 2-D masks")
                 guides = " or ".join(self._methods[place].guides)
                 raise InputError(f"{name} needs the guide {guides}")
 
@@ -108,7 +112,11 @@ class Contest:
         return [
             place
             for place, method in enumerate(self._methods)
-            if len(self._methods) == 1 or condition.guide in ("auto", *method.guides)
+            if len(self._methods) == 1
+            or (
+                condition.guide in ("auto", *method.guides)
+                and (_takes_planes(method) or not _is_plane(condition))
+            )
         ]
 
     def _simulates_kspace(self, volume: Volume, condition: Options) -> bool:
@@ -117,6 +125,14 @@ class Contest:
         if condition.simulation != "coils" and (self.noise or condition.simulation == "plain"):
             raise InputError("the guide raw and --noise need the coils simulation")
         return condition.simulation == "coils"
+
+
+def _is_plane(condition: Options) -> bool:
+    return isinstance(condition.mask, Mask) and condition.mask.is_plane
+
+
+def _takes_planes(method: Method) -> bool:
+    return PlaneEncoding.kind in method.encodings
 
 
 def _name(method: Method) -> str:

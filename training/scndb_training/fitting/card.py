@@ -5,7 +5,7 @@ from typing import Any
 
 from napari_scndb.methods.card import ModelCard
 from scndb_training.data.corpus import Entry
-from scndb_training.recipes.recipe import MaskRecipe, Recipe
+from scndb_training.recipes.recipe import CascadeRecipe, MaskRecipe, Recipe
 
 
 def describe_data(train: list[Entry]) -> dict[str, Any]:
@@ -29,6 +29,8 @@ def make_card(
     masks, rates = list(recipe.masks), list(recipe.accelerations)
     if recipe.regular_share:
         masks, rates = [*masks, "regular"], [*rates, *recipe.regular_rates]
+    if isinstance(recipe, CascadeRecipe) and recipe.trains_planes:
+        masks += recipe.plane_masks
     if recipe.cut_share or recipe.cut_only_share:
         masks += ["partial_fourier", "phase_resolution"]
     if recipe.cut_only_share:

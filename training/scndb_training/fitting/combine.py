@@ -8,6 +8,7 @@ from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import load_model
+from napari_scndb.physics.masks import PLANE_KINDS
 
 _SHARED_SETTINGS = ("cdem", "noise_scale", "n_times")
 
@@ -60,7 +61,8 @@ def _card(name: str, image: CascadeModel, raw: CascadeModel) -> ModelCard:
     }
     return ModelCard(
         name=name,
-        masks=masks,
+        # Only raw data can have a 2-D mask.
+        masks=[*dict.fromkeys([*masks, *(m for m in raw.card.masks if m in PLANE_KINDS)])],
         accelerations=rates,
         guides=[guide for guide in ("none", "mask") if guide in image.guides] + ["raw"],
         data=lists | {part: model.card.data for part, model in parts.items()},

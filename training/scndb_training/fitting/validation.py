@@ -10,7 +10,7 @@ from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cascade.denoiser import DenoiserModel
 from napari_scndb.methods.model import Model
-from napari_scndb.physics.masks import Mask
+from napari_scndb.physics.masks import PLANE_KINDS, Mask
 from napari_scndb.physics.simulate import NOISY_COILS
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.corpus import Entry, thinned
@@ -25,7 +25,8 @@ def validate(
 ) -> tuple[dict[str, float], NDArray | None]:
     """The body's mean PSNR gain in dB per guide on middle slices, and a picture of the last one.
 
-    Real k-space comes first, and magnitude images fill the places that are left.
+    Real k-space comes first, and magnitude images fill the places that are left. The gain under
+    2-D masks is apart from that of the guide ``raw``, as ``plane``.
     """
     if isinstance(model, DenoiserModel):
         # The noise of a raw scan would count against a denoiser that removes it.
@@ -46,13 +47,13 @@ def validate(
                 "simulation": simulation,
                 "device": device,
             }
-            for mask in _masks(model.card, seed):
+            for mask in _masks(model.card, guide, seed):
                 result = reconstruct(volume, mask, model=model, **settings)
                 if not (metrics := result.metrics):
                     continue
                 after, before = metrics.reconstruction.tissue_psnr, metrics.zero_filled.tissue_psnr
                 if after and before:
-                    gains.setdefault(guide, []).append(after - before)
+                    gains.setdefault("plane" if mask.is_plane else guide, []).append(after - before)
                     panes = np.hstack([volume.image[0], result.zero_filled[0], result.image[0]])
                     picture = np.clip(panes / volume.image.max(), 0, 1)
     return {guide: float(np.mean(values)) for guide, values in gains.items()}, picture
@@ -74,10 +75,12 @@ def _validate_denoiser(
     return ({"none": float(np.mean(gains))} if gains else {}), picture
 
 
-def _masks(card: ModelCard, seed: int) -> list[Mask]:
+def _masks(card: ModelCard, guide: str, seed: int) -> list[Mask]:
     rate = min(card.accelerations, key=lambda acceleration: abs(acceleration - 4))
     scanner = [Mask("regular", 3, seed=seed)] if "regular" in card.masks[1:] else []
-    return [*scanner, Mask(card.masks[0], rate, seed=seed)]
+    planes = [kind for kind in card.masks if kind in PLANE_KINDS and guide == "raw"][:2]
+    plane = [Mask(planes[seed % len(planes)], seed=seed)] if planes else []
+    return [*plane, *scanner, Mask(card.masks[0], rate, seed=seed)]
 
 
 def _spread(entries: list[Entry], most: int) -> list[Entry]:

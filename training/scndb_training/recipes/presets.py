@@ -52,6 +52,7 @@ _BASES: dict[str, Recipe] = {
         cut_share=0.1,
         cut_only_share=0.2,
         padded_share=0.08,
+        plane_share=0.25,
         walk_steps=(1, 1, 2, 2, 2, 2, 2, 2, 2, 3, 4, 4, 8, 20),
         balance_share=0.5,
         intact_share=0.04,

@@ -8,7 +8,7 @@ from napari_scndb.methods.cascade.denoiser import DenoiserArchitecture
 from napari_scndb.methods.released.architecture import GuidedBridgeArchitecture
 from napari_scndb.methods.scndb.architecture import BridgeArchitecture
 from napari_scndb.methods.scndb.baselines import PROCESSES
-from napari_scndb.physics.masks import BENCHMARK_KINDS, WHOLE_STEP_KINDS, Mask
+from napari_scndb.physics.masks import BENCHMARK_KINDS, PLANE_KINDS, WHOLE_STEP_KINDS, Mask
 
 AnyArchitecture = (
     CascadeArchitecture | DenoiserArchitecture | BridgeArchitecture | GuidedBridgeArchitecture
@@ -111,6 +111,11 @@ class MaskRecipe(Recipe):
             Mask("regular", rate)
         if not (self.masks and self.accelerations and self.guides):
             raise InputError("masks, accelerations and guides each need an entry")
+        if planes := [kind for kind in self.masks if kind in PLANE_KINDS]:
+            raise InputError(
+                f"{planes[0]} is a 2-D mask; the twin kind takes those under plane_masks, with a "
+                "plane_share above 0"
+            )
         for acceleration in self.accelerations:
             for kind in self.masks_at(acceleration) or self.masks:
                 Mask(kind, acceleration)
@@ -129,12 +134,22 @@ class CascadeRecipe(MaskRecipe):
 
     Only the first four are trained, since later ones all start from the fourth.
     """
+    plane_share: float = 0.0
+    """Fraction of the batches for the guide ``raw`` that are pieces under a 2-D mask."""
+    plane_masks: tuple[str, ...] = ("poisson", "caipirinha") * 3 + PLANE_KINDS
+    """Drawn uniformly, at the rates of ``accelerations``."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         n_times = self.architecture.n_times
         if not (self.walk_steps and all(1 <= count <= n_times for count in self.walk_steps)):
             raise InputError(f"walk_steps must be from 1 to {n_times}")
+        if not self.plane_masks or {*self.plane_masks} - {*PLANE_KINDS}:
+            raise InputError(f"plane_masks takes some of {', '.join(PLANE_KINDS)}")
+
+    @property
+    def trains_planes(self) -> bool:
+        return self.plane_share > 0 and "raw" in self.guides
 
 
 @dataclass(frozen=True)

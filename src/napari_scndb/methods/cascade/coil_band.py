@@ -1,16 +1,14 @@
-"""Some rows of the coil images during a step. Rows are independent in all that happens here."""
+"""A part of the coil images during a step, which aliases with no other part."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fft import fft, ifft
 
-from napari_scndb.physics.coils.kernel import Kernel
-from napari_scndb.physics.coils.power import coil_power, row_power
-
-_SENSE_REGULARISATION = 0.005
+from napari_scndb.physics.coils.power import coil_power
 
 
 class CombinedCoils(NamedTuple):
@@ -25,27 +23,21 @@ class CombinedCoils(NamedTuple):
     """The sum of squares, which includes what the maps do not explain."""
 
 
-class CoilBand:
+class CoilBand(ABC):
+    to_spectrum: Callable[..., Tensor]
+    to_images: Callable[..., Tensor]
+    power_of: Callable[..., Tensor]
+    """The sum of squares over all that aliases together."""
+
     coils: Tensor
     completed: Tensor
     """The spectrum of ``coils``, after the last stage."""
-    solved: Tensor | None
+    solved: tuple[Tensor, Tensor] | None
     hints: tuple[Tensor, Tensor] | None
 
-    def __init__(
-        self,
-        spectrum: Tensor,
-        maps: Tensor,
-        proposal: Tensor,
-        missing: Tensor,
-        kernel: Kernel,
-        weak_kernel: Kernel,
-    ) -> None:
-        """``spectrum`` is measured, and ``missing`` is one on the lines to be restored."""
-        self.spectrum, self.kernel = spectrum, kernel
-        self.missing, self.fixed = missing, 1 - missing
-        weak = weak_kernel(spectrum)
-        self.weakly_filled = ifft(weak.mul_(_limit(weak, spectrum, 0.8)).add_(spectrum))
+    def __init__(self, spectrum: Tensor, maps: Tensor, proposal: Tensor, missing: Tensor) -> None:
+        """``spectrum`` is measured, and ``missing`` is one on the samples to be restored."""
+        self.spectrum, self.missing, self.fixed = spectrum, missing, 1 - missing
         self._take_maps(maps)
         self._start(proposal)
 
@@ -64,9 +56,9 @@ class CoilBand:
         image, mismatch = self.combine(self.coils), self.combine(self.mismatch)
         with torch.no_grad():
             if self.solved is None:
-                self.solved = self.maps * self._solve(image)
+                self.solved = self._solve(image)
             if self.hints is None or map_change is not None:
-                self.hints = self.combine(self.weakly_filled), self.combine(self.solved)
+                self.hints = self.combine(self.solved[0]), self.combine(self.solved[1])
             return CombinedCoils(image, mismatch, *self.hints, coil_power(self.coils))
 
     @torch.no_grad()
@@ -82,10 +74,10 @@ class CoilBand:
         if not is_last:
             self._correct(proposal, spread)
             return
-        # A weight that varies along a row leaks into the measured lines, so they go in last.
+        # A weight that varies across the image leaks into the measured lines, so they go in last.
         self.proposal, filled = proposal, self._filled(proposal, self._lacking(proposal), spread)
-        self.completed = fft(filled).mul_(self.missing).add_(self.spectrum)
-        self.coils = ifft(self.completed)
+        self.completed = self.to_spectrum(filled).mul_(self.missing).add_(self.spectrum)
+        self.coils = self.to_images(self.completed)
 
     def _start(self, proposal: Tensor) -> None:
         self.solved = self.hints = None
@@ -93,35 +85,43 @@ class CoilBand:
 
     def _correct(self, proposal: Tensor, spread: Tensor | float) -> None:
         lacking = self._lacking(proposal)
-        self.proposal, self.mismatch = proposal, ifft(lacking)
-        self.coils = self._filled(proposal, lacking, spread).add_(self.mismatch)
+        self.proposal, self.mismatch = proposal, self.to_images(lacking)
+        self.coils = self._filled(proposal, lacking, spread, self.mismatch).add_(self.mismatch)
 
     def _lacking(self, coils: Tensor) -> Tensor:
-        return fft(coils).mul_(-self.fixed).add_(self.spectrum)
+        return self.to_spectrum(coils).mul_(-self.fixed).add_(self.spectrum)
 
-    def _filled(self, proposal: Tensor, lacking: Tensor, spread: Tensor | float) -> Tensor:
-        fill = self.kernel(lacking)
-        fraction = spread * _limit(fill, lacking, 2.2)
-        return torch.addcmul(proposal, ifft(fill), fraction.to(fill.dtype))
+    def _filled(
+        self,
+        proposal: Tensor,
+        lacking: Tensor,
+        spread: Tensor | float,
+        mismatch: Tensor | None = None,
+    ) -> Tensor:
+        fill = self._fill(lacking, mismatch)
+        fraction = spread * self._limit(fill, lacking, 2.2)
+        return torch.addcmul(proposal, self.to_images(fill), fraction.to(fill.dtype))
 
     def _take_maps(self, maps: Tensor) -> None:
         self.maps = maps * (coil_power(maps) + 1e-16).rsqrt()
         self.conjugate = self.maps.conj_physical()
 
-    def _solve(self, image: Tensor) -> Tensor:
-        """``image`` after the best step down SENSE's misfit, each row for itself."""
-        if self.maps.shape[1] == 1:
-            return image
-        slope = self.combine(ifft(self._lacking(self.maps * image)))
-        norm = row_power(slope)
-        seen = row_power(fft(self.maps * slope, norm="ortho").mul_(self.fixed))
-        change = slope * (norm / (seen + _SENSE_REGULARISATION * norm + 1e-20))
-        return image + change * _limit(change, image, 0.7)
+    def _filled_by(self, kernel: Callable[[Tensor], Tensor], spectrum: Tensor) -> Tensor:
+        fill = kernel(spectrum)
+        return self.to_images(fill.mul_(self._limit(fill, spectrum, 0.8)).add_(spectrum))
 
+    def _limit(self, values: Tensor, source: Tensor, most: float) -> Tensor:
+        """The factor that leaves no part of ``values`` over ``most`` times that of ``source``.
 
-def _limit(values: Tensor, source: Tensor, most: float) -> Tensor:
-    """The factor that leaves no row of ``values`` over ``most`` times that of ``source``.
+        A kernel or maps from very few lines can amplify without bound, step after step.
+        """
+        ratio = most**2 * self.power_of(source) / (self.power_of(values) + 1e-30)
+        return ratio.clamp_(max=1).sqrt_()
 
-    A kernel or maps from very few lines can amplify without bound, step after step.
-    """
-    return (most**2 * row_power(source) / (row_power(values) + 1e-30)).clamp_(max=1).sqrt_()
+    @abstractmethod
+    def _fill(self, lacking: Tensor, mismatch: Tensor | None) -> Tensor:
+        """The missing samples that go with the spectrum ``lacking``, whose images may be known."""
+
+    @abstractmethod
+    def _solve(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The coil images of the two hints."""

@@ -6,22 +6,24 @@ rest carries folded tissue and the maps' errors. The mismatch :math:`r` of that 
 measured lines is put back, and a GRAPPA kernel :math:`K` spreads it into the gaps:
 
 .. math:: p = S (x + \Delta) + g_o o, \qquad c = p + r + g_K K r
+
+Under a 2-D mask that is no lattice, steps of SENSE take the kernel's place.
 """
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from napari_scndb.methods.cascade.batch import N_CONDITIONS, MeasuredBatch, Prediction
 from napari_scndb.methods.cascade.coil_state import CoilState
 from napari_scndb.methods.cascade.layers import (
     ErrorBound,
-    GhostLevel,
     detail,
     next_context,
     stages_of_step,
 )
+from napari_scndb.methods.cascade.line_state import LineState
+from napari_scndb.methods.cascade.plane_state import PlaneState
 from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.cdem import ContourletEmbedding
 from napari_scndb.methods.scndb.unet import UNet, embedding_layers
@@ -29,7 +31,6 @@ from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.mirroring import Axes
 
 _N_INPUTS, _N_OUTPUTS = 17, 8
-_POOLED_ROWS = 25
 # In units of bright tissue: far above any anatomy, but it keeps a bad step finite.
 _BRIGHTEST = 16.0
 # Details are given in units of the last correction's size, and saturate at this many.
@@ -61,12 +62,11 @@ class CoilCascade(nn.Module):
         axes: Axes,
     ) -> Prediction[CoilState]:
         """A later step goes on from ``memory``'s coil images."""
-        assert measurement.lines is not None
+        first = PlaneState if measurement.is_plane else LineState
         view = NetworkView(state, self.n_levels, axes)
-        coils = memory.next_step(measurement) if memory else CoilState(measurement, None)
+        coils = memory.next_step(measurement) if memory else first(measurement, None)
         proposed = coils.start_image()
-        least_size = 0.15 * _row_size(coils.detail_power) + 1e-3
-        ghosts = GhostLevel(measurement.lines, state.device)
+        least_size = 0.15 * coils.size(coils.detail_power) + 1e-3
         embedding = self.embed(measurement.conditions(m, bool(memory), coils.filled_fraction))
         context = subbands = view.subbands(self.cdem, state)
 
@@ -75,7 +75,7 @@ class CoilCascade(nn.Module):
             image, step, weak, sense, whole = coils.combined(refines_maps=turn == 1)
             with torch.no_grad():
                 rest = (whole - coil_power(image)).clamp_(min=0).sqrt_()
-                size = (_row_size(coil_power(image - proposed)) + least_size).clamp_(max=0.15)
+                size = (coils.size(coil_power(image - proposed)) + least_size).clamp_(max=0.15)
             hint, sense = weak - image, sense - image
             details = [detail(image), hint, sense, step, image - proposed - step]
             parts = [_saturated(torch.view_as_real(d), size[..., None]) for d in details]
@@ -87,7 +87,7 @@ class CoilCascade(nn.Module):
                 view.imaginary(image.imag),
                 whole.sqrt(),
                 measurement.zero_filled,
-                ghosts(whole),
+                coils.ghosts(whole),
                 (size.log() / 2 + 2).expand_as(whole),
             ]
             with view.fast_convolutions():
@@ -123,12 +123,3 @@ def _saturated(details: Tensor, size: Tensor) -> Tensor:
     """A tanh, by way of the sigmoid, which is ten times as fast on a CPU."""
     fractions = (details * (2 / _SATURATION / size)).sigmoid_()
     return (2 * _SATURATION * fractions).sub_(_SATURATION)
-
-
-def _row_size(power: Tensor) -> Tensor:
-    """The RMS over each row and its neighbours, ``[batch, 1, row, 1]``."""
-    rows = power.mean(dim=-1)
-    pooled = functional.avg_pool1d(
-        functional.pad(rows, (_POOLED_ROWS // 2,) * 2, mode="replicate"), _POOLED_ROWS, 1
-    )
-    return pooled.sqrt()[..., None]

@@ -14,8 +14,9 @@ from napari_scndb.methods.cascade.networks import CascadeNetworks, weight_of_ste
 from napari_scndb.methods.method import Step, unchanged_step
 from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.physics.air import busy_rows, with_air
-from napari_scndb.physics.coils.compression import compress_coils, expand_coils
-from napari_scndb.physics.masks import calibration_lines
+from napari_scndb.physics.coils.compression import compress_coils, compress_plane, expand_coils
+from napari_scndb.physics.encoding import ENCODINGS, PlaneEncoding
+from napari_scndb.physics.masks import Lines
 
 # Where k-space is only cut, a magnitude shows little of what is missing. On val this fraction of
 # the network's change gains as much on average as all of it, and halves the worst loss.
@@ -28,7 +29,10 @@ class CascadeModel(Model[CascadeNetworks]):
     finds_sampling = True
     most_coils = 8
     """More are compressed to this many."""
+    most_plane_coils = 16
+    """Under a 2-D mask the whole slice shares its virtual coils, so it needs more."""
     skips_air = True
+    encodings = ENCODINGS
 
     @property
     def max_steps(self) -> int:
@@ -59,7 +63,8 @@ class CascadeModel(Model[CascadeNetworks]):
     def _rows(self, acquisition: Acquisition, device: str) -> slice:
         """Those that the network restores. A GPU gains more from whole batches."""
         image = acquisition.zero_filled
-        if self.skips_air and device == "cpu":
+        is_plane = isinstance(acquisition.encoding, PlaneEncoding)
+        if self.skips_air and not is_plane and device == "cpu":
             return busy_rows(image, acquisition.scale)
         return slice(0, len(image))
 
@@ -73,7 +78,7 @@ class CascadeModel(Model[CascadeNetworks]):
         device: str,
     ) -> Iterator[Step]:
         first, batch = acquisitions[0], ScaledBatch(acquisitions, device)
-        lines = first.mask
+        encoding, lines = first.encoding, first.mask
         full_lines = np.ones_like(lines) if first.full_lines is None else first.full_lines
         images = np.stack([item.zero_filled for item in acquisitions])
         if lines is not None and (not lines.any() or np.array_equal(lines, full_lines)):
@@ -82,12 +87,10 @@ class CascadeModel(Model[CascadeNetworks]):
             return
         coil_images = batch.coil_images()[:, :, rows] if first.guide == "raw" else None
         other_coils = basis = mean_coils = None
-        if lines is not None and coil_images is not None and coil_images.shape[1] > self.most_coils:
-            coil_images, other_coils, basis = compress_coils(
-                coil_images, lines, full_lines, self.most_coils
-            )
+        if lines is not None and coil_images is not None:
+            coil_images, other_coils, basis = self._compressed(coil_images, lines, full_lines)
         measurement = MeasuredBatch(batch.zero_filled()[:, :, rows], lines, full_lines, coil_images)
-        is_only_cut = lines is not None and np.array_equal(lines, calibration_lines(lines))
+        is_only_cut = encoding and np.array_equal(encoding.measured, encoding.calibration)
 
         sampler = self._on(device).sample(measurement, steps, lambda: batch.noise(rngs)[:, :, rows])
         for index, step in enumerate(sampler):
@@ -107,6 +110,15 @@ class CascadeModel(Model[CascadeNetworks]):
                 made = replace(made, coil_images=_own_coils(mean_coils, basis, rows, batch))
             yield made
 
+    def _compressed(
+        self, coil_images: Tensor, lines: Lines, full_lines: Lines
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        most = self.most_coils if lines.ndim == 1 else self.most_plane_coils
+        if coil_images.shape[1] <= most:
+            return coil_images, None, None
+        compress = compress_coils if lines.ndim == 1 else compress_plane
+        return compress(coil_images, lines, full_lines, most)
+
 
 def _own_coils(
     restored: Tensor, basis: Tensor | None, rows: slice, batch: ScaledBatch
@@ -120,5 +132,4 @@ def _own_coils(
 
 
 def _have_one_mask(one: Acquisition, other: Acquisition) -> bool:
-    pairs = (one.mask, other.mask), (one.full_lines, other.full_lines)
-    return all(np.array_equal(np.array(ours), np.array(theirs)) for ours, theirs in pairs)
+    return one.encoding.is_same(other.encoding) if one.encoding else other.encoding is None

@@ -31,6 +31,11 @@ def inverse(matrices: Tensor) -> Tensor:
     return torch.linalg.inv_ex(matrices)[0]
 
 
+def shifted_inverse(matrices: Tensor, shift: float) -> Tensor:
+    """With ``shift`` added to the diagonal."""
+    return inverse(matrices + shift * torch.eye(matrices.shape[-1], device=matrices.device))
+
+
 @_where_supported
 def eigenvectors(hermitian: Tensor) -> Tensor:
     """As columns, from the weakest to the strongest."""

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fft import fft
+from torch.fft import fft, fft2
 
 from napari_scndb.physics.coils.algebra import eigenvectors, orthonormal
 from napari_scndb.physics.coils.kernel import NearbyRows, take_lines
@@ -40,6 +40,21 @@ def compress_coils(
     noise = coil_power(some_rows).mean(dim=-1).median(dim=-1).values
     noise = noise * int((full_lines & ~lines).sum())
     return kept.transpose(1, 2).contiguous(), coil_power(rest) + noise[..., None, None], basis
+
+
+def compress_plane(
+    coil_images: Tensor, measured: Lines, full_lines: Lines, n_kept: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same under a 2-D mask, where all pixels alias together and so share one basis."""
+    samples = coil_images.flatten(2)
+    basis = eigenvectors(samples @ samples.mH)[..., -n_kept:]
+    kept = basis.mH @ samples
+    rest = (samples - basis @ kept).view_as(coil_images)
+    places = torch.from_numpy(np.flatnonzero(np.fft.ifftshift(measured))).to(rest.device)
+    noise = coil_power(fft2(rest, norm="forward")).flatten(2)[..., places].median(dim=-1).values
+    noise = noise * int((full_lines & ~measured).sum())
+    kept = kept.unflatten(2, coil_images.shape[2:])
+    return kept, coil_power(rest) + noise[..., None, None], basis[:, None]
 
 
 def expand_coils(restored: Tensor, measured: Tensor, basis: Tensor) -> Tensor:

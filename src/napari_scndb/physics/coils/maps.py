@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_scndb.physics.coils.algebra import inverse
+from napari_scndb.physics.coils.algebra import shifted_inverse
 from napari_scndb.physics.coils.kernel import NearbyRows, take_lines, window_power
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.masks import Lines
 
 _MOST_TAPS = 6
 # Directions with less than this fraction of the mean power count as outside the subspace.
-_THRESHOLD = 4e-3
+SUBSPACE_THRESHOLD = 4e-3
 
 
 def subspace_maps(spectrum: Tensor, known: Lines) -> Tensor:
@@ -32,7 +32,7 @@ def subspace_maps(spectrum: Tensor, known: Lines) -> Tensor:
     weight = window_power(block, n_taps, rows).rsqrt()
     covariance = rows.pooled(windows @ (windows * weight[:, :, None]).mH)
     mean = covariance.diagonal(dim1=-2, dim2=-1).real.mean(dim=-1)[..., None, None] + 1e-20
-    outside = _inverse(covariance / (_THRESHOLD * mean), 1)
+    outside = shifted_inverse(covariance / (SUBSPACE_THRESHOLD * mean), 1)
 
     # At each knot, how far a point with each set of coil weights lies outside the subspace.
     n_knots = min(max(width // 6, 16), 40)
@@ -40,7 +40,7 @@ def subspace_maps(spectrum: Tensor, known: Lines) -> Tensor:
     waves = np.exp(2j * np.pi * lags[..., None] * np.arange(n_knots) / n_knots).astype("F")
     outside = outside.unflatten(3, (n_coils, n_taps)).unflatten(2, (n_coils, n_taps))
     distance = torch.einsum("bnaicj,ijx->bnxac", outside, torch.from_numpy(waves).to(device))
-    nearness = _inverse(distance, 1e-4)
+    nearness = shifted_inverse(distance, 1e-4)
     # Inverse iteration from one common vector, so that neighbouring knots agree in phase.
     common = covariance.sum(dim=1)[:, ::n_taps, ::n_taps]
     maps = torch.ones_like(common[..., :1])
@@ -52,8 +52,3 @@ def subspace_maps(spectrum: Tensor, known: Lines) -> Tensor:
     across = np.maximum(1 - np.abs((offset + n_knots / 2) % n_knots - n_knots / 2), 0)
     maps = rows.interpolated(maps[..., 0]).permute(0, 3, 1, 2).contiguous()
     return maps @ torch.from_numpy(across.astype("F")).to(device)
-
-
-def _inverse(matrices: Tensor, shift: float) -> Tensor:
-    identity = torch.eye(matrices.shape[-1], device=matrices.device)
-    return inverse(matrices + shift * identity)

@@ -18,6 +18,7 @@ from napari_scndb.data.volume import Volume
 from napari_scndb.methods.cascade import view
 from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.checkpoints import load_model
+from napari_scndb.physics.encoding import PlaneEncoding
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image, to_kspace
 from napari_scndb.physics.masks import calibration_lines
 from napari_scndb.pipeline.run import Run
@@ -94,6 +95,10 @@ def one_slice_table(setup: Setup) -> str:
         ("`mask`, default steps", with_mask, "untuned", ours(guide="mask", is_tuned=False)),
         (f"{title}, 8 coils", few, "32 coils", many),
     ]
+    if which("bart") and PlaneEncoding.kind in model.encodings:
+        for kind in ("caipirinha", "poisson"):
+            bart = Contender(volume, mask=kind, method="bart")
+            pairs.append((f"{title}, 2-D mask `{kind}`", ours(mask=kind), "BART", bart))
     contenders = list(dict.fromkeys(item for pair in pairs for item in (pair[1], pair[3])))
     if setup.device != "cpu":
         default()  # a GPU takes seconds to start, which would pass for a slow method
