@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_scndb import Mask, Volume, acquire, noise_maps, open_volumes, reconstruct, sweep
+from napari_scndb import Mask, Result, Volume, acquire, noise_maps, open_volumes, reconstruct, sweep
 from napari_scndb.data.differences import find_differences
-from napari_scndb.data.metrics import score
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.physics.coils.espirit import espirit_maps
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image
@@ -49,6 +48,12 @@ def against_theory(volume: Volume) -> None:
         )
 
 
+def snr_of_repeats(images: NDArray, inside: NDArray) -> NDArray:
+    """Each is first scaled to one brightness: the second scan is 3% darker, which is no noise."""
+    images = images / images[:, inside].mean(axis=1)[:, None, None]
+    return images[0] / np.sqrt(ndimage.gaussian_filter(images.var(axis=0, ddof=1), 3))
+
+
 def against_repeats(repeats: NDArray) -> None:
     volumes = [Volume.from_kspace(kspace, axes="coil,row,column") for kspace in repeats]
     for method, rate in (("zero-filled", 1), ("sense", 2), ("grappa", 2), ("scndb", 2)):
@@ -56,7 +61,7 @@ def against_repeats(repeats: NDArray) -> None:
         images = np.stack([reconstruct(own, mask, method=method).image[0] for own in volumes])
         maps = noise_maps(volumes[0], mask, method=method, replicas=8)
         inside = ndimage.binary_erosion(maps.result.body(0), iterations=4)
-        snr = images.mean(axis=0) / np.sqrt(ndimage.gaussian_filter(images.var(axis=0, ddof=1), 3))
+        snr = snr_of_repeats(images, inside)
         ratio = (maps.snr[0] / snr)[inside]
         print(
             f"{method} at R{rate}: SNR {np.median(snr[inside]):.1f} by repeats, median ratio "
@@ -71,14 +76,21 @@ def with_known_truth(volume: Volume) -> None:
     rms = 0.06 * np.percentile(volume.image, 99)
     kspace = with_noise(volume.raw.read(0), 2 * rms, np.random.default_rng(0))
     noisy, mask = Volume.from_kspace(kspace, axes="coil,row,column"), Mask("regular", 2)
-    print(f"noise alone allows {score(volume.image, noisy.image).tissue_psnr:.1f} dB")
-    for row in sweep(noisy, method="scndb,grappa", mask=mask, acceleration=2, lesions=False).rows:
-        image = reconstruct(noisy, mask, method=row["method"]).image
+    rows = sweep(noisy, method="scndb,grappa", mask=mask, acceleration=2, lesions=False).rows
+    for row in rows:
+        result = reconstruct(noisy, mask, method=row["method"])
         print(
-            f"{row['title']}: scored {row['tissue_psnr']:.1f} dB, truly "
-            f"{score(volume.image, image).tissue_psnr:.1f}; estimated "
-            f"{row['noise_free_psnr']:.1f}, and {row['noise_psnr']:.1f} for noise alone"
+            f"{row['title']}: scored {row['tissue_psnr']:.1f} dB; without noise, estimated "
+            f"{row['noise_free_psnr']:.1f} and truly {true_psnr(result, volume):.1f}"
         )
+    truly = result.tissue_psnr_of(0, volume.image[0])
+    print(f"noise alone allows {row['noise_psnr']:.1f} dB by the estimate, and truly {truly:.1f}")
+
+
+def true_psnr(result: Result, truth: Volume) -> float:
+    """Over the same body, and relative to the same peak, as the result's own score."""
+    error = (result.image - truth.image)[0][result.body(0)] / result.data_range
+    return float(-10 * np.log10(np.mean(error**2)))
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ def measure(path: Path, folder: Path) -> None:
     for options, _ in zip(settings, filter(None, sweep.run(stored)), strict=True):
         memory.append(megabytes())
         before = time.process_time()
-        Run(volume, options).complete()
+        for _ in range(2):  # the second stands for the replica with fresh noise
+            Run(volume, options).complete()
         Run(sick, options).complete(indices=lesion_slices)
         alone += time.process_time() - before
     swept = time.process_time() - started - alone
@@ -54,7 +55,7 @@ def measure(path: Path, folder: Path) -> None:
 
 def kill(path: Path, folder: Path) -> None:
     command = ["scndb", "sweep", str(path), "-o", str(folder), "--method", "grappa"]
-    command += ["--mask", "regular", "--center-lines", "16,24,32"]
+    command += ["--mask", "regular", "--center-lines", "16,24,32", "--no-lesions"]
     table = folder / "sweep.csv"
     with subprocess.Popen(command) as process:
         while process.poll() is None and not (table.exists() and len(read_table(table, "id")) > 4):

@@ -17,6 +17,8 @@ def sweep(scndb, tmp_path):
     def run(path, *options):
         if "--method" not in options:
             options = (*options, "--method", "zero-filled")
+        if not any(str(option).startswith("--lesion") for option in options):
+            options = (*options, "--no-lesions")
         return scndb("sweep", path, "-o", tmp_path / "out", *options)
 
     return run
@@ -38,7 +40,8 @@ def test_the_table_has_the_scores_of_reconstruct_and_the_report_stands_alone(
     path = write_h5(tmp_path / "SMITH.h5", kspace=coil_kspace())
     methods = ["--method", "grappa, scndb", "--model", cascade_path, "-p", "regularisation=0.1,1"]
     masks = ["--mask", "regular", "--acceleration", "2,3,", "--center-lines", 12, "--lesions"]
-    code, text, _ = sweep(path, *methods, *masks, "--min-psnr", 20, "--min-contrast", 0)
+    lenient = ["--min-psnr", 20, "--min-contrast", 0, "--max-invented", 99, "--max-lost", 1]
+    code, text, _ = sweep(path, *methods, *masks, *lenient, "--placements", 1)
     assert (code, len(table())) == (0, 6)
     for row in table():
         parameters = dict(re.findall(r"(\w+)=(\S+)", row["parameters"]))
@@ -64,6 +67,7 @@ class TestFolder:
         self, sweep, table, scan_file, monkeypatch
     ):
         seen = []
+        monkeypatch.setattr("napari_scndb.pipeline.sweep_lesions.why_no_replicas", lambda _: "none")
 
         def restore_slice(_, acquisition):
             seen.append(acquisition.zero_filled.tobytes())
@@ -83,6 +87,7 @@ class TestFolder:
         ("change", "cause"),
         [
             (["--lesion", "1,28,26"], "other lesions"),
+            (["--lesions"], "other lesions"),
             (["--slices", 1], "other slices"),
             ([], "another scan"),
         ],
@@ -161,6 +166,11 @@ class TestFolder:
         (["--lesion", "1,2"], "SLICE,ROW,COLUMN"),
         (["--lesion", "9,20,20"], "outside the volume"),
         (["--lesion-size", "90"], "no room"),
+        (["--lesion-size", "3", "--no-lesions"], "needs lesions to be scattered"),
+        (["--lesion-contrast", "0"], "and not 0"),
+        (["--lesions", "--placements", 0], "from 1 to"),
+        (["--scan-time", 30], "a fraction of a full scan's"),
+        (["--factors", "2x2"], "for --mask caipirinha"),
         (["--min-contrast", 80], "from 0 to 1"),
         (["--seed", ",".join(map(str, range(2000)))], "more than the limit"),
         (["--method", "grappa", "--simulation", "plain"], "needs coils"),

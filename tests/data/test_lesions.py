@@ -19,7 +19,9 @@ from napari_scndb import (
     scatter_lesions,
 )
 from napari_scndb.data.captions import caption_of
-from napari_scndb.data.lesion_scores import false_spots, score_lesions
+from napari_scndb.data.lesion_scores import ghost_shifts, score_lesions
+from napari_scndb.data.lesions import Organ
+from napari_scndb.data.noise import NoiseSample
 from napari_scndb.display.figure import draw_figure
 from napari_scndb.display.listing import one_line
 from napari_scndb.methods import METHODS
@@ -84,7 +86,7 @@ def test_under_a_full_mask_every_method_keeps_all_of_it_and_changes_nothing_else
     assert (score.kept, score.ghost) == pytest.approx((1, 0), abs=1e-3)
     rest = sick.volume.image - volume.image < 1e-3
     np.testing.assert_allclose(sick.image[rest], clean.image[rest], atol=2e-3)
-    assert false_spots(sick, clean, 1) == []
+    assert sick.differences == []
 
 
 @pytest.mark.parametrize("axis", ["last", "first"])
@@ -96,12 +98,34 @@ def test_every_second_line_halves_a_lesion_and_puts_the_other_half_elsewhere(axi
     assert (score.kept, score.zero_filled_kept, score.ghost) == pytest.approx([0.5] * 3, abs=0.01)
 
 
-def test_a_spot_that_appears_counts_and_one_that_fades_does_not(volume):
-    sick, clean = pair(volume, [SPOT], Mask("regular", 1), method="zero-filled")
-    sick.image[1, 15:24, 36:48] = sick.image[1, 30, 40]  # the phantom's own spot
-    assert false_spots(sick, clean, 1) == []
-    sick.image[1, 35:38, 39:42] *= 1.5
-    assert false_spots(sick, clean, 1) == [(36, 40)]
+def test_under_a_lattice_its_ghost_lies_off_its_own_lines():
+    flat, mask = Volume.from_array(np.ones((2, 48, 64))), np.indices((48, 64)).sum(axis=0) % 2 == 0
+    sick, clean = pair(flat, [SPOT], mask, method="zero-filled", simulation="plain")
+    (score,) = score_lesions(sick, clean, 1)
+    assert (score.kept, score.ghost) == pytest.approx([0.5] * 2, abs=0.01)
+    organ, ghosts = Organ(flat, ["last"]), ghost_shifts(sick.settings, 0.25)
+    for seed in range(20):
+        lesions = organ.scatter(1, [SPOT] * 9, np.random.default_rng(seed), (), ghosts)
+        places = np.array([(own.row, own.column) for own in lesions])
+        assert np.linalg.norm((places[:, None] + (24, 32)) % (48, 64) - places, axis=2).min() > 7
+
+
+def test_detectability_is_the_signal_over_the_noise_of_the_disc():
+    flat, spot = Volume.from_array(np.full((1, 96, 96), 100.0)), Lesion(0, 48, 48, 4, -0.2)
+    sick, clean = pair(flat, [spot], Mask("regular", 1), method="zero-filled")
+    white = np.random.default_rng(0).normal(0, 5, (96, 96)).astype(np.float32)
+    (score,) = score_lesions(sick, clean, 0, NoiseSample(2 * white, white))
+    expected = 20 * np.linalg.norm(spot.coverage((96, 96), (1, 1))) / 5
+    assert score.full_scan_detectability == pytest.approx(expected, rel=0.15)
+    assert score.detectability == pytest.approx(score.full_scan_detectability / 2, rel=1e-3)
+
+
+def test_scattered_lesions_keep_out_of_the_scalp_and_move_with_the_seed():
+    radius = np.hypot(*np.indices((128, 128)) - 64)
+    head = Volume.from_array(100.0 * (radius < 42) + 150 * ((radius > 46) & (radius < 58)))
+    sets = [scatter_lesions(head, [3], count=40, seed=seed) for seed in range(5)]
+    assert len({*map(tuple, sets)}) == 5
+    assert 35 < max(radius[own.row, own.column] for one in sets for own in one) < 41
 
 
 @pytest.mark.parametrize(("axis", "index"), [("last", "row"), ("first", "column")])

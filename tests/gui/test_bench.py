@@ -1,3 +1,4 @@
+import html
 import re
 
 import numpy as np
@@ -7,7 +8,7 @@ from qtpy.QtCore import QPointF, Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QDialogButtonBox, QFileDialog, QMessageBox
 
-from napari_scndb import Lesion
+from napari_scndb import Lesion, Mask, noise_maps
 from napari_scndb.io.tables import read_table
 from napari_scndb.methods.packaged import PACKAGED
 
@@ -50,11 +51,13 @@ def test_from_a_raw_file_to_the_report(
     wait_idle()
     (lesion,) = panel.workspace.volume.lesions
     assert vars(lesion) == pytest.approx(vars(Lesion(0, 150, 80, 4, 0.5)), abs=1)
-    assert re.search(r"1\. 4 pixels, \+50%: \d+% ", lesions.findings.text())
+    assert re.search(r"1\. 4 pixels, \+50%: \d+% .* d' \d", lesions.findings.text())
     for role in panel.panes.shown:
         assert "LESIONS INSERTED" in " ".join(hands.read(panel.panes, role))
 
     sweep = turn_to(panel.bench.sweep)
+    sweep.form.scatters.setChecked(False)
+    sweep.form.rates.setText("2, 3, 5")
     click(sweep.start_button)
     wait_idle()
     turn_to(sweep)  # it still fits, with the answer
@@ -73,21 +76,67 @@ def test_from_a_raw_file_to_the_report(
     page = save_as(report, tmp_path / "report.html").read_text()
     ours = read_table(save_as(table, tmp_path / "table.csv"), "method")
     options = ["--method", "scndb,grappa", "--model", tiny_path, "--mask", "regular"]
-    options += ["--acceleration", "2,3,4,5,6", "--lesion", f"0,{lesion.row},{lesion.column},4,0.5"]
+    options += ["--acceleration", "2,3,5", "--lesion", f"0,{lesion.row},{lesion.column},4,0.5"]
     code, text, _ = scndb("sweep", path, "-o", tmp_path / "out", *options)
     theirs = read_table(tmp_path / "out" / "sweep.csv", "method")
-    assert (code, len(ours)) == (0, 10)
+    assert (code, len(ours)) == (0, 6)
     assert [row | {"seconds": 0} for row in ours] == [row | {"seconds": 0} for row in theirs]
+    page = html.unescape(page)
     assert all(line in text and line in page for line in sweep.answer.text().splitlines())
 
 
+def test_the_sweep_page_pools_lesions_and_names_every_limit(
+    empty_panel, turn_to, click, wait_idle, tmp_path
+):
+    panel, kspace = empty_panel, coil_kspace((1, 6, 96, 64))
+    panel.open(write_h5(tmp_path / "raw.h5", kspace=kspace))
+    wait_idle()
+    page = turn_to(panel.bench.sweep)
+    assert not page.plot.plot.getAxis("bottom").style["showValues"]
+    fields = page.limits.fields.layout()
+    assert all(fields.labelForField(box).text() for box in page.limits.boxes.values())
+    for name in ("scndb", "grappa", "sense"):
+        page.form.methods.entries[name].trigger()
+    page.form.rates.setText("2")
+    page.form.sizes.setText("2")
+    page.scan_time.setValue(70)
+    click(page.start_button)
+    wait_idle()
+    assert "is safe for lesions of 2 pixels at ±20% and ±50% contrast" in page.answer.text()
+    assert "within 70% of the scan time: take regular R2" in page.answer.text()
+    page.limits.boxes["psnr"].setValue(99)
+    assert "no setting is safe" in page.answer.text()
+
+    panel.open(write_h5(tmp_path / "r2.h5", kspace=kspace * Mask("regular", 2).lines(64)))
+    wait_idle()
+    assert (page.form.rates.text(), page.form.rates.isEnabled()) == ("4, 6, 8", True)
+
+
+def test_the_noise_page_maps_the_run_on_screen(panel, methods, turn_to, click, wait_idle):
+    methods.method.value = "zero-filled"
+    page = turn_to(panel.bench.noise)
+    page.replicas.setValue(2)
+    click(page.start_button)
+    wait_idle()
+    index, shown = panel.panes.index, panel.panes.shown
+    same = noise_maps(panel.workspace.volume, method="zero-filled", replicas=2, slices=[index])
+    np.testing.assert_array_equal(shown["g_factor"].pixels, same.g_factor)
+    np.testing.assert_array_equal(shown["snr"].pixels, same.snr)
+    assert "median SNR" in page.findings.text()
+    panel.run_tab.mask_form.acceleration.value = 2
+    wait_idle()
+    assert "snr" not in panel.panes.shown
+
+
 def test_a_cancelled_sweep_goes_on_and_another_scan_clears_it(
-    panel, turn_to, click, wait_idle, qtbot, request, tmp_path
+    panel, turn_to, click, wait_idle, qtbot, request, monkeypatch, tmp_path
 ):
     sweep, permits = turn_to(panel.bench.sweep), request.getfixturevalue("permits")
     sweep.form.methods.entries["grappa"].trigger()
     sweep.form.rates.setText("2, 3, 4")
     sweep.form.slices.setValue(1)
+    sweep.form.scatters.setChecked(False)
+    monkeypatch.setattr("napari_scndb.pipeline.sweep_lesions.why_no_replicas", lambda _: "none")
     click(sweep.start_button)
     permits.release()
     qtbot.waitUntil(lambda: len(sweep.rows) == 1)

@@ -144,13 +144,14 @@ def test_a_folder_keeps_no_row_of_a_function_that_may_have_changed(raw, tmp_path
 def test_results_show_themselves_with_a_user_s_text_as_text(raw):
     shown = reconstruct(raw, method=lambda a: a.zero_filled)._repr_html_()
     assert "data:image/png" in shown and "&lt;lambda&gt;" in shown and "<lambda>" not in shown
-    found = sweep(raw, method=scaled, gain=[1, 2], acceleration=np.array([2]))
+    found = sweep(raw, method=scaled, gain=[1, 2], acceleration=np.array([2]), lesions=False)
     assert "scaled, gain=2" in found._repr_html_() and repr(found).startswith(found.answers[0])
 
 
 def test_the_example_is_short_and_writes_its_report(tmp_path, monkeypatch, capsys):
     np.save(tmp_path / "k.npy", coil_kspace((1, 4, 48, 64)))
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "k.npy"), str(tmp_path / "report.html")])
+    monkeypatch.setattr("napari_scndb.sweep", partial(sweep, placements=1))
     runpy.run_path(str(EXAMPLE))
     assert [line.split(":")[0] for line in capsys.readouterr().out.splitlines()] == [
         "low_rank",

@@ -114,5 +114,5 @@ def test_the_snr_is_that_of_real_repeats(shared):
     volumes = [Volume.from_kspace(kspace, axes="coil,row,column") for kspace in repeats]
     maps = noise_maps(volumes[0], Mask("regular", 1), method="zero-filled", replicas=4)
     images = np.stack([volume.image[0] for volume in volumes])
-    snr = images[0] / np.sqrt(ndimage.gaussian_filter(images.var(axis=0, ddof=1), 3))
+    snr = BENCHMARK["snr_of_repeats"](images, inside(maps))
     assert np.median((maps.snr[0] / snr)[inside(maps)]) == pytest.approx(1, abs=0.2)

@@ -1,39 +1,52 @@
 """What becomes of inserted lesions, from one reconstruction with them and one without."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median_low
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_scndb.data.lesions import pixel_spacing
+from napari_scndb.data.lesions import BLUR_PIXELS, pixel_spacing
+from napari_scndb.data.noise import NoiseSample
+from napari_scndb.data.record import Settings, decode_plane
 from napari_scndb.data.result import Result
 from napari_scndb.physics.lesion import Lesion
 
-_FALSE_SPOT_FRACTION = 0.5
-_CLEARANCE_PIXELS = 3
+Shift = tuple[int, int]
+
+# A lattice has one ghost fewer than its rate, which is 12 at most.
+_MOST_GHOSTS = 12
+# In lesions' diameters: the reach of the neighbourhood whose noise stands for a lesion's own.
+_NOISE_REACH = 2.5
 
 
 @dataclass(frozen=True)
 class LesionScore:
-    """Each figure is a fraction of the lesion's contrast in the reference.
+    """The first three figures are fractions of the lesion's contrast in the reference.
 
     Attributes
     ----------
     kept, zero_filled_kept
         How much of it the result has, and the zero-filled image, as a mean over the disc.
     ghost
-        The strongest change that it causes elsewhere along the phase axis, over a like area.
+        The strongest change that it causes where the mask aliases it, over a like area.
+    detectability, full_scan_detectability
+        Its mean over the disc, divided by the deviation that noise gives such a mean: the d' of a
+        matched filter, in the result and in the reference. None if the noise is unknown.
     """
 
     lesion: Lesion
     kept: float
     zero_filled_kept: float
     ghost: float
+    detectability: float | None = None
+    full_scan_detectability: float | None = None
 
 
-def score_lesions(result: Result, clean: Result, index: int) -> list[LesionScore]:
+def score_lesions(
+    result: Result, clean: Result, index: int, noise: NoiseSample | None = None
+) -> list[LesionScore]:
     """Those of one slice. ``clean`` is the same run on the volume without them."""
     shape, spacing = result.volume.shape[1:], pixel_spacing(result.volume)
     lesions = [lesion for lesion in result.volume.lesions if lesion.slice == index]
@@ -41,52 +54,85 @@ def score_lesions(result: Result, clean: Result, index: int) -> list[LesionScore
     changes = [
         getattr(result, n)[index] - getattr(clean, n)[index] for n in ("image", "zero_filled")
     ]
-    stray = (changes[0] - inserted) * _away_from(lesions, result)
-    across = 0 if result.settings.phase_axis == "last" else 1
+    ghosts = _Ghosts(result, lesions, changes[0] - inserted)
+    deviations = {
+        size: _deviations_of_sums(noise, size, clean, index)
+        for size in {lesion.diameter for lesion in lesions}
+        if noise
+    }
     scores = []
     for lesion in lesions:
-        disc = lesion.coverage(shape, spacing)
-        kept, before = (np.vdot(disc, change) / np.vdot(disc, inserted) for change in changes)
-        # Ghosts lie on the lesion's own lines. The disc is slid along those.
-        own = disc.any(axis=1 - across)
-        strip, weights = (np.compress(own, plane, across) for plane in (stray, disc))
-        spectra = [np.fft.rfft(plane, axis=1 - across) for plane in (strip, weights)]
-        slid = np.fft.irfft((spectra[0] * spectra[1].conj()).sum(axis=across), shape[1 - across])
-        ghost = np.abs(slid).max() / abs(np.vdot(disc, inserted))
-        scores.append(LesionScore(lesion, float(kept), float(before), float(ghost)))
+        disc = lesion.coverage(shape, spacing).astype(float)
+        ours, before, true = (float(np.vdot(disc, plane)) for plane in (*changes, inserted))
+        figures: list = [ours / true, before / true, ghosts.strongest(lesion, disc) / abs(true)]
+        if noise:
+            spreads = deviations[lesion.diameter][:, lesion.row, lesion.column].tolist()
+            signals = (ours * np.sign(true).item(), abs(true))
+            figures += [a / b if b else None for a, b in zip(signals, spreads, strict=True)]
+        scores.append(LesionScore(lesion, *figures))
     return scores
 
 
-def false_spots(
-    result: Result, clean: Result, index: int, diameter: float | None = None
-) -> list[tuple[int, int]]:
-    """Where the body shows a spot that the reference lacks, at least half as strong as a lesion.
+def ghost_shifts(settings: Settings, weakest: float = 0) -> list[Shift]:
+    """The rows and columns by which a 2-D mask moves a point's strongest ghosts, each way round.
 
-    Both images are filtered for spots of one lesion's ``diameter``, by default the slice's median.
-    Only what exceeds the reference's response, or opposes it, counts: a blur does not.
+    ``weakest`` is a fraction of the point's own strength. Whole lines have none but along a line.
     """
-    lesions = [lesion for lesion in result.volume.lesions if lesion.slice == index]
-    diameter = diameter or median_low(lesion.diameter for lesion in lesions)
-    blur = np.maximum(diameter / np.array(pixel_spacing(result.volume)) / 3, 0.5)
-    reference, without = (run.volume.completed.image[index] for run in (result, clean))
-    planes = np.stack([result.image[index], reference, reference - without])
-    near, wide = (ndimage.gaussian_filter(planes, k * blur, axes=(1, 2)) for k in (1, 2))
-    ours, true, inserted = near - wide
-    appeared = np.abs(ours - ours.clip(np.minimum(true, 0), np.maximum(true, 0)))
-    strength = np.median(
-        [
-            abs(inserted[lesion.row, lesion.column])
-            for lesion in lesions
-            if lesion.diameter == diameter
-        ]
-    )
-    spots = (appeared > _FALSE_SPOT_FRACTION * strength) & result.body(index)
-    labels, count = ndimage.label(spots & _away_from(lesions, result))
-    boxes = ndimage.find_objects(labels, count)
-    return [((r.start + r.stop) // 2, (c.start + c.stop) // 2) for r, c in boxes]
+    if not settings.sampled_plane:
+        return []
+    spread = np.abs(np.fft.ifft2(decode_plane(settings.sampled_plane)))
+    peaks = np.argwhere(spread == ndimage.maximum_filter(spread, 2 * BLUR_PIXELS + 1, mode="wrap"))
+    peaks = peaks[np.argsort(-spread[*peaks.T], kind="stable")][1 : _MOST_GHOSTS + 1]
+    n_rows, n_columns = spread.shape
+    return [
+        (row - up, column - left)
+        for row, column in peaks.tolist()
+        if spread[row, column] > weakest * spread[0, 0]
+        for up in (0, n_rows)
+        for left in (0, n_columns)
+    ]
 
 
-def _away_from(lesions: list[Lesion], result: Result) -> NDArray[np.bool_]:
+class _Ghosts:
+    """What a slice's lesions change away from themselves."""
+
+    def __init__(self, result: Result, lesions: Sequence[Lesion], change: NDArray) -> None:
+        self._stray = change * _away_from(lesions, result)
+        self._across = 0 if result.settings.phase_axis == "last" else 1
+        # A 3-D scan's mask lies across the slices, and within one it aliases along the lines.
+        self._shifts = [] if result.planes else ghost_shifts(result.settings)
+
+    def strongest(self, lesion: Lesion, disc: NDArray) -> float:
+        """The sum over a disc like the lesion's."""
+        if self._shifts:
+            pixels = np.argwhere(disc)
+            moved = (pixels + np.array(shift) for shift in self._shifts)
+            inside = (at for at in moved if (at >= 0).all() and (at < disc.shape).all())
+            return max(
+                (abs(float(disc[*pixels.T] @ self._stray[*at.T])) for at in inside), default=0
+            )
+        # They lie on the lesion's own lines. The disc is slid along those.
+        across, along = self._across, 1 - self._across
+        own = disc.any(axis=along)
+        strip, weights = (np.compress(own, plane, across) for plane in (self._stray, disc))
+        spectra = [np.fft.rfft(plane, axis=along) for plane in (strip, weights)]
+        slid = np.fft.irfft((spectra[0] * spectra[1].conj()).sum(axis=across), disc.shape[along])
+        return float(np.abs(slid).max())
+
+
+def _deviations_of_sums(noise: NoiseSample, diameter: float, clean: Result, index: int) -> NDArray:
+    """``[2, row, column]``: of the noise's sum over a disc, in the result and in the reference."""
+    spacing, body = pixel_spacing(clean.volume), clean.body(index)
+    reach = np.ceil(diameter / 2 / np.array(spacing)).astype(int)
+    disc = Lesion(0, *reach, diameter).coverage(tuple(2 * reach + 1), spacing)
+    sums = [ndimage.correlate(own, disc, float) for own in (noise.in_result, noise.in_reference)]
+    blur = _NOISE_REACH * np.maximum(diameter / np.array(spacing), 3)
+    planes = np.stack([*np.square(sums), np.ones(body.shape)]) * body
+    pooled = ndimage.gaussian_filter(planes, blur, axes=(1, 2))
+    return np.sqrt(pooled[:2] / np.maximum(pooled[2], 1e-12))
+
+
+def _away_from(lesions: Sequence[Lesion], result: Result) -> NDArray[np.bool_]:
     """Beyond the lesions and their blur."""
     (dy, dx), (_, n_rows, n_columns) = pixel_spacing(result.volume), result.volume.shape
     away = np.ones((n_rows, n_columns), bool)
@@ -95,6 +141,6 @@ def _away_from(lesions: list[Lesion], result: Result) -> NDArray[np.bool_]:
             dy * (np.arange(n_rows) - lesion.row),
             dx * (np.arange(n_columns) - lesion.column),
         )
-        reach = lesion.diameter + _CLEARANCE_PIXELS * max(dy, dx)
+        reach = lesion.diameter + BLUR_PIXELS * max(dy, dx)
         away &= np.add.outer(down**2, across**2) > reach**2
     return away

@@ -76,7 +76,7 @@ def scatter_lesions(
     Nor does one share a line with those that it is to lie ``beside``.
     """
     require_volume(volume)
-    organ, rng = Organ(volume, phase_axis), np.random.default_rng(seed)
+    organ, rng = Organ(volume, [phase_axis or volume.phase_axis]), np.random.default_rng(seed)
     kinds = lesion_kinds(diameters, contrasts)
     wanted = list(islice(cycle(kinds), max(count, len(kinds))))
     indices = spread_indices(volume.shape[0], SCATTERED_SLICES) if slices is None else slices
@@ -89,13 +89,13 @@ def lesion_kinds(diameters: Sequence[float], contrasts: Sequence[float]) -> list
 
 
 class Organ:
-    """Where lesions may be scattered in a scan."""
+    """Where lesions may be scattered in a scan that is to be masked along these axes."""
 
-    def __init__(self, volume: Volume, phase_axis: str | None = None) -> None:
+    def __init__(self, volume: Volume, phase_axes: Iterable[str]) -> None:
         clean = (volume.without_lesions or volume).completed  # aliasing is no tissue
         self._image, self._spacing = clean.image, pixel_spacing(clean)
         self._threshold = body_threshold(clean.image)
-        self._across = 0 if (phase_axis or clean.phase_axis) == "last" else 1
+        self._across = [0 if axis == "last" else 1 for axis in phase_axes]
 
     def region(self, index: int) -> NDArray[np.bool_]:
         plane = self._image[index]
@@ -131,11 +131,10 @@ class Organ:
         self, pixels: NDArray, lesion: Lesion, aliases: Sequence[tuple[int, int]]
     ) -> NDArray:
         """How far ``[pixel, 2]`` lie from the lesion's lines, and from its and its ghosts' blur."""
-        shape, offsets = np.array(self._image.shape[1:]), pixels - (lesion.row, lesion.column)
-        distance = np.abs(offsets[:, self._across]) * self._spacing[self._across]
+        offsets = pixels - (lesion.row, lesion.column)
+        distance = np.abs(offsets * self._spacing)[:, self._across].min(axis=1)
         for shift in ((0, 0), *aliases):
-            wrapped = (offsets - shift + shape // 2) % shape - shape // 2
-            to_center = np.hypot(*(wrapped * self._spacing).T)
+            to_center = np.hypot(*((offsets - shift) * self._spacing).T)
             distance = np.minimum(distance, to_center - BLUR_PIXELS * max(self._spacing))
         return distance - lesion.diameter / 2
 

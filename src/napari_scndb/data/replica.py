@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from napari_scndb.data.metrics import body_of, body_threshold
 from napari_scndb.data.scan import Scan
@@ -40,6 +41,8 @@ class SliceNoise:
     ----------
     full_scan
         Its deviation in each pixel of a full scan's magnitude, in the volume's frame.
+    power
+        Its mean square over all coils, which raises a root sum of squares. 0 for a magnitude image.
     """
 
     def __init__(self, scan: Scan, index: int) -> None:
@@ -64,6 +67,7 @@ class SliceNoise:
             images = encoding.filtered(images, encoding.calibration)
             readout = 1 if scan.is_plane else self._recorded.any(axis=1).mean()
             filled = readout * encoding.full_lines.mean()
+        self.power = float(filled * covariance.trace().real) if volume.raw else 0.0
         self._weights = images / np.maximum(root_sum_of_squares(images), np.finfo("f").tiny)
         variances, directions = np.linalg.eigh(covariance)
         self._mixing = directions * np.sqrt(variances.clip(0))
@@ -71,6 +75,12 @@ class SliceNoise:
         along = np.abs(np.tensordot(self._mixing.conj().T, self._weights, 1)) ** 2
         deviation = np.sqrt(filled * along.sum(axis=0) / 2 + self._in_pixels**2)
         self.full_scan = scan.to_volume_frame(deviation).astype(np.float32)
+
+    def bias(self, image: NDArray) -> NDArray:
+        """By how much it has raised a full scan's ``image``: most where that is dark."""
+        level = ndimage.median_filter(image, 3).astype(float)
+        across = (self.power - np.square(self.full_scan, dtype=float)).clip(0)
+        return level - np.sqrt((level**2 - across).clip(0))
 
     def draw(self, rng: np.random.Generator) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
         """Fresh noise for :class:`Replica`, and what it would add to the scan's own image."""

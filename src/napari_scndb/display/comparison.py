@@ -1,5 +1,6 @@
 """One slice under several methods and masks, as a figure for a paper."""
 
+import math
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 from numpy.typing import NDArray
 
-from napari_scndb.data.lesions import pixel_spacing
+from napari_scndb.data.lesions import lesion_unit, pixel_spacing
 from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Region
 from napari_scndb.data.volume import Volume, spread_indices
@@ -23,6 +24,7 @@ from napari_scndb.display.answer import CURVES
 from napari_scndb.display.error_maps import ERROR_MAPS
 from napari_scndb.display.row_names import RowNames
 from napari_scndb.display.view import View, window_of
+from napari_scndb.physics.lesion import Lesion
 from napari_scndb.pipeline.rows import Row
 
 MAX_METHODS, MAX_MASKS = 12, 16
@@ -67,7 +69,8 @@ class Comparison:
         note: str = "",
     ) -> None:
         self.reference, self.index, self.cells = reference, index, cells
-        self.region = region or _default_region(reference, index)
+        self.region = region or _default_region(reference, index, cells)
+        self._quoted = _central_lesion(reference, index, self.region)
         self.window = window or window_of(reference.image)
         self._view, self._peak = View.of(reference.geometry), float(reference.image.max())
         self.methods = list(dict.fromkeys(cell.method for cell in cells))
@@ -110,9 +113,8 @@ class Comparison:
             self._draw_cell(
                 axes, left, top, cell.image, np.abs(cell.image - truth), cell.row["notices"]
             )
-            _write(
-                axes, left + 0.5, top + self._pitch - _SCORES - _GAP, _scores(cell.row), va="top"
-            )
+            scores = _scores(cell.row, self._quoted)
+            _write(axes, left + 0.5, top + self._pitch - _SCORES - _GAP, scores, va="top")
         bar = axes.inset_axes((0.58, self._tall + 0.26, 0.36, 0.04), transform=axes.transData)
         scale = ScalarMappable(Normalize(*_ERROR.limits), _ERROR.colours)
         figure.colorbar(scale, cax=bar, orientation="horizontal").ax.tick_params(labelsize=6)
@@ -169,7 +171,8 @@ class Comparison:
             if lesion.slice == self.index:
                 center = np.array([(lesion.row, lesion.column)])
                 y, x = (self._view.to_screen(center, shape)[0] + 0.5) * scale
-                axes.add_patch(Circle((x, y), lesion.diameter * unit + 0.01, color="cyan", **style))
+                colour = "magenta" if lesion == self._quoted else "cyan"
+                axes.add_patch(Circle((x, y), lesion.diameter * unit + 0.01, color=colour, **style))
 
     def _height_over_width(self, shape: tuple[int, ...]) -> float:
         height, width = np.multiply(shape, pixel_spacing(self.reference))
@@ -180,13 +183,16 @@ class Comparison:
         simulations = " and ".join(dict.fromkeys(filter(None, (r["simulation"] for r in rows))))
         n_scored = max(row["slices"] for row in rows)
         extent = f" over {n_scored} slices" if n_scored > 1 else ""
-        has_lesions = rows[0].get("each_lesion")
+        lesion, quoted = self._quoted, ""
+        if lesion and any(_kept(row, lesion) is not None for row in rows):
+            size = f"{lesion.diameter:g} {lesion_unit(self.reference)}, {lesion.contrast:+.0%}"
+            quoted = f"The lesion's is the contrast that the one in magenta ({size}) keeps"
         sentences = [
             self.reference.lesion_notice,
             f"SIMULATED ({simulations}) from a magnitude image" if simulations else "",
             f"Slice {self.index + 1} of {count}, with its marked region enlarged and its error",
             f"Figures are tissue PSNR and SSIM{extent}",
-            "The lesion's is the contrast that the weakest keeps" if has_lesions else "",
+            quoted,
             note,
         ]
         return " ".join([*(f"{sentence}." for sentence in sentences if sentence), RESEARCH_NOTICE])
@@ -196,18 +202,35 @@ def _write(axes: Axes, x: float, y: float, text: str, **style: Any) -> None:
     axes.text(x, y, text, parse_math=False, **{"ha": "center", "size": 8, **style})
 
 
-def _scores(row: Row) -> str:
-    psnr, ssim, contrast = (curve.text(row) for curve in CURVES.values())
-    text = f"{psnr} dB, {ssim}"
-    return f"{text}, lesion {contrast}" if row.get("each_lesion") else text
+def _scores(row: Row, lesion: Lesion | None) -> str:
+    text, kept = f"{CURVES['psnr'].text(row)} dB, {CURVES['ssim'].text(row)}", _kept(row, lesion)
+    return text if kept is None else f"{text}, lesion {kept:.0%}"
 
 
-def _default_region(volume: Volume, index: int) -> Region:
-    """A quarter of the field of view, around the slice's smallest lesion or its centre."""
+def _kept(row: Row, lesion: Lesion | None) -> float | None:
+    own = (score for score in row.get("each_lesion", []) if Lesion(**score["lesion"]) == lesion)
+    return next((score["kept"] for score in own), None)
+
+
+def _central_lesion(volume: Volume, index: int, region: Region) -> Lesion | None:
+    """Of those that the region shows."""
+    rows, columns = (range(span.start, span.stop) for span in region)
+    shown = [
+        o for o in volume.lesions if o.slice == index and o.row in rows and o.column in columns
+    ]
+    middle = np.mean(rows), np.mean(columns)
+    return min(shown, key=lambda own: math.dist((own.row, own.column), middle), default=None)
+
+
+def _default_region(volume: Volume, index: int, cells: Sequence[Cell]) -> Region:
+    """A quarter of the field of view, around the lesion that fades most, or the slice's centre."""
     shape, spacing = np.array(volume.shape[1:]), np.array(pixel_spacing(volume))
-    lesions = [lesion for lesion in volume.lesions if lesion.slice == index]
-    smallest = min(lesions, key=lambda lesion: lesion.diameter, default=None)
-    center = np.array((smallest.row, smallest.column)) if smallest else shape // 2
+
+    def strength(lesion: Lesion) -> tuple[float, float]:
+        return sum(_kept(cell.row, lesion) or 0 for cell in cells), lesion.diameter
+
+    weakest = min((own for own in volume.lesions if own.slice == index), key=strength, default=None)
+    center = np.array((weakest.row, weakest.column)) if weakest else shape // 2
     size = np.ceil((shape * spacing).min() / 4 / spacing).astype(int)
     top, left = np.clip(center - size // 2, 0, shape - size).tolist()
     return slice(top, top + int(size[0])), slice(left, left + int(size[1]))

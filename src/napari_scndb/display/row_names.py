@@ -1,12 +1,9 @@
 """Short names for the rows of a table, which say what sets each apart."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
+from napari_scndb.pipeline.pooling import grouped
 from napari_scndb.pipeline.rows import Row
-
-Key = TypeVar("Key", bound=Hashable)
 
 _METHOD_DETAILS = {
     "model": "{}",
@@ -17,13 +14,6 @@ _METHOD_DETAILS = {
     "denoise": "denoise {}",
 }
 _MASK_DETAILS = {"phase_axis": "{} axis", "simulation": "{}", "seed": "seed {}"}
-
-
-def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return dict(groups)
 
 
 def mask_name(row: Row, with_rate: bool = True) -> str:
@@ -40,6 +30,8 @@ def mask_name(row: Row, with_rate: bool = True) -> str:
         return ", ".join([str(kind), *cuts])
     if rate == 1:
         return ", ".join(cuts) or "all lines"
+    if row.get("factors") and row.get("shift") is not None:
+        return ", ".join([f"{kind} {row['factors']} shift {row['shift']}", *cuts])
     return ", ".join([f"regular R{rate:g}" if kind == "regular" else f"{kind} {rate:g}×", *cuts])
 
 
@@ -67,10 +59,18 @@ class RowNames:
         details = {name: text for name, text in _method_details(row).items() if name in varying}
         return ", ".join([row["title"], *details.values()])
 
-    def mask(self, row: Row, with_rate: bool = True) -> str:
+    def mask(self, row: Row, with_rate: bool = True, with_center: bool = False) -> str:
+        center = [*_center(row).values()] if with_center else []
+        own = dict.fromkeys([mask_name(row, with_rate), *center, *self._varied(row)])
+        return ", ".join(own)
+
+    def family(self, row: Row) -> tuple:
+        """Equal for rows that differ only in their rate, partial Fourier and phase resolution."""
+        return self.method(row), row.get("mask"), *self._varied(row)
+
+    def _varied(self, row: Row) -> list[str]:
         details = _center(row) | _details(row, _MASK_DETAILS)
-        own = [text for name, text in details.items() if name in self._mask_details]
-        return ", ".join([mask_name(row, with_rate), *own])
+        return [text for name, text in details.items() if name in self._mask_details]
 
     def curves(self, rows: Sequence[Row]) -> dict[str, list[Row]]:
         """The rows that a plot joins by a line, in the order of their true rates."""

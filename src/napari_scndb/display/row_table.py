@@ -1,38 +1,35 @@
-"""Runs as one table for people to read."""
+"""A sweep's protocols as one table for people to read."""
 
-from collections.abc import Sequence
-
-from napari_scndb.display.answer import CURVES, Curve, Threshold
-from napari_scndb.display.row_names import RowNames
-from napari_scndb.pipeline.rows import Row
+from napari_scndb.display.answer import CURVES, Answer, Curve
 
 _FIGURES = (
     Curve("true_acceleration", "True rate", "{:.2f}×"),
     Curve("scan_time", "Scan time", "{:.0%}"),
-    CURVES["psnr"],
-    CURVES["ssim"],
-    Curve("lesion_contrast", "Lesion contrast", "{:.0%}"),
-    Curve("least_lesion_contrast", "Weakest lesion", "{:.0%}"),
+    CURVES["passing"],
+    Curve("lesion_contrast", "Contrast kept", "{:.0%}"),
+    CURVES["detectability"],
     Curve("lesion_ghost", "Strongest ghost", "{:.0%}"),
-    Curve("false_spots", "False spots", "{:.0f}"),
+    Curve("invented_structures", "Invented a slice", "{:.3g}"),
+    CURVES["lost"],
+    Curve("false_spots", "False spots", "{:.3g}"),  # rows of release 0.3.0 have these instead
+    CURVES["psnr"],
+    Curve("noise_free_psnr", "Against no noise", "{:.1f}"),
+    CURVES["ssim"],
+    Curve("g_factor", "g-factor", "{:.2f}"),
     Curve("bound_coverage", "Within the error bound", "{:.0%}"),
     Curve("seconds", "Seconds", "{:.2f}"),
 )
 
 
-def figures_of(rows: Sequence[Row]) -> list[Curve]:
-    """The columns that these rows fill."""
-    return [item for item in _FIGURES if any(item.text(row) != "–" for row in rows)]
-
-
-def table_of(rows: Sequence[Row], threshold: Threshold) -> list[list[str]]:
-    """The titles, then a line for each row."""
-    names, figures = RowNames(rows), figures_of(rows)
+def table_of(answer: Answer) -> list[list[str]]:
+    """The titles, then a line for each protocol. A column that none fills is left out."""
+    rows, names = answer.protocols, answer.names
+    figures = [item for item in _FIGURES if any(item.text(row) != "–" for row in rows)]
     lines = [
         [
             *(names.method(row), names.mask(row)),
             *(figure.text(row) for figure in figures),
-            "yes" if threshold.is_met(row) else "no",
+            "no" if row["misses"] else "yes",
         ]
         for row in rows
     ]

@@ -7,39 +7,42 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from napari_scndb import __version__
-from napari_scndb.data.lesions import lesion_unit
+from napari_scndb.data.lesions import insert_lesions, lesion_unit
 from napari_scndb.data.record import RESEARCH_NOTICE
 from napari_scndb.data.result import Region
-from napari_scndb.display.answer import Threshold, answers, curves_of, finished
+from napari_scndb.display.answer import Answer, Threshold, curves_of
 from napari_scndb.display.comparison import Comparison, cells_of
 from napari_scndb.display.listing import one_line
-from napari_scndb.display.row_names import RowNames, mask_name, rate_tick
+from napari_scndb.display.row_names import mask_name, rate_tick
 from napari_scndb.display.row_table import table_of
 from napari_scndb.errors import InputError
 from napari_scndb.io.atomic import write_atomically
-from napari_scndb.pipeline.rows import Row
+from napari_scndb.physics.lesion import Lesion
+from napari_scndb.pipeline.pooling import grouped, scattered
+from napari_scndb.pipeline.rows import Row, lesion_columns
 from napari_scndb.pipeline.sweep import Sweep
 from napari_scndb.pipeline.sweep_folder import SweepFolder
 
 _SETTINGS = (
-    *("center_lines", "center_fraction", "phase_axis", "simulation", "seed", "parameters"),
     *(
+        "center_lines",
+        "center_fraction",
+        "phase_axis",
+        "simulation",
+        "seeds",
+        "parameters",
         "guide",
-        "steps",
-        "samples",
-        "model",
-        "model_sha256",
-        "device",
-        "method_version",
-        "reference",
     ),
+    *("steps", "samples", "denoise", "model", "model_sha256", "device", "method_version"),
+    "reference",
 )
+_PLOTTED = ("passing", "psnr", "ssim", "invented")
+_MOST_NAMED = 3
 _MARKERS = "osD^v"
 _PAGE_DPI = 130
 
@@ -53,15 +56,17 @@ class SweepReport:
     threshold: Threshold
     region: Region | None = None
     window: tuple[float, float] | None = None
+    scan_time: float | None = None
+    """The fraction of a full scan's time for which to recommend a protocol."""
 
     def __post_init__(self) -> None:
         files = dict.fromkeys(filter(None, (row.get("mask_file") for row in self.rows)))
         names = {file: f"own mask {number}" for number, file in enumerate(files, 1)}
         self.rows = [row | {"mask_file": names.get(row.get("mask_file"))} for row in self.rows]
-        self.done = finished(self.rows)
+        self.answer = Answer(self.rows, self.threshold)
+        self.done, self.names = self.answer.protocols, self.answer.names
         if not self.done:
             raise InputError(self.rows[0]["message"] if self.rows else "no setting is finished yet")
-        self.names = RowNames(self.done)
 
     @property
     def cautions(self) -> list[str]:
@@ -69,34 +74,48 @@ class SweepReport:
         notes = self.sweep.volume.notes
         own = ((row["title"], text) for row in self.done for text in row["warnings"])
         texts = (f"{title}: {text}" for title, text in own if text not in notes)
-        return list(dict.fromkeys([*notes, *texts]))
+        return list(dict.fromkeys([*notes, *self.sweep.notes, *texts]))
 
     def figure(self) -> Figure:
-        cells = cells_of(self.done, lambda row: self.folder.picture(row["id"]))
-        n_left_out, sweep = len(self.done) - len(cells), self.sweep
+        """One reference serves every cell, so all must show the same lesions."""
+        sweep = self.sweep
+        lesions, rows = max(grouped(self.done, self._shown).items(), key=lambda own: len(own[1]))
+        cells = cells_of(rows, lambda row: self.folder.picture(row["id"]))
+        n_left_out = len(self.done) - len(cells)
         note = f"{n_left_out} further settings are in the table alone" if n_left_out else ""
-        shown = (sweep.reference, sweep.shown_slice, cells)
+        reference = insert_lesions(sweep.volume, lesions).completed if lesions else sweep.reference
+        shown = (reference, sweep.shown_slice, cells)
         return Comparison(*shown, self.region, self.window, note).figure()
+
+    def _shown(self, row: Row) -> tuple[Lesion, ...]:
+        """The scattered lesions in a row's picture, unless that has the user's own."""
+        first = (0, row["seeds"][0])
+        own = [score for score in scattered(row) if (score["placement"], score["seed"]) == first]
+        return () if self.sweep.volume.lesions else tuple(Lesion(**s["lesion"]) for s in own)
 
     @cached_property
     def figure_png(self) -> bytes:
         return _png(self.figure())
 
     def plots(self) -> Figure:
-        curves, lines = curves_of(self.done), self.names.curves(self.done)
-        figure = Figure(figsize=(4 * len(curves), 3.4 + 0.1 * len(lines)), layout="constrained")
-        limits = self.threshold.limits(self.done)
-        for axes, (name, curve) in zip(
-            figure.subplots(1, len(curves)), curves.items(), strict=True
-        ):
+        curves = {name: own for name, own in curves_of(self.done).items() if name in _PLOTTED}
+        lines = self.names.curves(self.done)
+        figure = Figure(figsize=(3.6 * len(curves), 3.4 + 0.1 * len(lines)), layout="constrained")
+        (every,) = figure.subplots(1, len(curves), squeeze=False)
+        for axes, (name, curve) in zip(every, curves.items(), strict=True):
             for place, rows in enumerate(lines.values()):
                 points = [(row["true_acceleration"], curve.value(row)) for row in rows]
-                axes.plot(*zip(*points, strict=True), marker=_MARKERS[place % len(_MARKERS)])
-            if name in limits:
-                axes.axhline(limits[name], color="grey", linestyle=":")
-            if name == "contrast":
+                (line,) = axes.plot(
+                    *zip(*points, strict=True), marker=_MARKERS[place % len(_MARKERS)]
+                )
+                for row in rows:
+                    if interval := curve.interval(row):
+                        axes.vlines(row["true_acceleration"], *interval, color=line.get_color())
+            if limit := self.threshold.limit(name):
+                axes.axhline(limit, color="grey", linestyle=":")
+            if name == "passing":
                 axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-            axes.set(xlabel="true acceleration, and fraction of the scan time", ylabel=curve.title)
+            axes.set(xlabel="true rate, and fraction of the scan time", ylabel=curve.title)
             axes.xaxis.set_major_formatter(lambda rate, _: rate_tick(rate))
             axes.locator_params(axis="x", nbins=6)
         labels = [name.replace("$", r"\$") for name in lines]
@@ -112,7 +131,7 @@ class SweepReport:
     def page(self) -> str:
         volume, done = self.sweep.volume, self.done
         pictures = {"figure": self.figure_png}
-        if any(row["true_acceleration"] for row in done):
+        if any(row["true_acceleration"] for row in done) and curves_of(done):
             pictures["plots"] = _png(self.plots())
         templates = Environment(loader=PackageLoader("napari_scndb.display", "."), autoescape=True)
         return templates.get_template("sweep_report.html").render(
@@ -125,8 +144,10 @@ class SweepReport:
             simulated=any(row["simulation"] for row in done),
             warnings=self.cautions,
             threshold=self.threshold.text(done),
-            answers=answers(done, self.threshold),
-            table=table_of(done, self.threshold),
+            answer=self.answer,
+            recommendations=self.answer.recommendations(self.scan_time) if self.scan_time else [],
+            table=table_of(self.answer),
+            structures=self._structure_table(),
             failures=failures(self.rows),
             lesions=self._lesion_table(),
             settings=self._settings_table(),
@@ -134,32 +155,56 @@ class SweepReport:
         )
 
     def _lesion_table(self) -> list[list[str]]:
-        """The mean contrast that is kept, by the lesions' size and contrast."""
-        volume = self.sweep.volume
-        kinds = sorted({(lesion.diameter, lesion.contrast) for lesion in volume.lesions})
-        titles = [f"{size:g} {lesion_unit(volume)}, {contrast:+.0%}" for size, contrast in kinds]
+        """By the lesions' size and contrast. Empty without any."""
 
-        def kept(row: Row, kind: tuple[float, float]) -> str:
-            fractions = [
-                score["kept"]
-                for score in row["each_lesion"]
-                if (score["lesion"]["diameter"], score["lesion"]["contrast"]) == kind
-            ]
-            return f"{np.mean(fractions):.0%}"
+        def kind(score: Row) -> tuple[float, float]:
+            return score["lesion"]["diameter"], score["lesion"]["contrast"]
 
-        lines = [[*self._name(row), *(kept(row, kind) for kind in kinds)] for row in self.done]
-        return [["Method", "Mask", *titles], *lines]
+        def cell(scores: list[Row]) -> str:
+            if not scores:
+                return "–"
+            figures, n_passed = lesion_columns(scores), sum(map(self.threshold.rule.passes, scores))
+            text = f"{n_passed} of {len(scores)}; {figures['lesion_contrast']:.0%}"
+            ours, full = figures["lesion_detectability"], figures["full_scan_detectability"]
+            return text if None in (ours, full) else f"{text}; d' {ours:.1f} ({full:.1f})"
+
+        by_kind = [grouped(row.get("each_lesion", []), kind) for row in self.done]
+        kinds, unit = (
+            sorted({key for own in by_kind for key in own}),
+            lesion_unit(self.sweep.volume),
+        )
+        titles = [f"{size:g} {unit}, {contrast:+.0%}" for size, contrast in kinds]
+        lines = [
+            [*self._name(row), *(cell(own.get(key, [])) for key in kinds)]
+            for row, own in zip(self.done, by_kind, strict=True)
+        ]
+        return [["Method", "Mask", *titles], *lines] if kinds else []
+
+    def _structure_table(self) -> list[list[str]]:
+        """Each protocol's strongest. Empty without any."""
+
+        def cell(row: Row, kind: str) -> str:
+            found = [own for own in row["differences"] if own["kind"] == kind][:_MOST_NAMED]
+            form = "{contrast:+.0%}, {size} pixels, at ({slice}, {row}, {column})"
+            return "; ".join(form.format(**own) for own in found) or "none"
+
+        lines = [
+            [*self._name(row), cell(row, "invented"), cell(row, "lost")]
+            for row in self.done
+            if row.get("differences")
+        ]
+        return [["Method", "Mask", "Invented", "Lost"], *lines] if lines else []
 
     def _settings_table(self) -> list[list[str]]:
-        used = [name for name in _SETTINGS if any(r.get(name) not in (None, "") for r in self.done)]
+        used = [name for name in _SETTINGS if any(row.get(name) for row in self.done)]
         forms = {"model_sha256": "{:.8}", "center_fraction": "{:.3g}"}
-        lines = [
-            [
-                *self._name(row),
-                *("" if row.get(n) is None else forms.get(n, "{}").format(row[n]) for n in used),
-            ]
-            for row in self.done
-        ]
+
+        def cell(row: Row, name: str) -> str:
+            if name == "seeds":
+                return ", ".join(map(str, row[name]))
+            return "" if row.get(name) is None else forms.get(name, "{}").format(row[name])
+
+        lines = [[*self._name(row), *(cell(row, name) for name in used)] for row in self.done]
         return [["Method", "Mask", *used], *lines]
 
     def _name(self, row: Row) -> list[str]:

@@ -8,10 +8,19 @@ import numpy as np
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.record import Record
 from napari_scndb.data.volume import Volume
+from napari_scndb.physics.lesion import Lesion
 
 
 def is_before_0_4_0(stored: dict[str, Any]) -> bool:
     return bool(stored.get("scndb_format", 1) < 3)
+
+
+def fixed_lesions(sweep: dict[str, Any], volume: Volume) -> list[Lesion] | None:
+    """Those of a stored sweep's identity, if 0.3.0 made it: it scattered one set, for all rows."""
+    if sweep.get("scndb_sweep_format") != 1:
+        return None
+    n_in_file = len((volume.without_lesions or volume).recorded_lesions)
+    return [Lesion(**own) for own in sweep["lesions"][n_in_file:]]
 
 
 def as_recorded(volume: Volume, record: Record) -> Volume:

@@ -148,6 +148,34 @@ def noise_maps(
     return maps
 
 
+def noise_columns(
+    result: Result, index: int, sample: NoiseSample, noise: SliceNoise
+) -> dict[str, float | None]:
+    """A row's figures from one replica of one slice, whose noise stands for all slices'.
+
+    ``noise_psnr`` is what the image without noise would score against the reference, and
+    ``noise_free_psnr`` what the result would score against that image. It is Stein's estimate: the
+    measured error, less the reference's noise, plus twice what the result has kept of that noise.
+    """
+    maps, body, metrics = NoiseMaps(result), result.body(index), result.metrics
+    maps.add_slice(index, np.square(sample.in_result, dtype=float), noise.full_scan)
+    if result.reference is not result.volume or not (body.any() and metrics and result.data_range):
+        return maps.medians(index)
+    reference = result.volume.image[index]
+    planes = (sample.in_result, sample.in_reference, result.image[index] - reference)
+    ours, theirs, error, bias = (
+        plane[body].astype(float) / result.data_range for plane in (*planes, noise.bias(reference))
+    )
+    measured = 10 ** (-(metrics.reconstruction.tissue_psnr or np.inf) / 10)
+    correction = bias * (2 * error + bias) + theirs * (2 * ours - theirs)
+    errors = {
+        "noise_psnr": np.mean(theirs**2 + bias**2),
+        "noise_free_psnr": measured + correction.mean(),
+    }
+    scores = {name: float(-10 * np.log10(own)) if own > 0 else None for name, own in errors.items()}
+    return maps.medians(index) | scores
+
+
 def _ratio(above: NDArray, below: NDArray) -> NDArray[np.float32]:
     """NaN where there is no noise to divide by."""
     return np.divide(above, below, np.full(above.shape, np.nan, np.float32), where=below > 0)

@@ -6,25 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from napari_scndb.data.lesion_scores import false_spots, score_lesions
 from napari_scndb.data.metrics import SCORE_NAMES
-from napari_scndb.data.options import MASK_SETTINGS
+from napari_scndb.data.options import LATTICE_SETTINGS, MASK_SETTINGS
 from napari_scndb.data.result import Metrics, Result
 
 Row = dict[str, Any]
 
 LESION_COLUMNS = (
-    *("lesion_contrast", "least_lesion_contrast", "zero_filled_lesion_contrast"),
-    *("lesion_ghost", "false_spots"),
+    *("lesions_passed", "lesions_passed_low", "lesions_passed_high", "lesion_contrast"),
+    *("least_lesion_contrast", "zero_filled_lesion_contrast", "lesion_ghost"),
+    *("lesion_detectability", "full_scan_detectability"),
 )
+NOISE_COLUMNS = ("noise_psnr", "noise_free_psnr", "snr", "g_factor")
 COLUMNS = (
     *("method", "mask", "acceleration", "true_acceleration", "scan_time", *SCORE_NAMES),
-    *(*LESION_COLUMNS, "bound_coverage", *(f"zero_filled_{name}" for name in SCORE_NAMES)),
-    *(name for name in MASK_SETTINGS if name != "acceleration"),
+    *(*LESION_COLUMNS, "invented_structures", "lost_fraction", *NOISE_COLUMNS),
+    *("bound_coverage", *(f"zero_filled_{name}" for name in SCORE_NAMES)),
+    *(name for name in (*MASK_SETTINGS, *LATTICE_SETTINGS) if name != "acceleration"),
     *("phase_axis", "source", "simulation", "seed", "lesions", "parameters", "guide", "steps"),
     *("samples", "model", "model_sha256", "device", "slices", "seconds", "notices"),
-    *("denoise", "invented_structures", "lost_fraction"),
-    *("reference", "method_version"),
+    *("denoise", "reference", "method_version"),
 )
 
 
@@ -56,19 +57,24 @@ def score_columns(metrics: Metrics) -> dict[str, float | None]:
     return asdict(metrics.reconstruction) | before
 
 
-def lesion_columns(result: Result, clean: Result, indices: Sequence[int]) -> Row:
-    """Over the lesions of these slices. ``each_lesion`` has every one's own figures."""
-    scores = [score for index in indices for score in score_lesions(result, clean, index)]
-    kept = [score.kept for score in scores]
+def lesion_columns(scores: Sequence[Row]) -> Row:
+    """Over a row's ``each_lesion``."""
+    if not scores:
+        return {}
+
+    def median(name: str) -> float | None:
+        known = [score[name] for score in scores if score.get(name) is not None]
+        return float(np.median(known)) if known else None
+
+    kept = [score["kept"] for score in scores]
     return {
-        "lesions": len(result.settings.lesions),
-        "notices": ", ".join(dict.fromkeys([*result.notices, *clean.notices])),
+        "lesions": len(scores),
         "lesion_contrast": float(np.mean(kept)),
         "least_lesion_contrast": min(kept),
-        "zero_filled_lesion_contrast": float(np.mean([s.zero_filled_kept for s in scores])),
-        "lesion_ghost": max(score.ghost for score in scores),
-        "false_spots": sum(len(false_spots(result, clean, index)) for index in indices),
-        "each_lesion": [asdict(score) for score in scores],
+        "zero_filled_lesion_contrast": float(np.mean([s["zero_filled_kept"] for s in scores])),
+        "lesion_ghost": max(score["ghost"] for score in scores),
+        "lesion_detectability": median("detectability"),
+        "full_scan_detectability": median("full_scan_detectability"),
     }
 
 

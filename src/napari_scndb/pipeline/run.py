@@ -176,12 +176,12 @@ class Run:
             else:
                 indices = indices[len(batch) :]
 
-    def without_lesions(self) -> "Run | None":
-        """The same run on the scan as it was; None if this one's images cannot be made again."""
+    def again(self, with_lesions: bool = True) -> "Run | None":
+        """The same run with no slice restored; None if this one's images cannot be made again."""
         volume, settings = self.result.volume, self.result.settings
-        clean = Run(volume.without_lesions or volume, self._options)
-        same = replace(clean.result.settings, lesions=settings.lesions)
-        return clean if same.identity() == settings.identity() else None
+        run = Run(volume if with_lesions else volume.without_lesions or volume, self._options)
+        same = replace(run.result.settings, lesions=settings.lesions)
+        return run if same.identity() == settings.identity() else None
 
     def trace(self, index: int) -> Iterator[Step]:
         """The first sample's steps for one slice, as the network sees them: turned, not cropped."""

@@ -3,25 +3,39 @@
 import hashlib
 import json
 from collections.abc import Generator, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_scndb.data.lesions import lesion_unit
 from napari_scndb.data.options import Options
+from napari_scndb.data.record import Settings
 from napari_scndb.data.reference import pick_reference
-from napari_scndb.data.volume import Volume, spread_indices
+from napari_scndb.data.volume import LESION_NOTICE, Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.methods import load_method, name_and_version
 from napari_scndb.methods.own import UNVERSIONED
-from napari_scndb.physics.masks import Mask
+from napari_scndb.physics.masks import Mask, read_factors
 from napari_scndb.pipeline.grid import on_same_data
+from napari_scndb.pipeline.pooling import PassRule
 from napari_scndb.pipeline.redaction import redacted
+from napari_scndb.pipeline.replicas import noise_columns
 from napari_scndb.pipeline.rows import Row, lesion_columns, result_row
 from napari_scndb.pipeline.run import Run
 from napari_scndb.pipeline.settings import scan_for, settings_for
 from napari_scndb.pipeline.sweep_folder import SweepFolder
+from napari_scndb.pipeline.sweep_lesions import (
+    LesionTrial,
+    Placements,
+    Scattering,
+    mask_checksum,
+    needs_placements,
+)
+
+_MOST_LISTED = 10
 
 
 class Sweep:
@@ -31,14 +45,18 @@ class Sweep:
     Parameters
     ----------
     volume
-        With any lesions inserted.
+        With any lesions that the user has placed.
     most_slices
         Score this many evenly spread slices, and those with lesions; all if None.
+    scattering
+        The lesions to scatter in those slices, if any.
 
     Attributes
     ----------
     rows
         By ``id``: the settings that are finished, or whose ``status`` is ``failed``.
+    notes
+        What a user must know of the sweep as a whole.
     """
 
     def __init__(
@@ -47,6 +65,7 @@ class Sweep:
         settings: Sequence[Options],
         reference: Volume | None = None,
         most_slices: int | None = None,
+        scattering: Scattering | None = None,
     ) -> None:
         self.volume, self._clean = volume, volume.without_lesions or volume
         self._given_reference, truth = reference, pick_reference(volume, reference)
@@ -62,15 +81,19 @@ class Sweep:
         self._lesion_slices = list(dict.fromkeys(lesion.slice for lesion in volume.lesions))
         spread = spread_indices(n_slices, most_slices or n_slices)
         self.slices = sorted({*spread, *self._lesion_slices})
-        self.shown_slice = min(self._lesion_slices or spread, key=lambda i: abs(i - n_slices // 2))
         self.rows: dict[str, Row] = {}
         self._pictures: dict[str, NDArray[np.float32]] = {}
         self._refusals: dict[str, str] = {}
+        self._usable: list[Settings] = []
         self.settings = {self._id_of(o): o for o in on_same_data(volume, settings)}
         if len(self._refusals) == len(self.settings):
             raise InputError(next(iter(self._refusals.values())))
         if truth.image.max() <= 0:
             raise InputError(f"{truth.label} is empty")
+        self.notes: list[str] = []
+        self._placements = self._placed(scattering, spread) if scattering else None
+        shown = self._lesion_slices or (self._placements.slices if self._placements else spread)
+        self.shown_slice = min(shown, key=lambda index: abs(index - n_slices // 2))
 
     @property
     def identity(self) -> dict[str, object]:
@@ -79,6 +102,7 @@ class Sweep:
             "scan": self._clean.identity,
             "reference": self._given_reference and self._given_reference.identity,
             "lesions": self.volume.recorded_lesions,
+            "scattered": self._placements and self._placements.scattering.kinds,
             "slices": self.slices,
         }
 
@@ -93,15 +117,18 @@ class Sweep:
         volumes = {"scan": self._clean, "reference": self._given_reference}
         return SweepFolder(path, self.identity, volumes, self.input_files, overwrite)
 
-    def run(self, folder: SweepFolder | None = None) -> Iterator[Row | None]:
-        """Yield each setting's row, stored or new, and None after each step of the work."""
+    def run(
+        self, folder: SweepFolder | None = None, rule: PassRule | None = None
+    ) -> Iterator[Row | None]:
+        """Yield each setting's row, stored or new, and None after each step of the work.
+
+        A stored row gets further placements of lesions if ``rule`` leaves it undecided.
+        """
         for key, options in self.settings.items():
             # A user's function may have been edited since, and nothing would show it.
             if folder and name_and_version(options)[1] == UNVERSIONED:
                 folder.forget(key)
-            row = folder.stored_row(key) if folder else None
-            if row is None:
-                row = yield from self._new_row(key, folder)
+            row = yield from self._row(key, folder, rule or PassRule())
             if folder:
                 folder.list_row(row)
             self.rows[key] = row
@@ -114,22 +141,20 @@ class Sweep:
         """The shown slice of a row that ran without a folder."""
         return self._pictures[key]
 
-    def _new_row(self, key: str, folder: SweepFolder | None) -> Generator[None, None, Row]:
-        options = self.settings[key]
-        try:
-            row, picture = yield from self._measure(key)
-        except InputError as error:
-            message = self._redacted(str(error), options)
-            return {**_asked(options), "id": key, "status": "failed", "message": message}
-        if folder:
-            folder.store(row, picture, options)
-        else:
-            self._pictures[key] = picture.copy()  # a view would keep the whole volume
-        return row
-
     def open(self, key: str) -> Run:
-        """The run of one row, with the lesions, and with no slice restored yet."""
+        """The run of one row, with the placed lesions, and with no slice restored yet."""
         return Run(self.volume, self.settings[key], self._given_reference)
+
+    def _placed(self, scattering: Scattering, slices: list[int]) -> Placements | None:
+        try:
+            if self._given_reference is not None:
+                raise InputError("a separate reference would lack the lesions")
+            return Placements(self._clean, scattering, slices, self._usable)
+        except InputError as error:
+            if scattering.is_required:
+                raise
+            self.notes.append(f"no lesions were scattered: {self._redacted(str(error), Options())}")
+            return None
 
     def _redacted(self, text: str, options: Options) -> str:
         labels = dict.fromkeys(self.reference.files, "the reference")
@@ -147,31 +172,68 @@ class Sweep:
             key = _checksum(_asked(options))
             self._refusals[key] = str(error)
             return key
+        self._usable.append(settings)
         facts = settings.identity()
         if settings.method_version == UNVERSIONED:  # objects of one class have one name
             facts["title"] = method.title
         return _checksum(facts)
 
-    def _measure(self, key: str) -> Generator[None, None, tuple[Row, NDArray[np.float32]]]:
-        clean = Run(self._clean, self.settings[key], self._given_reference)
-        for _ in clean.restore(*self.slices):
+    def _row(
+        self, key: str, folder: SweepFolder | None, rule: PassRule
+    ) -> Generator[None, None, Row]:
+        options, placements = self.settings[key], self._placements
+        stored = folder.stored_row(key) if folder else None
+        row, picture = deepcopy(stored), None
+        try:
+            if row is None or (placements and needs_placements(row, placements, rule)):
+                trial = LesionTrial(self._clean, options, self._given_reference)
+                if row is None:
+                    row, picture = yield from self._measure(key, trial)
+                if placements:
+                    yield from trial.scatter(row, placements, rule)
+                if trial.picture is not None and not self._lesion_slices:
+                    picture = trial.picture
+                row |= lesion_columns(row.get("each_lesion", []))
+        except InputError as error:
+            message = self._redacted(str(error), options)
+            return {**_asked(options), "id": key, "status": "failed", "message": message}
+        row = json.loads(json.dumps(row | rule.columns(row)))
+        if folder and row != stored:
+            folder.store(row, folder.picture(key) if picture is None else picture, options)
+        elif picture is not None:
+            self._pictures[key] = picture.copy()  # a view would keep the whole volume
+        return row
+
+    def _measure(
+        self, key: str, trial: LesionTrial
+    ) -> Generator[None, None, tuple[Row, NDArray[np.float32]]]:
+        """All but the scattered lesions, and the shown slice."""
+        options, clean, index = self.settings[key], trial.clean.result, self.shown_slice
+        for _ in trial.clean.restore(*self.slices):
             yield None
-        shown, row = clean.result, result_row(clean.result)
+        row, shown = result_row(clean), clean
+        if noise := (yield from trial.noise(index)):
+            row |= noise_columns(clean, index, *noise)
         if self._lesion_slices:
-            sick = self.open(key)
-            for _ in sick.restore(*self._lesion_slices):
-                yield None
+            sick, row["each_lesion"] = self.open(key), []
+            for other in self._lesion_slices:
+                row["each_lesion"] += yield from trial.scores(sick, trial.clean, other)
             shown = sick.result
-            row |= lesion_columns(shown, clean.result, self._lesion_slices)
+        marks = [LESION_NOTICE] if self._placements else []
+        invented = [own.facts for own in clean.differences or [] if own.kind == "invented"]
+        lost = [own.facts for own in clean.differences or [] if own.kind == "lost"]
         row |= {
             "id": key,
             "status": "done",
-            "warnings": [
-                self._redacted(text, self.settings[key]) for text in clean.result.warnings
-            ],
-            "mask_file": _own_mask_name(self.settings[key]),
+            "notices": ", ".join(dict.fromkeys([*marks, *shown.notices, *clean.notices])),
+            "warnings": [self._redacted(text, options) for text in clean.warnings],
+            "mask_file": _own_mask_name(options),
+            "mask_checksum": mask_checksum(trial.clean.scan),
+            "other_masks": {},
+            "lesion_unit": lesion_unit(self.volume),
+            "differences": [*invented[:_MOST_LISTED], *lost[:_MOST_LISTED]],
         }
-        return json.loads(json.dumps(row)), shown.image[self.shown_slice]
+        return row, shown.image[index]
 
 
 def _asked(options: Options) -> Row:
@@ -180,6 +242,7 @@ def _asked(options: Options) -> Row:
     row = {name: getattr(options, name) for name in ("phase_axis", "guide", "steps", "samples")}
     if isinstance(mask, Mask):
         row |= asdict(mask) | {"mask": mask.kind, "acceleration": float(mask.acceleration)}
+        row["factors"] = mask.factors and "{}x{}".format(*read_factors(mask.factors))
     return row | {
         "method": name_and_version(options)[0],
         "title": method.title,

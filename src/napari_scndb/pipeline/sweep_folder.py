@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +21,11 @@ from napari_scndb.io.reading import reading
 from napari_scndb.io.tables import GrowingTable, read_table
 from napari_scndb.pipeline.rows import COLUMNS, Row
 
-FORMAT_VERSION = 1
-TABLE_COLUMNS = (*COLUMNS, "mask_file", "status", "message", "id")
+FORMAT_VERSION = 2
+TABLE_COLUMNS = (
+    *(*COLUMNS, "placements", "min_contrast", "min_detectability"),
+    *("mask_file", "status", "message", "id"),
+)
 TABLE_NAME, REPORT_NAME, FIGURE_NAME = "sweep.csv", "report.html", "figure.png"
 _STORE, _IDENTITY = ".scndb-sweep", "sweep.json"
 
@@ -91,6 +95,7 @@ class SweepFolder:
         source = [str(file.resolve()), _mask_checksum(options.mask)] if file else []
         with self.writing(), write_atomically(self._file(row["id"])) as draft:
             np.savez(draft, row=json.dumps(row).encode(), picture=picture, mask_file=source)
+        self._listed.discard(row["id"])
 
     def forget(self, key: str) -> None:
         """For a row that must be made again."""
@@ -138,13 +143,14 @@ class SweepFolder:
         """What sets the sweep that is here apart from this one."""
         if not self._store.exists():
             return None
-        with reading(self._store / _IDENTITY, "a sweep's record"):
-            stored = json.loads((self._store / _IDENTITY).read_text())
+        stored = stored_identity(self.path)
+        if stored.get("scndb_sweep_format") not in range(1, FORMAT_VERSION + 1):
+            return "a newer format"
         words = {
-            "scndb_sweep_format": "a newer format",
             "scan": "another scan",
             "reference": "another reference",
             "lesions": "other lesions",
+            "scattered": "other lesions",
             "slices": "other slices",
         }
         return next((text for key, text in words.items() if not self._is_own(key, stored)), None)
@@ -156,6 +162,14 @@ class SweepFolder:
             if volume
             else stored.get(key) == self._identity[key]
         )
+
+
+def stored_identity(folder: Path) -> dict[str, Any]:
+    """Empty if no sweep is there."""
+    if not (folder / _STORE).exists():
+        return {}
+    with reading(folder / _STORE / _IDENTITY, "a sweep's record"):
+        return json.loads((folder / _STORE / _IDENTITY).read_text())
 
 
 def _mask_checksum(mask: object) -> str:

@@ -6,10 +6,11 @@ from dataclasses import asdict
 from napari_scndb.cli.terminal import progress, warn
 from napari_scndb.data.options import Options
 from napari_scndb.data.result import Result
-from napari_scndb.display.row_names import grouped, mask_name
+from napari_scndb.display.row_names import mask_name
 from napari_scndb.errors import InputError
 from napari_scndb.methods.method import CannotCalibrate
 from napari_scndb.physics.masks import Mask
+from napari_scndb.pipeline.pooling import grouped
 from napari_scndb.pipeline.rows import Row, result_row
 from napari_scndb.pipeline.run import Run
 from scndb_training.data.corpus import Entry

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_scndb.cli.terminal import markdown_table, progress
 from napari_scndb.data.geometry import Geometry
-from napari_scndb.data.lesion_scores import false_spots, score_lesions
+from napari_scndb.data.lesion_scores import score_lesions
 from napari_scndb.data.lesions import (
     DEFAULT_CONTRASTS,
     insert_lesions,
@@ -109,11 +109,10 @@ def intact_psnr(options: Options, volumes: list[Volume]) -> list[float]:
 
 
 def _each_lesion(result: Result, clean: Result) -> Iterator[Row]:
-    sizes = {lesion.diameter for lesion in result.volume.lesions}
-    spots = {size: len(false_spots(result, clean, 0, size)) for size in sizes}
+    counts = result.difference_counts()
     for score in score_lesions(result, clean, 0):
-        figures = asdict(score)
-        yield figures.pop("lesion") | figures | {"false_spots": spots[score.lesion.diameter]}
+        figures = {name: value for name, value in asdict(score).items() if value is not None}
+        yield figures.pop("lesion") | figures | counts
 
 
 def _kept(rows: list[Row]) -> str:
@@ -122,10 +121,10 @@ def _kept(rows: list[Row]) -> str:
 
 
 def _strays(rows: list[Row]) -> str:
-    return f"{max(row['ghost'] for row in rows):.0%} / {mean(rows, 'false_spots'):.1f}"
+    return f"{max(row['ghost'] for row in rows):.0%} / {mean(rows, 'invented_structures'):.1f}"
 
 
 _TABLES = {
     "The mean contrast that is kept, zero-filled → result (the weakest lesion's)": _kept,
-    "The strongest ghost / false spots of that size in a slice": _strays,
+    "The strongest ghost / invented structures in a slice": _strays,
 }

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from napari_scndb.cli.terminal import markdown_table
-from napari_scndb.display.row_names import grouped
+from napari_scndb.pipeline.pooling import grouped
 from napari_scndb.pipeline.rows import Row
 
 _SETTING = ("data", "sampling", "anatomy")
@@ -15,7 +15,7 @@ _METHOD = ("model", "guide", "steps")
 _GROUP = ("data", "sampling", "guide", "steps", "anatomy")
 _FIGURES = (
     *("true rate", "volumes", "tissue PSNR, dB", "gain", "least gain", "tissue SSIM", "p"),
-    *("PSNR, dB", "SSIM", "s/slice"),
+    *("PSNR, dB", "SSIM", "s/slice", "invented a slice", "lost"),
 )
 _FILE_TABLES = {
     "Tissue PSNR, dB / tissue SSIM": {"tissue_psnr": ".1f", "tissue_ssim": ".3f"},
@@ -123,6 +123,8 @@ def _figures(rows: Rows) -> list[str]:
         change("psnr", ".1f"),
         change("ssim", ".3f"),
         f"{seconds_per_slice(rows):.2f}",
+        f"{mean(rows, 'invented_structures'):.1f}",
+        f"{mean(rows, 'lost_fraction'):.1%}",
     ]
 
 

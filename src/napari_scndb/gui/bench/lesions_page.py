@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QDoubleSpinBox, QMessageBox, QSpinBox, QWidget
 
-from napari_scndb.data.lesion_scores import LesionScore, false_spots, score_lesions
+from napari_scndb.data.lesion_scores import LesionScore, score_lesions
 from napari_scndb.data.lesions import insert_lesions, lesion_unit, scatter_lesions
+from napari_scndb.data.replica import why_no_replicas
 from napari_scndb.errors import InputError
 from napari_scndb.gui.canvas.pane import Pane
 from napari_scndb.gui.common.job import Job
@@ -18,6 +19,7 @@ from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import button, column, form, row, text_label
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.physics.lesion import MAX_CONTRAST, Lesion
+from napari_scndb.pipeline.replicas import Replicas
 from napari_scndb.pipeline.run import Run
 
 _MOST_LISTED = 10
@@ -58,7 +60,6 @@ class LesionsPage(QWidget):
         self.setLayout(column(fields, row(*self._buttons), self.findings, None))
 
         self._scored: tuple[Run, int] | None = None
-        self._spots: list[tuple[int, int]] = []
         self._pause = QTimer(self, singleShot=True, interval=100)
         self._pause.timeout.connect(self._catch_up)
         for signal in (workspace.progressed, self.panes.arranged):
@@ -68,14 +69,11 @@ class LesionsPage(QWidget):
         self._forget()
 
     def layout_panes(self) -> dict[str, Pane]:
-        """Lesions are numbered in the reference, and false spots marked in the result."""
-        panes, here = self.workspace.usual_panes(), self._here()
-        marks = {
-            "reference": [(one.row, one.column, str(number)) for number, one in here.items()],
-            "result": [(*spot, "false") for spot in self._spots[:_MOST_LISTED]],
-        }
-        for role in marks.keys() & panes.keys():
-            panes[role] = replace(panes[role], captions=[self._above(*at) for at in marks[role]])
+        """Lesions are numbered in the reference."""
+        panes = self.workspace.usual_panes()
+        numbers = [self._above(one.row, one.column, str(n)) for n, one in self._here().items()]
+        if "reference" in panes:
+            panes["reference"] = replace(panes["reference"], captions=numbers)
         return panes
 
     @property
@@ -141,7 +139,7 @@ class LesionsPage(QWidget):
 
     def _forget(self) -> None:
         self.job.abandon()
-        volume, self._scored, self._spots = self.workspace.volume, None, []
+        volume, self._scored = self.workspace.volume, None
         can_insert = self.workspace.is_simulating
         for widget, needs_lesions in zip(self._buttons, (False, False, True, True), strict=True):
             widget.setEnabled(bool(self._lesions) if needs_lesions else can_insert)
@@ -164,30 +162,35 @@ class LesionsPage(QWidget):
         is_ready = run and run.result.finished[index] and self._here() and self.isVisible()
         if run and is_ready and self._scored != (run, index):
             self._scored = run, index
+            self.job.start(_scores(run, index), self._show, self.workspace.report)
 
-            def score() -> Iterator[tuple[list[LesionScore], list[tuple[int, int]]] | None]:
-                if lesion_free := run.without_lesions():
-                    for _ in lesion_free.restore(index):
-                        yield None
-                    pair = (run.result, lesion_free.result, index)
-                    yield score_lesions(*pair), false_spots(*pair)
-
-            self.job.start(
-                score(), lambda found: self._show(*found) if found else None, self.workspace.report
-            )
-
-    def _show(self, scores: list[LesionScore], spots: list[tuple[int, int]]) -> None:
-        result, self._spots = self.workspace.result, spots
-        assert result
-        lines = [f"Contrast that {result.method} keeps (and zero-filled):"]
+    def _show(self, scores: list[LesionScore] | None) -> None:
+        result = self.workspace.result
+        if not (scores and result):
+            return
+        lines = [f"Contrast that {result.method} keeps (and zero-filled), and d' (a full scan's):"]
         for number, score in list(zip(self._here(), scores, strict=True))[:_MOST_LISTED]:
             lesion = f"{score.lesion.diameter:g} {lesion_unit(result.volume)}"
+            ours, full = score.detectability, score.full_scan_detectability
+            seen = "" if ours is None or full is None else f"d' {ours:.1f} ({full:.1f}), "
             lines.append(
                 f"{number}. {lesion}, {score.lesion.contrast:+.0%}: {score.kept:.0%} "
-                f"({score.zero_filled_kept:.0%}), ghost {score.ghost:.0%}"
+                f"({score.zero_filled_kept:.0%}), {seen}ghost {score.ghost:.0%}"
             )
         if len(scores) > _MOST_LISTED:
             lines.append(f"and {len(scores) - _MOST_LISTED} more")
-        self.findings.setText("\n".join([*lines, f"False spots, where none was put: {len(spots)}"]))
-        if spots:
-            self.workspace.rearrange()
+        self.findings.setText(
+            "\n".join([*lines, "These few prove no rate safe; a sweep pools many."])
+        )
+
+
+def _scores(run: Run, index: int) -> Iterator[list[LesionScore] | None]:
+    clean, spare = (run.again(with_lesions=False) for _ in range(2))
+    if not (clean and spare):
+        return
+    for _ in clean.restore(index):
+        yield None
+    noise = None
+    if not why_no_replicas(clean.scan):
+        noise = yield from Replicas(spare, index).sample(clean.result.image[index])
+    yield score_lesions(run.result, clean.result, index, noise)

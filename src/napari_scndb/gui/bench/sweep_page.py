@@ -9,17 +9,34 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QComboBox, QMenu, QProgressBar, QPushButton, QWidget
+from qtpy.QtWidgets import (
+    QComboBox,
+    QMenu,
+    QProgressBar,
+    QPushButton,
+    QSizePolicy,
+    QSpinBox,
+    QWidget,
+)
 
 from napari_scndb import __version__
-from napari_scndb.display.answer import CURVES, answers, finished
+from napari_scndb.display.answer import CURVES, Answer, curves_of
 from napari_scndb.display.sweep_report import SweepReport, failures
 from napari_scndb.errors import InputError
 from napari_scndb.gui.bench.sweep_form import SweepForm
 from napari_scndb.gui.bench.sweep_plot import SweepPlot
+from napari_scndb.gui.bench.threshold_button import ThresholdButton
 from napari_scndb.gui.common.exporting import Exporter
 from napari_scndb.gui.common.job import Job
-from napari_scndb.gui.common.widgets import button, column, narrow, row, text_label
+from napari_scndb.gui.common.widgets import (
+    as_sentence,
+    button,
+    column,
+    narrow,
+    row,
+    scrolling,
+    text_label,
+)
 from napari_scndb.gui.run.tab import RunTab
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.io.tables import write_table
@@ -28,7 +45,7 @@ from napari_scndb.pipeline.sweep import Sweep
 from napari_scndb.pipeline.sweep_folder import TABLE_COLUMNS, SweepFolder
 from napari_scndb.review.exports import FIGURE_SUFFIXES
 
-_KEPT_SWEEPS = 20
+_KEPT_SWEEPS, _ANSWER_HEIGHT = 20, 40
 _EXPORTS = {"Report…": (".html",), "Figure…": FIGURE_SUFFIXES, "Table…": (".csv",)}
 
 
@@ -66,12 +83,29 @@ class SweepPage(QWidget):
         for name, curve in CURVES.items():
             self.curve.addItem(curve.title, name)
         self.progress = QProgressBar(format="%v of %m settings", maximumHeight=16)
+        self.limits = ThresholdButton()
+        self.scan_time = QSpinBox(
+            maximum=100, singleStep=5, prefix="Best in ", suffix="% of the time"
+        )
+        self.scan_time.setSpecialValueText("Best in a scan time")
+        self.scan_time.setToolTip("Recommend a protocol for this fraction of a full scan's time")
+        text = QWidget()
+        text.setLayout(column(self.answer, None))
+        answer = scrolling(text)
+        answer.setMinimumHeight(_ANSWER_HEIGHT)
+        answer.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
         actions = row(self.start_button, self.curve, self.export_button)
-        self.setLayout(column(self.form, actions, self.progress, self.plot, self.answer, None))
+        wishes = row(self.limits, self.scan_time)
+        self.setLayout(column(self.form, wishes, actions, self.progress, self.plot, answer))
+        self.layout().setStretchFactor(answer, 1)
 
         self.plot.picked.connect(self._open)
-        self.curve.currentIndexChanged.connect(lambda: self._show())
-        self.form.threshold_changed.connect(self._show)
+        for signal in (
+            self.curve.currentIndexChanged,
+            self.scan_time.valueChanged,
+            self.limits.changed,
+        ):
+            signal.connect(lambda: self._show())
         workspace.run_changed.connect(self._run_changed)
         self._show()
 
@@ -86,16 +120,18 @@ class SweepPage(QWidget):
         assert volume
         reference = self.workspace.reference if volume.source == "undersampled" else None
         try:
-            settings = self.form.settings(volume)
+            settings, scattering = self.form.settings(volume), self.form.scattering()
         except InputError as error:
             self.workspace.failed.emit(str(error))
             return
 
+        rule = self.limits.threshold.rule
+
         def work() -> Iterator[tuple[Sweep, SweepFolder] | Row | None]:
-            sweep = Sweep(volume, settings, reference, most_slices)
+            sweep = Sweep(volume, settings, reference, most_slices, scattering)
             folder = cached_folder(sweep)
             yield sweep, folder
-            yield from sweep.run(folder)
+            yield from sweep.run(folder, rule)
 
         self.rows, self._work = [], None
         self.workspace.said.emit("")
@@ -116,15 +152,18 @@ class SweepPage(QWidget):
 
     def _run_changed(self) -> None:
         """Rows of another scan, or of other lesions, must not stay beside this one."""
-        scan = (self.workspace.volume, self.workspace.reference)
-        self.form.adopt(self.workspace.volume, self.workspace.is_simulating)
+        scan = volume, reference = self.workspace.volume, self.workspace.reference
+        # With no full scan beside them, accelerated raw data can be swept only by further masks.
+        needs_mask = volume is None or (volume.is_accelerated_raw and reference is None)
+        self.form.adopt(volume, self.workspace.is_simulating or needs_mask)
         if scan != self._scan:
             self.job.abandon()
             self._scan, self.rows, self._work = scan, [], None
             self._show()
 
     def _show(self) -> None:
-        done, threshold, name = finished(self.rows), self.form.threshold, self.curve.currentData()
+        answer = Answer(self.rows, self.limits.threshold)
+        done = answer.protocols
         total, is_running = len(self._work[0].settings) if self._work else 0, self.job.is_running
         self.start_button.setText("Cancel" if is_running else "Sweep")
         self.start_button.setEnabled(self.workspace.volume is not None)
@@ -132,15 +171,30 @@ class SweepPage(QWidget):
         self.progress.setVisible(is_running or len(self.rows) < total)
         self.progress.setMaximum(total)
         self.progress.setValue(len(self.rows))
-        self.plot.show_rows(done, CURVES[name], threshold.limits(done).get(name))
-        lines = answers(done, threshold) or ["The highest rate that each method allows comes here."]
+        filled = curves_of(done)
+        if filled and self.curve.currentData() not in filled:
+            self.curve.setCurrentIndex(self.curve.findData(next(iter(filled))))
+        name = self.curve.currentData()
+        self.plot.show_rows(done, CURVES[name], answer.threshold.limit(name))
+        self.answer.setText("\n".join(self._lines(answer)))
+
+    def _lines(self, answer: Answer) -> list[str]:
+        done = answer.protocols
+        if not (done and self._work):
+            return ["The highest rate that each method allows comes here."]
+        lines = answer.recommendations(self._scan_time) if self._scan_time else []
+        lines += [*answer.headlines, answer.caveat, *map(as_sentence, self._work[0].notes)]
         if any(row["simulation"] for row in done):
             lines.append("SIMULATED from a magnitude image.")
         if method := next((row["reference"] for row in done if row.get("reference")), None):
             lines.append(f"The reference is {method}'s image of all measured lines.")
-        if n_failed := len(self.rows) - len(done):
+        if n_failed := len(failures(self.rows)):
             lines.append(f"Settings that could not run: {n_failed}.")
-        self.answer.setText("\n".join(lines))
+        return [*lines, answer.noise] if answer.noise else lines
+
+    @property
+    def _scan_time(self) -> float | None:
+        return self.scan_time.value() / 100 or None
 
     def _open(self, key: str) -> None:
         assert self._work
@@ -152,10 +206,13 @@ class SweepPage(QWidget):
     def _save(self, suffixes: tuple[str, ...]) -> None:
         assert self._work
         view = (self.workspace.region, self.workspace.window)
-        report = SweepReport(*self._work, list(self.rows), self.form.threshold, *view)
+        report = SweepReport(
+            *self._work, list(self.rows), self.limits.threshold, *view, self._scan_time
+        )
+        rows = [row | report.threshold.rule.columns(row) for row in report.rows]
         writers = {
             ".html": report.write_page,
-            ".csv": lambda draft: write_table(draft, TABLE_COLUMNS, report.rows),
+            ".csv": lambda draft: write_table(draft, TABLE_COLUMNS, rows),
         }
         write = writers.get(suffixes[0], lambda draft: report.figure().savefig(draft, dpi=300))
         self._export(suffixes, report.sweep.input_files, write)

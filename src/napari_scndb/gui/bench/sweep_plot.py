@@ -25,11 +25,12 @@ class SweepPlot(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.plot = still_plot(165)
+        self.plot = still_plot(135)
         axis = self.plot.getAxis("bottom")
         axis.tickStrings = lambda rates, *_: [rate_tick(rate).replace("\n", ", ") for rate in rates]
         axis.setStyle(maxTextLevel=0)
-        self.legend = self.plot.addLegend(offset=(-1, 1), verSpacing=-8, labelTextSize="8pt")
+        axis.setTickDensity(0.5)  # each tick has a rate and a time
+        self.legend = self.plot.addLegend(offset=(1, -1), verSpacing=-8, labelTextSize="8pt")
         self.legend.setEnabled(False)  # it must not take the clicks of points behind it
         self.points: list[Any] = []
         self.setLayout(column(self.plot))
@@ -37,7 +38,14 @@ class SweepPlot(QWidget):
     def show_rows(self, rows: Sequence[Row], curve: Curve, least: float | None) -> None:
         self.plot.clear()
         names, self.points = RowNames(rows), []
-        if least:
+        has_points = any(
+            row["true_acceleration"] and math.isfinite(curve.value(row)) for row in rows
+        )
+        left = self.plot.getAxis("left")
+        left.tickStrings = lambda values, *_: [*map(curve.form.format, values)]
+        for axis in (left, self.plot.getAxis("bottom")):
+            axis.setStyle(showValues=has_points)
+        if least and has_points:
             self.plot.addLine(y=least, pen=pyqtgraph.mkPen("grey", dash=(2, 3)))
         for place, (name, own) in enumerate(names.curves(rows).items()):
             own = [row for row in own if math.isfinite(curve.value(row))]
@@ -47,6 +55,9 @@ class SweepPlot(QWidget):
             self.plot.plot(
                 *line, pen=colour, name=html.escape(name) if place < _MOST_NAMED else None
             )
+            for row in own:
+                if interval := curve.interval(row):
+                    self.plot.plot([row["true_acceleration"]] * 2, interval, pen=colour)
 
             def tip(data: Row, name: str = name, **_: Any) -> str:
                 text = f"{name}; {names.mask(data)}: {curve.text(data)}. Click to open it."

@@ -1,9 +1,10 @@
-"""The protocol bench's four pages."""
+"""The protocol bench's pages."""
 
 from qtpy.QtWidgets import QTabWidget, QWidget
 
 from napari_scndb.gui.bench.acquisition_page import AcquisitionPage
 from napari_scndb.gui.bench.lesions_page import LesionsPage
+from napari_scndb.gui.bench.noise_page import NoisePage
 from napari_scndb.gui.bench.runs_page import RunsPage
 from napari_scndb.gui.bench.sweep_page import SweepPage
 from napari_scndb.gui.canvas.pane import Pane
@@ -21,9 +22,10 @@ class BenchTab(QWidget):
         self.workspace = workspace
         self.lesions = LesionsPage(workspace, tools)
         self.sweep, self.runs = SweepPage(workspace, run_tab), RunsPage(workspace, run_tab)
-        self.acquisition = AcquisitionPage(workspace)
+        self.acquisition, self.noise = AcquisitionPage(workspace), NoisePage(workspace)
         self.pages = QTabWidget(styleSheet="QTabWidget::pane { border: none }")
-        for name in ("Lesions", "Sweep", "Runs", "Acquisition"):
+        self.pages.tabBar().setStyleSheet("QTabBar::tab { padding: 3px 5px }")
+        for name in ("Lesions", "Sweep", "Runs", "Noise", "Acquisition"):
             page = getattr(self, name.lower())
             page.layout().setContentsMargins(0, 4, 0, 0)
             self.pages.addTab(page, name)
