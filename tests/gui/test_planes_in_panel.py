@@ -6,6 +6,7 @@ from slab_builders import BLOCK, CAIPIRINHA, slab_kspace, slab_protocol, with_in
 
 from napari_scndb import Mask, open_volumes
 from napari_scndb.display.acquisition import KSPACE_LIMITS
+from napari_scndb.display.view import View
 
 
 def test_a_2d_mask_has_its_preview_and_its_lattice_is_kept_with_the_run(
@@ -20,6 +21,9 @@ def test_a_2d_mask_has_its_preview_and_its_lattice_is_kept_with_the_run(
     wanted, run = Mask("caipirinha", 4, factors="1x4", shift=2).plane((48, 64)), panel.workspace.run
     np.testing.assert_array_equal(run.scan[0].mask, wanted)
     assert f"{wanted.sum()} of 3072 points" in masks.preview.rate.text()
+    detail = masks.preview.detail.pixmap().toImage()
+    shown = [[detail.pixelColor(5 * x, 5 * y).red() > 0 for x in range(12)] for y in range(12)]
+    np.testing.assert_array_equal(shown, View.of(run.scan.volume.geometry)(wanted)[24:36, 48:60])
     assert "stands for one plane of a 3-D scan" in masks.preview.about.text()
     masks.acceleration.value = 6
     assert (panel.result.settings.factors, panel.status.text()) == ("2x3", "")
@@ -56,6 +60,7 @@ def test_a_3d_scan_is_shown_in_its_slices_or_in_its_planes(empty_panel, click, w
     wait_idle()
     index = panel.panes.index
     close(panel.playback.step(index).estimate[2:22], image[:, index])
+    assert panel.steps.controls.count.text() == "Step 1 of 1"
     assert not panel.run_tab.mask_form.preview.about.text()
     click(panel.planes_button)
     wait_idle()
