@@ -5,6 +5,12 @@ contributions:
     - id: napari-scndb.panel
       title: Reconstruct accelerated MRI
       python_name: napari_scndb.gui.panel:Panel
+    - id: napari-scndb.studies
+      title: Create, read or export a blinded study
+      python_name: napari_scndb.gui.study.studies:Studies
+    - id: napari-scndb.unfinished
+      title: Resume a review or a study
+      python_name: napari_scndb.gui.study.unfinished_list:UnfinishedList
     - id: napari-scndb.read
       title: Open MRI raw data, NIfTI or DICOM
       python_name: napari_scndb.gui.plugin:get_reader
@@ -20,6 +26,10 @@ contributions:
   widgets:
     - command: napari-scndb.panel
       display_name: Reconstruct
+    - command: napari-scndb.studies
+      display_name: Studies
+    - command: napari-scndb.unfinished
+      display_name: Unfinished reviews and studies
   readers:
     - command: napari-scndb.read
       accepts_directories: true

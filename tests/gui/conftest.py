@@ -158,6 +158,13 @@ def hands(viewer, qtbot):
 
 
 @pytest.fixture
+def hasty(monkeypatch):
+    """A study's reader may answer as soon as a trial is drawn, and tap as fast as they like."""
+    for name in ("LOOK_SECONDS", "PAUSE_SECONDS"):
+        monkeypatch.setattr(f"napari_scndb.gui.study.pacing.{name}", 0)
+
+
+@pytest.fixture
 def finished(panel, click, wait_idle):
     click(panel.all_button)
     wait_idle()

@@ -43,6 +43,12 @@ class Hands:
             else:
                 QTest.keyClicks(target, character)
 
+    def answer(self, panel, keys):
+        """Each key once the study's trial has been on screen long enough."""
+        for key in keys:
+            self.qtbot.waitUntil(lambda: panel.pacing.has_looked, timeout=30_000)
+            self.type(key)
+
     def spot(self, panes, role, pixel):
         """Where a pixel of the volume lies on the canvas, in one pane."""
         shown = panes.view.to_screen(np.array([pixel]), panes.shape[1:])[0]

@@ -38,9 +38,9 @@ def test_view_shows_the_scan_or_else_the_sample(scndb, opened, qtbot, scan_file,
 def test_study_read_records_the_named_reader_s_answer(scndb, opened, hands, make_study):
     folder = make_study()
     assert scndb("study", "read", folder, "--reader", "one")[0] == 0
-    first = opened(StudyPanel).trials[0]
-    hands.qtbot.wait(200)
-    hands.type("4")
+    panel = opened(StudyPanel)
+    first = panel.trials[0]
+    hands.answer(panel, "4")
     assert list(Study(folder).responses()) == [("one", first.key)]
 
 

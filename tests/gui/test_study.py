@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QAbstractButton, QLabel, QWidget
 
 from napari_scndb.gui.launch import dock_study
+from napari_scndb.gui.study import pacing
 from napari_scndb.review.journal import read_json
 from napari_scndb.study.blinded import Study, key_beside
 
@@ -51,7 +53,9 @@ def everything_but_pixels(viewer, panel):
 
 
 @pytest.mark.parametrize("task", ["score", "ab"])
-def test_two_readers_complete_a_blinded_study(viewer, hands, make_study, scndb, tmp_path, task):
+def test_two_readers_complete_a_blinded_study(
+    viewer, hands, hasty, make_study, scndb, tmp_path, task
+):
     folder = make_study("--task", task)
     key = key_beside(folder).rename(tmp_path / "key.json")
     condition = {
@@ -65,6 +69,7 @@ def test_two_readers_complete_a_blinded_study(viewer, hands, make_study, scndb, 
         panel = dock_study(viewer, Study(folder), reader)
         hands.qtbot.wait(200)
         for _ in range(n_answers):
+            hands.qtbot.waitUntil(lambda panel=panel: panel.pacing.has_looked)
             images = panel.trials[panel.place].images
             np.testing.assert_array_equal(
                 viewer.layers[0].data, np.load(folder / f"images/{images[0]}.npy")
@@ -88,7 +93,7 @@ def test_two_readers_complete_a_blinded_study(viewer, hands, make_study, scndb, 
 
 
 def test_a_reader_marks_a_lesion_and_answers_two_questions(
-    viewer, hands, click, make_study, scndb, tmp_path
+    viewer, hands, hasty, click, make_study, scndb, tmp_path
 ):
     questions = ["--question", "Sharp?", "--question", "Usable?|no|yes"]
     folder = make_study("--lesions", 1, *questions)
@@ -118,7 +123,7 @@ def test_a_reader_marks_a_lesion_and_answers_two_questions(
     click(panel.boxes[1].buttons[1])
     assert (panel.place, panel.progress.value(), panel.note.text()) == (place + 1, 1, "")
     assert panel.marks.text().startswith("Mark any lesions")
-    hands.type(",3")
+    hands.answer(panel, ",3")
     assert (panel.place, pressed(panel), panel.note.text()) == (place, [3, 2], "1 m")
 
     assert scndb("study", "export", folder, "-o", tmp_path / "out.csv")[0] == 0
@@ -130,7 +135,7 @@ def test_a_reader_marks_a_lesion_and_answers_two_questions(
     assert (row["sensitivity"], row["other_marks_per_image"]) == ("1.0", "1.0")
 
 
-def test_a_study_from_0_2_0_goes_on_where_its_reader_stopped(viewer, hands, tmp_path):
+def test_a_study_from_0_2_0_goes_on_where_its_reader_stopped(viewer, hands, hasty, tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "released/0.2.0/study", tmp_path / "s")
     stored = map(
         json.loads, (folder / "answers/3fc4ccfe745870e2.jsonl").read_text().split("\n")[1:]
@@ -142,15 +147,48 @@ def test_a_study_from_0_2_0_goes_on_where_its_reader_stopped(viewer, hands, tmp_
         hands.type(",")
         entry = entries[panel.trials[panel.place].images]
         assert (pressed(panel), panel.note.text()) == ([entry["answer"]], entry["note"])
-    hands.type("112")
+    hands.answer(panel, "112")
     assert "Every trial is answered" in panel.status.text()
 
 
-def test_a_missing_image_takes_no_answer(viewer, hands, make_study):
+def test_a_missing_image_takes_no_answer(viewer, hands, hasty, make_study):
     study = Study(make_study())
     (study.folder / f"images/{study.trials('one')[0].images[0]}.npy").unlink()
     panel = dock_study(viewer, study, "one")
     hands.type("3")
     assert ("missing or damaged" in panel.status.text(), study.responses()) == (True, {})
-    hands.type(".3")
+    hands.type(".")
+    hands.answer(panel, "3")
     assert list(study.responses()) == [("one", panel.trials[1].key)]
+
+
+def test_a_held_key_and_a_double_tap_answer_one_trial_each(viewer, hands, make_study, monkeypatch):
+    """The key repeats as separate taps, which Qt does not flag, after a long first delay."""
+    monkeypatch.setattr(pacing, "LOOK_SECONDS", 0.3)
+    study = Study(make_study())
+    panel, handle = dock_study(viewer, study, "one"), hands.window.windowHandle()
+    hands.type("")
+    panel.show_trial(0)
+    QTest.keyClick(handle, Qt.Key.Key_2)
+    assert (study.responses(), "too soon" in panel.status.text()) == ({}, True)
+
+    hands.qtbot.waitUntil(lambda: panel.pacing.has_looked)
+    hands.wheel(1)
+    hands.qtbot.waitUntil(lambda: panel.viewed.text() == "Viewed 2 of 3 slices")
+    QTest.keyPress(handle, Qt.Key.Key_4)
+    hands.qtbot.waitUntil(lambda: panel.pacing.has_looked)
+    until = time.monotonic() + 1
+    while time.monotonic() < until:
+        hands.qtbot.wait(40)
+        QTest.keyRelease(handle, Qt.Key.Key_4)
+        QTest.keyPress(handle, Qt.Key.Key_4)
+    QTest.keyRelease(handle, Qt.Key.Key_4)
+    assert [response.viewed for response in study.responses().values()] == [{0, 1}]
+
+    button = panel.boxes[0].buttons[2]
+    for tap in (lambda: QTest.keyClick(handle, Qt.Key.Key_5), button.click):
+        hands.qtbot.waitUntil(lambda: panel.pacing.has_looked)
+        tap()
+        tap()
+    assert [r.answers[0]["answer"] for r in study.responses().values()] == [4, 5, 3]
+    assert not button.isChecked()

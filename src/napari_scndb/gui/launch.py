@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QApplication, QDockWidget, QWidget
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.study.blinded import Study
+from napari_scndb.study.unfinished import remember
 
 
 def launch(volumes: list[Volume], notes: list[str]) -> None:
@@ -21,8 +22,13 @@ def launch(volumes: list[Volume], notes: list[str]) -> None:
 
 
 def launch_study(study: Study, reader: str) -> None:
-    dock_study(_new_viewer("Blinded reading: research use only"), study, reader)
+    open_reading(study, reader)
     napari.run()
+
+
+def open_reading(study: Study, reader: str) -> Any:
+    """In a window of its own, where no patient, layer or form can unblind the reader."""
+    return dock_study(_new_viewer("Blinded reading: research use only"), study, reader)
 
 
 def dock_study(viewer: Any, study: Study, reader: str) -> Any:
@@ -32,6 +38,7 @@ def dock_study(viewer: Any, study: Study, reader: str) -> Any:
     viewer.window.add_dock_widget(panel, name="Reading")
     fill_screen(viewer, panel)
     panel.start()
+    remember(study, reader)
     return panel
 
 

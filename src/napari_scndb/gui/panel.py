@@ -15,6 +15,7 @@ from napari_scndb.display.listing import plain_words
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.bench.tab import BenchTab
 from napari_scndb.gui.canvas.navigation import Navigation, bind_keys
+from napari_scndb.gui.common.docks import share_place
 from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import (
     Message,
@@ -104,6 +105,17 @@ class Panel(QWidget):
 
     def open(self, *paths: PathLike) -> None:
         self.source.open(paths)
+
+    def resume(self, review: Review, reader: str) -> None:
+        """Open the review's scan, and go to the reader's first slice without a score."""
+
+        def go_on() -> None:
+            self.show_tab(self.review)
+            self.review.resume(review, reader)
+            if (index := review.next_unread(reader, -1, self.panes.shape[0])) is not None:
+                self.panes.go_to(index)
+
+        self.source.open_reviewed(review, go_on)
 
     def add_tab(self, name: str, tab: QWidget) -> None:
         """While a tab is in front, its method ``layout_panes``, if any, decides on the panes."""
@@ -240,6 +252,9 @@ class Panel(QWidget):
 
     def sizeHint(self) -> QSize:
         return QSize(_WIDTH, super().sizeHint().height())
+
+    def showEvent(self, event: Any) -> None:
+        share_place(self)
 
     def dragEnterEvent(self, event: Any) -> None:
         if _local_paths(event):

@@ -27,6 +27,11 @@ def reader_name(text: str) -> str:
     return name
 
 
+def moment_text(moment: datetime) -> str:
+    """In the user's own time zone."""
+    return f"{moment.astimezone():%Y-%m-%d at %H:%M}"
+
+
 def append(folder: Path, reader: str, **entry: object) -> None:
     """Return once the entry is on the disk."""
     time = datetime.now(UTC).isoformat(timespec="seconds")

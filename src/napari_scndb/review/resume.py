@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from napari_scndb.data.lesions import insert_lesions
 from napari_scndb.data.options import Options
 from napari_scndb.data.record import Settings
+from napari_scndb.data.reference import find_reference
 from napari_scndb.data.volume import Source, Volume
 from napari_scndb.errors import InputError, describe
+from napari_scndb.io import open_volumes
 from napari_scndb.methods.method import Step
 from napari_scndb.methods.packaged import PACKAGED, earlier_weights
 from napari_scndb.physics.lesion import Lesion
@@ -27,7 +29,7 @@ from napari_scndb.review.images import hide_unless, load_slices
 from napari_scndb.review.released import KeptScan, how_to_get_weights
 
 _NO_METHOD = "Its method cannot run here as it did; start a new review for the other slices."
-_NO_SCAN = "Its scan is not open, or was misread then; open it to start a new review."
+_NO_SCAN = "Its scan is not open, or was misread then; open it to go on, or to start a new review."
 
 
 class ResumedRun(Run):
@@ -128,6 +130,18 @@ class ResumedRun(Run):
     def _require_method(self) -> None:
         if not self.can_restore:
             raise InputError(f"this review opens only its kept slices. {self.advice}")
+
+
+def find_scan(review: Review) -> tuple[Volume | None, Volume | None]:
+    """The review's scan and any separate reference, if they are where it last saw them."""
+    noted, volume, reference = review.whereabouts(), None, None
+    with suppress(InputError, OSError):
+        volumes = open_volumes(noted["files"]) if noted.get("files") else []
+        volume = next((v for v in volumes if review.is_of(v)), None)
+        if volume and noted["reference"]:
+            marked = volume if volume.raw else volume.as_undersampled()
+            reference = find_reference(marked, open_volumes(noted["reference"]))
+    return volume, reference
 
 
 def _as_reviewed(volume: Volume, settings: Settings) -> Volume:

@@ -25,6 +25,7 @@ class Analysis:
         self.study, self.found = study, found
         self.tables: dict[str, list[Row]] = {"": found.answers, "tests": [], "agreement": []}
         self.endpoints: list[Endpoint] = []
+        self.n_readers = len({row["reader"] for row in found.answers})
         conditions, task = found.conditions, study.task
         answers, repeats = (grouped(rows, "question") for rows in (found.answers, found.repeats))
         for question in study.questions:
@@ -81,7 +82,7 @@ class Analysis:
             if count < self.study.n_trials:
                 yield f"{name} has answered {count} of {self.study.n_trials} trials"
         estimates = [*self.tables.get("summary", ()), *self.tables.get("differences", ())]
-        if len(self.found.n_complete) == 1:
+        if self.n_readers == 1:
             yield "too few readers: with one, the intervals and tests hold for that reader alone"
         elif any("readers" in row["caution"] for row in estimates):
             yield (

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, stats
 
-FEWEST_READERS, FEWEST_CASES = 3, 20
+FEWEST_READERS, FEWEST_CASES = 3, 30
 """With fewer, the simulations no longer find the intervals to cover 93 to 97% of the time."""
 
 Kind = Literal["score", "proportion", "difference"]

@@ -78,7 +78,7 @@ def _counted(count: float, noun: str) -> str:
 
 def _design(analysis: Analysis) -> Iterator[str]:
     study, found = analysis.study, analysis.found
-    readers = _counted(len(found.n_complete), "reader")
+    readers = _counted(analysis.n_readers, "reader")
     cases = _counted(len({row["case"] for row in found.answers}), "case")
     yield (
         f"{readers}, blinded to the condition, read {cases} under {len(found.conditions)} "
@@ -117,7 +117,7 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
         yield "Ordinal scores are given as distributions, medians with quartiles, and means."
     if "difference" in kinds:
         yield "A preference counted as +1, 0 or −1."
-    if len(analysis.found.n_complete) == 1:
+    if analysis.n_readers == 1:
         yield (
             "With one reader, the 95% confidence intervals and the tests of paired differences "
             "treat only the cases as random. They use Student's t."

@@ -114,8 +114,9 @@ class Panes(PaneState):
         finally:
             self._is_arranging = False
         layers.selection = [layer for layer in selection if layer in layers]
+        index = self.index  # a new range of the slider would move it
         self._lay_out()
-        self.go_to(self.index)
+        self.go_to(index)
         self._magnify(magnification if size_before == self._lead().pixels.shape else None)
         self.viewer.status = "Ready"  # it would go on reading out a layer as it was made
         self._fetcher.go_on()

@@ -135,7 +135,7 @@ class Measuring(QWidget):
 
     def _show(self) -> None:
         here, place = self.panes.measures_here, self.list.currentIndex()
-        names = [f"{m.number}: slice {m.slice + 1}, {m.shape}" for m in self.all]
+        names = [f"{m.number}: {m.shape}, slice {m.slice + 1}" for m in self.all]
         if self.chosen not in here:
             place = self.all.index(here[-1]) if here else -1
         self.list.setPlaceholderText("none here" if names else "none")

@@ -34,6 +34,8 @@ from napari_scndb.gui.run.purpose import PurposeChoice
 from napari_scndb.io import SAMPLE_PATH, PathLike, open_volumes
 from napari_scndb.io.formats import UnclearArray, is_bare
 from napari_scndb.pipeline.settings import as_meant
+from napari_scndb.review.findings import Review
+from napari_scndb.review.resume import find_scan
 
 _MAX_NOTES = 3
 
@@ -124,6 +126,23 @@ class SourceBox(QWidget):
         self._dropped = []
         self._start(read(), lambda go_on: go_on())
 
+    def open_reviewed(self, review: Review, then: Callable[[], object]) -> None:
+        """Open a review's scan, or none if that is gone, and go on with ``then``."""
+
+        def read() -> Iterator[tuple[Volume | None, Volume | None]]:
+            yield find_scan(review)
+
+        def use(found: tuple[Volume | None, Volume | None]) -> None:
+            volume, reference = found
+            self._list([volume] if volume else [], [])
+            self.purpose.select(restores=bool(volume and volume.source == "undersampled"))
+            self.layer, self.echoes = None, []
+            self._use(volume, 0 if volume else -1)
+            self.reference = reference
+            then()
+
+        self._start(read(), use)
+
     def open_layer(self, layer: Any) -> None:
         """The panes lie where the layer does, so that what was drawn on it stays in place."""
         get_volume = volume_reader(layer, self.viewer.dims.point)
@@ -189,10 +208,7 @@ class SourceBox(QWidget):
 
     def offer(self, volumes: list[Volume], skipped: list[str], layer: Any = None) -> None:
         """Use a lone volume at once; among several, the user picks."""
-        self._volumes, self._skipped = volumes, skipped
-        self._show_patients()
-        self.picker.setCurrentIndex(-1)
-        self.picker.setVisible(len(volumes) > 1)
+        self._list(volumes, skipped)
         if len(volumes) == 1:
             self.pick(0, layer)
         else:
@@ -265,6 +281,12 @@ class SourceBox(QWidget):
         """Put the patient and the date on the panes, unless they are hidden."""
         is_shown = self.volume and not self.hide_patient.isChecked()
         self.panes.annotate(exam=exam_of(self.volume) if self.volume and is_shown else "")
+
+    def _list(self, volumes: list[Volume], skipped: list[str]) -> None:
+        self._volumes, self._skipped = volumes, skipped
+        self._show_patients()
+        self.picker.setCurrentIndex(-1)
+        self.picker.setVisible(len(volumes) > 1)
 
     def _show_patients(self) -> None:
         entries = list_entries(self._volumes, identify=not self.hide_patient.isChecked())
