@@ -1,14 +1,15 @@
 """The methods under 2-D masks."""
 
+import json
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from builders import TINY_CASCADE, coil_kspace, phantom
+from builders import TINY_CASCADE, coil_kspace, phantom, write_h5
 
-from napari_scndb import InputError, Mask, Volume, acquire, open_sample, reconstruct
+from napari_scndb import Acquisition, InputError, Mask, Volume, acquire, open_sample, reconstruct
 from napari_scndb.data.record import decode_plane
 from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.networks import CascadeNetworks
@@ -180,3 +181,35 @@ def test_what_cannot_take_a_plane_says_so(cascade, tiny, raw, volume):
     ]:
         with pytest.raises(InputError, match=cause):
             reconstruct(given, **{"mask": "poisson", "model": cascade, **settings})
+
+
+@pytest.mark.parametrize("case", ["empty", "no centre", "one row", "shutter alone"])
+def test_odd_planes_stay_finite(cascade, case):
+    shape = (1, 40) if case == "one row" else (24, 40)
+    mask = Mask("caipirinha").plane(shape)
+    if case == "no centre":
+        mask[12, 20] = False
+    if case == "shutter alone":
+        mask = np.hypot(*np.ogrid[-12:12, -20:20]) < 12
+    encoding = encoding_of(mask)
+    coils = encoding.normal(to_image(coil_kspace((1, 3, *shape))[0])).astype(np.complex64)
+    if case == "empty":
+        coils[:] = 0
+    given = Acquisition(root_sum_of_squares(coils), encoding, coils)
+    rngs = [np.random.default_rng(0)]
+    *_, last = cascade.restore([given], steps=3, sample=0, rngs=rngs, device="cpu")
+    assert np.isfinite(last.error_bound).all()
+    assert last.estimate.max() <= 3 * given.zero_filled.max()
+
+
+def test_the_command_takes_a_lattice_and_a_mask_file(scndb, tmp_path):
+    scan = write_h5(tmp_path / "scan.h5", kspace=coil_kspace((1, 4, 48, 64)))
+    common = ["reconstruct", scan, "--method", "zero-filled", "--json", "-o"]
+    code, text, _ = scndb(*common, tmp_path / "a.h5", "--mask", "caipirinha", "--factors", "3x2")
+    first = json.loads(text)["settings"]
+    assert (code, first["acceleration"], first["factors"]) == (0, 6, "3x2")
+    np.save(tmp_path / "mask.npy", decode_plane(first["sampled_plane"]))
+    _, text, _ = scndb(*common, tmp_path / "b.h5", "--mask-file", tmp_path / "mask.npy")
+    assert json.loads(text)["settings"]["sampled_plane"] == first["sampled_plane"]
+    code, _, (line,) = scndb(*common, tmp_path / "c.h5", "--shift", 1)
+    assert code == 1 and "go with --mask caipirinha" in line

@@ -64,8 +64,8 @@ class Encoding(ABC):
     def calibration_spans(self) -> tuple[slice, ...]:
         """That block's extent along each axis of the mask."""
         return tuple(
-            slice(int(own.min()), int(own.max()) + 1) if own.size else slice(0, 0)
-            for own in np.nonzero(self.calibration)
+            slice(int(own.min()), int(own.max()) + 1) if own.size else slice(size // 2, size // 2)
+            for own, size in zip(np.nonzero(self.calibration), self.measured.shape, strict=True)
         )
 
     @property

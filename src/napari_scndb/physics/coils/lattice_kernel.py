@@ -16,6 +16,8 @@ from napari_scndb.physics.encoding import PlaneEncoding
 from napari_scndb.physics.patterns import Lattice
 
 _FEWEST_SOURCES = 6
+# So many targets' sources stay in a CPU's caches.
+_TARGETS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,7 @@ class LatticeCalibration:
             for value in np.unique(own):
                 system = coset.gram + float(value) * identity
                 weights.append(solve_from_right(system, coset.cross).mT.contiguous())
-                sources.append(
-                    torch.from_numpy(coset.sources[own == value].ravel()).to(self.device)
-                )
+                sources.append(torch.from_numpy(coset.sources[own == value]).to(self.device))
                 filled.append(coset.targets[own == value])
         targets = np.concatenate(filled)
         # Where each sample stands among the filled ones; the others take a zero from the end.
@@ -104,8 +104,9 @@ class LatticeKernel:
         batch, n_coils = spectrum.shape[:2]
         by_sample = spectrum.flatten(2).mT.contiguous()
         parts = [
-            by_sample.index_select(1, sources).view(batch, -1, weights.shape[1]) @ weights
+            by_sample.index_select(1, some.flatten()).view(batch, len(some), -1) @ weights
             for sources, weights in zip(self.sources, self.weights, strict=True)
+            for some in sources.split(_TARGETS_AT_ONCE)
         ]
         filled = torch.cat([*parts, spectrum.new_zeros(batch, 1, n_coils)], dim=1)
         return filled.index_select(1, self.order).mT.contiguous().view_as(spectrum)
