@@ -29,6 +29,7 @@ from napari_scndb import (
     open_volumes,
     reconstruct,
 )
+from napari_scndb.data.lesion_scores import score_lesions
 from napari_scndb.data.options import Options
 from napari_scndb.methods.method import CannotCalibrate, SliceMethod
 from napari_scndb.physics.encoding import ENCODINGS
@@ -158,6 +159,28 @@ def test_a_reconstruction_from_elsewhere_is_scored_by_its_slices(fast, full):
     result = OutsideRun(fast, Volume.from_array(TRUTH), reference=full).complete()
     close(result.image, TRUTH)
     close(result.zero_filled, fast.image)
+
+
+def test_a_lesions_ghost_is_sought_in_the_other_slices_of_its_planes(full):
+    sick, all_but_a_corner = insert_lesions(full, [Lesion(7, 5, 14, 8, 0.5)]), np.ones_like(BLOCK)
+    all_but_a_corner[0, 0] = False
+    skipping_partitions = Mask("caipirinha", 2, center_lines=2, factors="1x2", shift=0)
+    whole, folded = (
+        score_lesions(
+            *(Run(v, Options(mask, **PLAIN)).complete(indices=[7]) for v in (sick, full)), 7
+        )[0]
+        for mask in (all_but_a_corner, skipping_partitions)
+    )
+    assert (whole.kept, whole.ghost) == pytest.approx((1, 0), abs=0.02)
+    assert folded.ghost > 0.2
+
+
+def test_a_2d_mask_on_slices_has_its_ghosts_in_any_direction():
+    clean = Volume.from_kspace(coil_kspace((1, 4, 48, 64)))
+    sick = insert_lesions(clean, [Lesion(0, 28, 26, 4, 0.5)])
+    skipping_rows = Mask("caipirinha", 2, center_lines=2, factors="1x2", shift=0)
+    (score,) = score_lesions(*(reconstruct(v, skipping_rows, **PLAIN) for v in (sick, clean)), 0)
+    assert score.ghost > 0.2
 
 
 def test_what_cannot_take_its_mask_says_so(fast):

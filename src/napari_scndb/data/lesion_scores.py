@@ -11,6 +11,7 @@ from napari_scndb.data.lesions import BLUR_PIXELS, pixel_spacing
 from napari_scndb.data.noise import NoiseSample
 from napari_scndb.data.record import Settings, decode_plane
 from napari_scndb.data.result import Result
+from napari_scndb.data.volume import from_planes
 from napari_scndb.physics.lesion import Lesion
 
 Shift = tuple[int, int]
@@ -54,7 +55,9 @@ def score_lesions(
     changes = [
         getattr(result, n)[index] - getattr(clean, n)[index] for n in ("image", "zero_filled")
     ]
-    ghosts = _Ghosts(result, lesions, changes[0] - inserted)
+    in_slab = _stray_in_slab(result, clean)
+    stray = (changes[0] - inserted) * _away_from(lesions, result) if in_slab is None else in_slab
+    ghosts = _Ghosts(result, stray)
     deviations = {
         size: _deviations_of_sums(noise, size, clean, index)
         for size in {lesion.diameter for lesion in lesions}
@@ -94,12 +97,12 @@ def ghost_shifts(settings: Settings, weakest: float = 0) -> list[Shift]:
 
 
 class _Ghosts:
-    """What a slice's lesions change away from themselves."""
+    """What lesions change away from themselves: in their slice, or in all of a 3-D scan's."""
 
-    def __init__(self, result: Result, lesions: Sequence[Lesion], change: NDArray) -> None:
-        self._stray = change * _away_from(lesions, result)
-        self._across = 0 if result.settings.phase_axis == "last" else 1
-        # A 3-D scan's mask lies across the slices, and within one it aliases along the lines.
+    def __init__(self, result: Result, stray: NDArray) -> None:
+        self._stray = stray
+        self._across, self._along = (-2, -1) if result.settings.phase_axis == "last" else (-1, -2)
+        # A 3-D scan's mask aliases a lesion onto its own lines in any slice.
         self._shifts = [] if result.planes else ghost_shifts(result.settings)
 
     def strongest(self, lesion: Lesion, disc: NDArray) -> float:
@@ -112,12 +115,25 @@ class _Ghosts:
                 (abs(float(disc[*pixels.T] @ self._stray[*at.T])) for at in inside), default=0
             )
         # They lie on the lesion's own lines. The disc is slid along those.
-        across, along = self._across, 1 - self._across
+        across, along = self._across, self._along
         own = disc.any(axis=along)
         strip, weights = (np.compress(own, plane, across) for plane in (self._stray, disc))
         spectra = [np.fft.rfft(plane, axis=along) for plane in (strip, weights)]
         slid = np.fft.irfft((spectra[0] * spectra[1].conj()).sum(axis=across), disc.shape[along])
         return float(np.abs(slid).max())
+
+
+def _stray_in_slab(result: Result, clean: Result) -> NDArray | None:
+    """If it was restored in planes. A lesion's blur then reaches its neighbouring slices too."""
+    if not (result.planes and clean.planes):
+        return None
+    volume = result.volume
+    change = from_planes(result.planes.image - clean.planes.image, volume.phase_axis)
+    stray = change - (volume.image - clean.volume.image)
+    for index, plane in enumerate(stray):
+        near = [one for one in volume.lesions if abs(one.slice - index) <= BLUR_PIXELS]
+        plane *= _away_from(near, result)
+    return stray
 
 
 def _deviations_of_sums(noise: NoiseSample, diameter: float, clean: Result, index: int) -> NDArray:
