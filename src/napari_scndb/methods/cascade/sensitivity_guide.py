@@ -61,7 +61,9 @@ class SensitivityGuide:
         zero_filled, spectrum = self.zero_filled[:, None], fft(estimate)
         plain_step = phaseless_step(zero_filled, spectrum, self.mask)
         ghosts = zero_filled - ifft(spectrum * self.blur).real
-        return torch.cat([step[:, None], misfit[:, None], plain_step, ghosts], dim=1)
+        # Under very few lines a fit can go astray, and unbounded hints would then grow and grow.
+        fitted = torch.stack([step, misfit], dim=1).clamp(-1, 1)
+        return torch.cat([fitted, plain_step, ghosts], dim=1)
 
     def _aliased(self, images: Tensor) -> Tensor:
         return ifft(fft(images) * self.mask)
