@@ -183,10 +183,6 @@ def bench(stage: Stage) -> None:
     panel.show_tab(panel.bench)
     pages.setCurrentWidget(panel.bench.acquisition)
     stage.shoot("bench-acquisition")
-    pages.setCurrentWidget(panel.bench.lesions)
-    lesions = [Lesion(0, 150, 80), Lesion(0, 95, 135, contrast=-0.5)]
-    panel.source.substitute(insert_lesions(panel.workspace.volume, lesions))
-    stage.shoot("bench-lesions")
     pages.setCurrentWidget(sweep)
     sweep.start_button.click()
     stage.wait_idle()
@@ -200,6 +196,33 @@ def bench(stage: Stage) -> None:
     pages.setCurrentWidget(panel.bench.runs)
     panel.workspace.set_measures([Measure(1, "rectangle", 0, ((130, 62), (169, 101)))])
     stage.shoot("bench-runs")
+
+
+def lesions_and_noise(stage: Stage) -> None:
+    if not _RAW_SCAN.exists():
+        print(f"lesions_and_noise is left out: it needs {_RAW_SCAN}")
+        return
+    panel = stage.dock()
+    pages, masks = panel.bench.pages, panel.run_tab.mask_form
+    panel.open(_RAW_SCAN)
+    stage.wait_idle()
+    masks.acceleration.value = 6
+    panel.show_tab(panel.compare)
+    stage.wait_idle()
+    panel.review.outlines.jump()
+    stage.shoot("outlines")
+    scan, masks.kind.value, masks.acceleration.value = panel.workspace.volume, "regular", 4
+    panel.show_tab(panel.bench)
+    pages.setCurrentWidget(panel.bench.lesions)
+    lesions = [Lesion(0, 150, 80), Lesion(0, 95, 135, contrast=-0.5)]
+    panel.source.substitute(insert_lesions(scan, lesions))
+    stage.shoot("bench-lesions")
+    panel.run_tab.method_form.method.value, masks.acceleration.value = "sense", 3
+    panel.source.substitute(scan)
+    pages.setCurrentWidget(panel.bench.noise)
+    stage.wait_idle()
+    panel.bench.noise.start_button.click()
+    stage.shoot("bench-noise")
 
 
 def study(stage: Stage) -> None:
@@ -234,6 +257,7 @@ SCENES: list[Callable[[Stage], None]] = [
     steps,
     subbands,
     bench,
+    lesions_and_noise,
     study,
 ]
 

@@ -12,6 +12,7 @@ from napari_scndb.data.noise import NoiseSample
 from napari_scndb.data.record import Settings, decode_plane
 from napari_scndb.data.result import Result
 from napari_scndb.data.volume import from_planes
+from napari_scndb.errors import InputError
 from napari_scndb.physics.lesion import Lesion
 
 Shift = tuple[int, int]
@@ -67,6 +68,8 @@ def score_lesions(
     for lesion in lesions:
         disc = lesion.coverage(shape, spacing).astype(float)
         ours, before, true = (float(np.vdot(disc, plane)) for plane in (*changes, inserted))
+        if not true:
+            raise InputError(f"a contrast of {lesion.contrast:g} is too faint to change the image")
         figures: list = [ours / true, before / true, ghosts.strongest(lesion, disc) / abs(true)]
         if noise:
             spreads = deviations[lesion.diameter][:, lesion.row, lesion.column].tolist()

@@ -56,7 +56,9 @@ class Panel(QWidget):
         self.navigation, self.tools = Navigation(self.panes, self), Tools(workspace)
         self.source, self.run_tab = SourceBox(self.panes), RunTab(workspace)
         self.review = ReviewTab(workspace, self.navigation, self.tools)
-        self.compare = CompareTab(workspace, self.review.measuring.begin)
+        self.compare = CompareTab(
+            workspace, self.review.measuring.begin, self.review.outlines.bar()
+        )
         self.playback, self.owners = Playback(workspace), LayerOwners(workspace)
         self.steps = StepsTab(workspace, self.playback)
         self.subbands = SubbandsTab(workspace, self.playback)

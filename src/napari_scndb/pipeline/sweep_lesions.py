@@ -152,7 +152,7 @@ class LesionTrial:
                 continue
             sick = Run(insert_lesions(self._volume, lesions), options, self._reference)
             scores = yield from self.scores(sick, clean, lesions[0].slice)
-            origin = {"seed": self._options.seed, "placement": number, "mask": mask}
+            origin = {"seed": row["seed"], "placement": number, "mask": mask}
             row["each_lesion"] = [*row.get("each_lesion", []), *(own | origin for own in scores)]
             n_slices = int(clean.result.finished.sum())
             if clean is not self.clean and n_slices > row["other_masks"].get(mask, {}).get(

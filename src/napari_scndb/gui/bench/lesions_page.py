@@ -16,7 +16,7 @@ from napari_scndb.errors import InputError
 from napari_scndb.gui.canvas.pane import Pane
 from napari_scndb.gui.common.job import Job
 from napari_scndb.gui.common.tools import Tools
-from napari_scndb.gui.common.widgets import button, column, form, row, text_label
+from napari_scndb.gui.common.widgets import Message, button, column, form, row
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.physics.lesion import MAX_CONTRAST, Lesion
 from napari_scndb.pipeline.replicas import Replicas
@@ -47,7 +47,7 @@ class LesionsPage(QWidget):
         )
         self.undo_button = button("Undo", lambda: self._use(self._lesions[:-1]), "Remove the last")
         self.clear_button = button("Clear", lambda: self._use([]), "Back to the scan as it was")
-        self.findings = text_label()
+        self.findings = Message()
         self._buttons = (
             self.place_button,
             self.scatter_button,
@@ -146,9 +146,11 @@ class LesionsPage(QWidget):
         self.diameter.setSuffix(f" {lesion_unit(volume)}" if volume else "")
         if self._lesions:
             slices = ", ".join(str(index + 1) for index in sorted({o.slice for o in self._lesions}))
-            self.findings.setText(f"{len(self._lesions)} inserted; slices with lesions: {slices}.")
+            self.findings.show_text(
+                f"{len(self._lesions)} inserted; slices with lesions: {slices}."
+            )
         else:
-            self.findings.setText(
+            self.findings.show_text(
                 _INTRODUCTION if can_insert else "Lesions need the choice “Simulate a faster scan”."
             )
 
@@ -179,7 +181,7 @@ class LesionsPage(QWidget):
             )
         if len(scores) > _MOST_LISTED:
             lines.append(f"and {len(scores) - _MOST_LISTED} more")
-        self.findings.setText(
+        self.findings.show_text(
             "\n".join([*lines, "These few prove no rate safe; a sweep pools many."])
         )
 

@@ -10,7 +10,15 @@ from napari_scndb.display.acquisition import AMPLIFICATION_LIMITS
 from napari_scndb.gui.canvas.pane import Pane
 from napari_scndb.gui.common.job import Job
 from napari_scndb.gui.common.run_panes import pane_name, stamp_of
-from napari_scndb.gui.common.widgets import as_sentence, button, column, form, row, text_label
+from napari_scndb.gui.common.widgets import (
+    Message,
+    as_sentence,
+    button,
+    column,
+    form,
+    row,
+    text_label,
+)
 from napari_scndb.gui.workspace import Workspace
 from napari_scndb.pipeline.replicas import DEFAULT_REPLICAS, MAX_REPLICAS, NoiseMaps
 
@@ -28,7 +36,7 @@ class NoisePage(QWidget):
         self.maps: NoiseMaps | None = None
         self.replicas = QSpinBox(minimum=2, maximum=MAX_REPLICAS, value=DEFAULT_REPLICAS)
         self.start_button = button("Measure", self._start_or_cancel)
-        self.findings, about = text_label(), text_label("color: #9aa0a6")
+        self.findings, about = Message(), text_label("color: #9aa0a6")
         about.setText(_ABOUT)
         fields = form({"Replicas": row(self.replicas, self.start_button)})
         self.setLayout(column(fields, self.findings, about, None))
@@ -76,7 +84,7 @@ class NoisePage(QWidget):
                 self.maps = news
                 self.workspace.rearrange()
             elif news:
-                self.findings.setText(f"Slice {index + 1}: replica {news} of {count}")
+                self.findings.show_text(f"Slice {index + 1}: replica {news} of {count}")
 
         self.job.start(work(), advanced, self._ended)
         self._show()
@@ -96,4 +104,4 @@ class NoisePage(QWidget):
         text = reason or ""
         if self.maps and np.isfinite(self.maps.noise[index]).any():
             text = f"slice {index + 1}: {self.maps.in_brief(index)}"
-        self.findings.setText(as_sentence(text) if text else "")
+        self.findings.show_text(as_sentence(text) if text else "")

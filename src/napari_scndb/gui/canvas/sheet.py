@@ -93,6 +93,14 @@ class Sheet(QWidget):
         down, right = np.subtract(position[1:], camera.center[-2:]) * camera.zoom
         return cell.center() + QPointF(right, down)
 
+    def from_pixels(self, role: str, cell: QRectF) -> QTransform:
+        """From a pane's pixels' corners to the canvas. Its layer may be turned or sheared."""
+        origin, right, down = (
+            self.to_canvas(role, cell, np.subtract(at, 0.5)) for at in ((0, 0), (0, 1), (1, 0))
+        )
+        axes = (right - origin, down - origin, origin)
+        return QTransform(*(n for axis in axes for n in (axis.x(), axis.y())))
+
     def labels(self, role: str, cell: QRectF) -> list[PaneLabel]:
         """A pane's texts. One whose place is taken moves toward the middle, or is left out."""
         metrics = QFontMetricsF(self.font())
@@ -210,21 +218,29 @@ class Sheet(QWidget):
         height, width, _ = colours.shape
         pixels = colours.tobytes()
         image = QImage(pixels, width, height, 4 * width, QImage.Format.Format_RGBA8888)
-        # By three corners, since the layer may be turned or sheared.
-        origin, right, down = (
-            self.to_canvas(role, cell, np.subtract(at, 0.5)) for at in ((0, 0), (0, 1), (1, 0))
-        )
-        axes = (right - origin, down - origin, origin)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-        painter.setTransform(QTransform(*(n for axis in axes for n in (axis.x(), axis.y()))), True)
+        painter.setTransform(self.from_pixels(role, cell), True)
         painter.drawImage(0, 0, image)
+        painter.restore()
+
+    def _paint_outlines(self, painter: QPainter, role: str, cell: QRectF) -> None:
+        if not (outlines := self.panes.annotations.outlines):
+            return
+        painter.save()
+        painter.setTransform(self.from_pixels(role, cell), True)
+        for outline in outlines:
+            pen = _pen(outline.colour, 2.5 if outline.is_bold else 1)
+            pen.setCosmetic(True)
+            painter.setPen(pen)
+            painter.drawLines(outline.edges)
         painter.restore()
 
     def _paint_pane(self, painter: QPainter, role: str, cell: QRectF) -> None:
         notes = self.panes.annotations
         if self._is_upright() and self.panes.shown[role].is_anatomy:
             self._paint_overlay(painter, role, cell)
+            self._paint_outlines(painter, role, cell)
             if bar := self._scale_bar(role, cell):
                 painter.setPen(_pen("white", 2))
                 painter.drawLine(bar[1])

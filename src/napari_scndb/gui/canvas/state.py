@@ -5,13 +5,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from qtpy.QtCore import QObject, Signal
+from qtpy.QtCore import QLineF, QObject, Signal
 from qtpy.QtWidgets import QWidget
 
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.display.measures import Measure
 from napari_scndb.display.view import View
 from napari_scndb.gui.canvas.pane import Pane
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Its edges run between the corners of pixels, as those are turned for the screen."""
+
+    edges: list[QLineF]
+    colour: str
+    is_bold: bool = False
 
 
 @dataclass
@@ -24,6 +33,8 @@ class Annotations:
         The rulers and ROIs of all slices.
     points
         Pixels as they are turned for the screen.
+    outlines
+        Of this slice's invented and lost structures.
     banner
         A warning that holds for every pane, the reference too.
     exam, mix_up
@@ -32,6 +43,7 @@ class Annotations:
 
     measures: tuple[Measure, ...] = ()
     points: NDArray = field(default_factory=lambda: np.empty((0, 2)))
+    outlines: tuple[Outline, ...] = ()
     banner: str = ""
     exam: str = ""
     mix_up: str = ""

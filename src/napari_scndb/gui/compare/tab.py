@@ -19,7 +19,9 @@ class CompareTab(QWidget):
     run_picked = Signal(object)
     run_closed = Signal()
 
-    def __init__(self, workspace: Workspace, measure: Callable[[Shape], None]) -> None:
+    def __init__(
+        self, workspace: Workspace, measure: Callable[[Shape], None], outlines: QWidget
+    ) -> None:
         super().__init__()
         self.workspace, self.panes = workspace, workspace.panes
         self.runs = narrow(QComboBox(placeholderText="none kept yet"))
@@ -47,7 +49,7 @@ class CompareTab(QWidget):
             button("Reset window", self.panes.reset_window, "H: undo the right-drags"),
         )
         fields = form({"Run (T)": row(self.runs, self.close_button), "Map (E)": self.error_maps})
-        self.setLayout(column(fields, views, measures, self.table, self.plot, None))
+        self.setLayout(column(fields, views, measures, outlines, self.table, self.plot, None))
         workspace.run_changed.connect(self._show_run)
         self.panes.arranged.connect(self._show_run)
         workspace.progressed.connect(self._show_run)

@@ -7,8 +7,10 @@ from typing import Any
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QFileDialog, QLineEdit, QWidget
 
+from napari_scndb.data.differences import Difference
 from napari_scndb.errors import InputError, describe
 from napari_scndb.gui.canvas.navigation import Navigation, bind_keys
+from napari_scndb.gui.common.outlines import Outlines
 from napari_scndb.gui.common.tools import Tools
 from napari_scndb.gui.common.widgets import button, column, fill_box, form, narrow, row, text_label
 from napari_scndb.gui.review.exports import ReviewExports
@@ -65,7 +67,7 @@ class ReviewTab(QWidget):
             "M marks the point under the pointer; Shift+M takes the last back."
         )
         self.exports, self.measuring = ReviewExports(workspace), Measuring(tools, self._name)
-        self.navigation = navigation
+        self.navigation, self.outlines = navigation, Outlines(workspace, self.record_structure)
         tip = "While a layer of yours is selected, the keys are napari's"
         self.keys_button = button(
             "Keys are with your layer: take them back", navigation.take_keys, tip
@@ -79,6 +81,7 @@ class ReviewTab(QWidget):
                 self.keys_button,
                 row(*self.scores.values()),
                 row(*self.flags.values()),
+                self.outlines.bar(),
                 self.note,
                 button("Next unread (U)", self.next_unread),
                 self.tally,
@@ -109,6 +112,20 @@ class ReviewTab(QWidget):
             self._record(mark=pixel.tolist())
         else:
             self.workspace.failed.emit("Point at the image, then press M.")
+
+    def record_structure(self, found: Difference) -> None:
+        """Flag its slice and mark its place, also from another tab."""
+        assert self.workspace.result
+        try:
+            review = self.review or Review.of(self.workspace.result)
+        except (InputError, OSError) as error:
+            self.workspace.failed.emit(f"Not saved: {describe(error)}")
+            return
+        place = (found.row, found.column)
+        mark = {} if place in review.finding(self._name(), found.slice).points else {"mark": place}
+        flag = f"{found.kind} structure"
+        self._write(review, self._name(), found.slice, flag=flag, raised=True, **mark)
+        self._show()
 
     def unmark(self) -> None:
         if points := self._finding().points:
