@@ -28,6 +28,7 @@ from napari_scndb import (
     insert_lesions,
     open_volumes,
     reconstruct,
+    sweep,
 )
 from napari_scndb.data.lesion_scores import score_lesions
 from napari_scndb.data.options import Options
@@ -36,6 +37,8 @@ from napari_scndb.physics.encoding import ENCODINGS
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image
 from napari_scndb.pipeline.outside import OutsideRun
 from napari_scndb.pipeline.run import Run
+from napari_scndb.review.findings import Review
+from napari_scndb.review.resume import ResumedRun
 
 KSPACE = slab_kspace()
 TRUTH = image_of(KSPACE)[KEPT]
@@ -153,6 +156,23 @@ def test_a_cancelled_run_keeps_its_planes(fast):
     steps.close()
     close(run.complete().image, fast.image)
     assert len(calls) == 11  # the plane that was under way is begun again
+
+
+def test_a_review_of_a_few_slices_opens_again_and_goes_on(full):
+    own = (SCATTERED | BLOCK).T
+    result = Run(full, Options(own, **PLAIN)).complete(indices=[7])
+    Review.of(result).record("one", 7, score=2)
+    resumed = ResumedRun(Review.all_of(result)[0], full)
+    assert resumed.can_restore and np.flatnonzero(resumed.result.finished).tolist() == [7]
+    close(resumed.complete().image, image_of(under(KSPACE, own.T))[KEPT])
+
+
+def test_a_sweep_sets_its_2d_masks_beside_whole_lines(full):
+    masks = ["caipirinha", "regular"]
+    rows = sweep(
+        full, mask=masks, acceleration=2, center_lines=8, slices=1, placements=1, **PLAIN
+    ).rows
+    assert {row["mask"]: row["status"] for row in rows} == dict.fromkeys(masks, "done")
 
 
 def test_a_reconstruction_from_elsewhere_is_scored_by_its_slices(fast, full):
