@@ -14,7 +14,15 @@ from napari_scndb.physics.masks import Mask
 from napari_scndb.physics.simulate import sensitivities, unit_axis
 
 TINY = GuidedBridgeArchitecture(n_stages=2, widths=(8, 8))
-TINY_CASCADE = CascadeArchitecture(n_stages=2, widths=(8, 8), n_raw_stages=2, raw_widths=(8, 8))
+TINY_CASCADE = CascadeArchitecture(
+    n_stages=2,
+    widths=(8, 8),
+    n_raw_stages=2,
+    raw_widths=(8, 8),
+    fits_sensitivities=True,
+    locates_errors=True,
+    locates_raw_errors=True,
+)
 TINY_PAPER = BridgeArchitecture((8, 8), (1,), (4, 4), (1,))
 AXIAL = np.array([[0, -1.5, 0, 40], [-2, 0, 0, 30], [0, 0, 4, -10], [0, 0, 0, 1]])
 

@@ -144,3 +144,14 @@ def test_the_coils_that_compression_leaves_out_stay_in_the_image(cascade):
     assert np.square(step.estimate).sum() == pytest.approx(
         np.square(given.zero_filled).sum(), rel=0.1
     )
+
+
+@pytest.mark.parametrize("guide", ["mask", "raw"])
+def test_steps_after_the_fourth_keep_its_bound(cascade, guide):
+    given = measurement((1, 4, 16, 64), MASKS[0])
+    given = given if guide == "raw" else replace(given, coil_images=None)
+    with torch.no_grad():
+        steps = cascade.networks.sample(given, 6, lambda: torch.zeros(()))
+        third, fourth, *later = [step.prediction.log_bound for step in steps][2:]
+    assert not torch.equal(third, fourth)
+    assert all(torch.equal(bound, fourth) for bound in later)

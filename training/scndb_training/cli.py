@@ -105,15 +105,19 @@ def combine(
     default_raw_steps: Annotated[
         int | None, Option(min=1, help="On raw data. Default: RAW's.")
     ] = None,
+    half: Annotated[bool, Option("--half", help="Store float16, for half the size.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
 ) -> None:
     """Make one checkpoint from two that were trained apart, for images and for raw data."""
+    import torch
+
     from napari_scndb.io.atomic import check_output
     from napari_scndb.methods.checkpoints import save_model
     from scndb_training.fitting.combine import combined
 
     check_output(output, [image, raw], overwrite)
-    save_model(*combined(image, raw, name, default_steps, default_raw_steps), output)
+    networks, card = combined(image, raw, name, default_steps, default_raw_steps)
+    save_model(networks, card, output, torch.float16 if half else torch.float32)
     tell(f"checkpoint: {output}")
 
 

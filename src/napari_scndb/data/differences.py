@@ -53,12 +53,16 @@ def strongest_first(differences: Iterable[Difference]) -> list[Difference]:
     return sorted(differences, key=lambda own: (own.kind, -abs(own.contrast)))
 
 
+def away_from_skin(body: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return ndimage.binary_erosion(body, iterations=_SKIN_PIXELS)
+
+
 def find_differences(
     reference: NDArray, image: NDArray, body: NDArray[np.bool_], index: int
 ) -> list[Difference]:
     """In one slice, away from the skin, and beyond what the noise between the images explains."""
     tissue = float(np.median(reference[body])) if body.any() else 0.0
-    inside = ndimage.binary_erosion(body, iterations=_SKIN_PIXELS)
+    inside = away_from_skin(body)
     if tissue <= 0 or not inside.any():
         return []
     truth, ours = (_detail(plane / tissue) for plane in (reference, image))

@@ -100,8 +100,12 @@ def new_networks(architecture: object) -> Any:
     )
 
 
-def save_model(networks: AnyNetworks, card: ModelCard, path: Path) -> None:
-    tensors = {name: value.cpu().contiguous() for name, value in networks.state_dict().items()}
+def save_model(
+    networks: AnyNetworks, card: ModelCard, path: Path, dtype: torch.dtype = torch.float32
+) -> None:
+    tensors = {
+        name: value.to("cpu", dtype).contiguous() for name, value in networks.state_dict().items()
+    }
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "kind": as_model(networks, card).kind,

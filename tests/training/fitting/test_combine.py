@@ -55,3 +55,12 @@ def test_what_cannot_be_combined(command, cascade_path, tiny_path, raw_path, tmp
     ]:
         code, _, (line,) = command(main, "combine", *arguments)
         assert (code, cause in line) == (1, True), line
+
+
+def test_half_the_size_gives_nearly_the_same_image(command, cascade, raw_path, volume, tmp_path):
+    files = tmp_path / "whole.safetensors", tmp_path / "half.safetensors"
+    for file, options in zip(files, ([], ["--half"]), strict=True):
+        assert command(main, "combine", cascade.path, raw_path, "-o", file, *options)[0] == 0
+    whole, half = (reconstruct(volume, model=file).image for file in files)
+    assert files[1].stat().st_size < 0.6 * files[0].stat().st_size
+    np.testing.assert_allclose(half, whole, atol=2e-3 * whole.max())

@@ -15,7 +15,7 @@ from napari_scndb.pipeline.rows import Row, result_row
 from napari_scndb.pipeline.run import Run
 from scndb_training.data.corpus import Entry
 from scndb_training.evaluation.selection import Contest, file_name
-from scndb_training.evaluation.spread import error_correlations
+from scndb_training.evaluation.spread import bound_auc, error_correlations
 
 _SAME_SCAN = ("seed", "data", "sampling", "center_lines", "phase_axis", "guide")
 
@@ -43,7 +43,7 @@ def evaluate(
                 if None in (row.get("tissue_psnr"), row.get("zero_filled_tissue_psnr")):
                     warn(f"skipped {volume.label}: its PSNR is undefined")
                     continue
-                rows.append(row | error_correlations(result))
+                rows.append(row | error_correlations(result) | {"bound_auc": bound_auc(result)})
                 on_result(rows[-1], result)
             advance()
     if not rows:

@@ -28,12 +28,10 @@ def validate(
     Real k-space comes first, and magnitude images fill the places that are left. The gain under
     2-D masks is apart from that of the guide ``raw``, as ``plane``.
     """
-    if isinstance(model, DenoiserModel):
-        # The noise of a raw scan would count against a denoiser that removes it.
-        cleanest = [entry for entry in entries if not entry.volume.raw] or entries
-        return _validate_denoiser(model, _spread(cleanest, _MAX_VOLUMES), device)
     raw = _spread([entry for entry in entries if entry.volume.raw], _MAX_RAW_VOLUMES)
     images = _spread([entry for entry in entries if not entry.volume.raw], _MAX_VOLUMES - len(raw))
+    if isinstance(model, DenoiserModel):
+        return _validate_denoiser(model, raw + images, device)
     gains: dict[str, list[float]] = {}
     picture = None
     for seed, entry in enumerate(raw + images):
