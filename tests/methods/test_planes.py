@@ -127,6 +127,13 @@ def test_grappa_fills_a_lattice_and_keeps_its_samples(raw, factors):
     )
 
 
+def test_grappa_warns_where_a_lattice_amplifies_the_noise():
+    coils = with_noise(to_image(coil_kspace((1, 4, 48, 64))[0]), 1, np.random.default_rng(0))
+    noisy = Volume.from_array(coils[None])
+    result = reconstruct(noisy, Mask("caipirinha", 9), method="grappa", regularisation=0)
+    assert gain(result) < 0 and "more power" in str(result.warnings)
+
+
 def test_a_shift_lowers_the_g_factor(raw):
     plain, shifted = (
         Grappa().noise_amplification(acquire(raw, "caipirinha", factors="1x4", shift=shift)[0])

@@ -29,6 +29,8 @@ _NOISE_REPLICAS = 16
 _FEWEST_COILS = 3
 # Of the power that the gaps should have. Kernels that gain over 1 dB stay below it on the corpus.
 _MOST_EXCESS = 0.3
+# A lattice can fall on the nulls of a regular object's spectrum, so its gaps may hold more.
+_MOST_PLANE_EXCESS = 1.0
 NEEDS_LATTICE = "of the 2-D masks GRAPPA takes only a lattice, such as caipirinha"
 _MAY_LOSE = "so the result may be worse than the zero-filled image"
 
@@ -66,13 +68,13 @@ class Grappa(SliceMethod):
             power = np.square(np.abs(kspace), dtype=np.float64).sum(axis=0)
             # Single samples scatter too widely, so rings stand for lines.
             expected = _ring_means(power, encoding.measured)[skipped]
-            power = _ring_means(power, skipped)
+            power, most = _ring_means(power, skipped), _MOST_PLANE_EXCESS
         else:
-            power = line_power(kspace)
+            power, most = line_power(kspace), _MOST_EXCESS
             expected = interpolated_power(power, encoding.measured)[skipped]
         if len(coil_images) < _FEWEST_COILS:
             yield f"GRAPPA unfolds little with so few coils, {_MAY_LOSE}"
-        elif np.maximum(power[skipped] - expected, 0).sum() > _MOST_EXCESS * expected.sum():
+        elif np.maximum(power[skipped] - expected, 0).sum() > most * expected.sum():
             yield f"GRAPPA made lines with more power than their neighbours have, {_MAY_LOSE}"
 
     def noise_amplification(self, acquisition: Acquisition) -> NDArray[np.float32]:
