@@ -23,10 +23,9 @@ from napari_scndb.study.blinded import ANSWERS, STUDY_FILE, Study
 from napari_scndb.study.case_list import read_cases
 from napari_scndb.study.conditions import parse_conditions
 from napari_scndb.study.create import Design, create_study
-from napari_scndb.study.exports import tables_of, write_tables
+from napari_scndb.study.exports import export_study
 from napari_scndb.study.lesions import LesionPlan
 from napari_scndb.study.questions import parse_questions
-from napari_scndb.study.unblind import unblind
 
 _N_CASES, _N_READERS = 6, 3
 _CONDITIONS = ["reference", *(f"zero-filled:acceleration={rate}" for rate in (2, 4, 6, 8))]
@@ -62,8 +61,7 @@ def time_study(cases: Path, folder: Path) -> None:
     )
 
     def export() -> object:
-        found = unblind(study := Study(folder), key, False)
-        return write_tables(tables_of(study, found), folder.with_name("out.csv"), [], True)
+        return export_study(Study(folder), folder.with_name("out.csv"), key, overwrite=True)
 
     for n_cases in (12, 2000):
         answer_all(folder, key, n_cases)

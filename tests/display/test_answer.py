@@ -128,5 +128,5 @@ def test_a_name_holds_what_varies_and_nothing_else():
     ]
     rows.append(row(2, 40, "B", guide="raw", seed=0, partial_fourier=0.75))
     names = RowNames(rows)
-    assert [names.method(rows[0]), names.method(rows[-1])] == ["A, guide mask", "B"]
+    assert [names.method(rows[0]), names.method(rows[-1])] == ["A, from image and mask", "B"]
     assert names.mask(rows[-1]) == "regular R2, partial Fourier 6/8, seed 0"

@@ -7,12 +7,13 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-from builders import AXIAL, phantom, write_nifti
+from builders import AXIAL, phantom, write_nifti, write_series
 from csv_files import table
 
 from napari_scndb import InputError, open_volumes
+from napari_scndb.display.view import window_of
 from napari_scndb.review.journal import read_json
-from napari_scndb.study.blinded import Study, key_beside
+from napari_scndb.study.blinded import WHITE, Study, key_beside
 from napari_scndb.study.lesion_masks import DrawnLesion, read_lesions
 
 
@@ -135,3 +136,17 @@ def test_marks_are_judged_by_the_users_masks_and_their_confidence(scndb, scan_fi
         (r["sensitivity"], r["other_marks_per_image"]) for r in table(tmp_path / "a_confidence.csv")
     ]
     assert curve == [*[("0.5", "0.5")] * 3, *[("0.5", "1.5")] * 2] * 2
+
+
+def test_a_dicom_keeps_its_window_but_not_its_patient(scndb, tmp_path):
+    write_series(
+        tmp_path / "cases/a", phantom(), WindowCenter=90, WindowWidth=120, StudyDate="19991231"
+    )
+    options = ["-c", "reference", "-c", "zero-filled", "--slices", 1]
+    assert scndb("study", "create", tmp_path / "cases", "-o", tmp_path / "s", *options)[0] == 0
+    study = Study(tmp_path / "s")
+    trial = study.trials("one")[0]
+    gain = WHITE / window_of(phantom()[1].astype(int))[1]
+    assert trial.window == pytest.approx((30 * gain, 150 * gain))
+    public = (study.folder / "study.json").read_text()
+    assert not any(word in public for word in ("Phantom", "PHANTOM", "1999-", "19991231"))

@@ -28,7 +28,7 @@ from napari_scndb.data.captions import caption_of
 from napari_scndb.data.noise import DEFAULT_DENOISE
 from napari_scndb.data.options import Options, read_assignments
 from napari_scndb.data.volume import Volume
-from napari_scndb.display.listing import facts, one_line
+from napari_scndb.display.listing import facts, list_entries, one_line
 from napari_scndb.errors import InputError
 from napari_scndb.io import SAMPLE_PATH, check_destination, open_volumes, save
 from napari_scndb.io.formats import writer_of
@@ -108,11 +108,12 @@ def info(
 
 def _listing(volumes: list[Volume]) -> tuple[str, list[str]]:
     lines, errors = [], []
-    for index, volume in enumerate(volumes):
+    names = list_entries(volumes, identify=False)  # what a command prints is often passed on
+    for index, (volume, name) in enumerate(zip(volumes, names, strict=True)):
         try:
-            lines.append(f"{index:3}  {volume.name}: {one_line(replace(volume))}")
+            lines.append(f"{index:3}  {name}: {one_line(replace(volume))}")
         except InputError as error:
-            lines.append(f"{index:3}  {volume.name}: cannot be read")
+            lines.append(f"{index:3}  {name}: cannot be read")
             errors.append(str(error))
     return "\n".join(lines), errors
 

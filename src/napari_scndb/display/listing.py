@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_scndb.data.captions import GUIDE_WORDS
 from napari_scndb.data.geometry import Geometry
 from napari_scndb.data.volume import Volume
 from napari_scndb.display.view import View
@@ -14,6 +15,7 @@ from napari_scndb.errors import InputError
 _SOURCES = {"kspace": "fully sampled k-space", "undersampled": "undersampled"}
 _OPTION = re.compile(r" \(--[a-z][^()]*\)")
 _AXIS = re.compile(r"(?:on|along) the (first|last) axis")
+_GUIDE = re.compile(r"(?<=\bthe )guide '(none|mask|raw)'|(?<=, )guide (none|mask|raw)\b")
 
 
 def one_line(volume: Volume) -> str:
@@ -41,7 +43,8 @@ def patient_of(volume: Volume) -> str:
 
 def exam_of(volume: Volume) -> str:
     """The patient and the date."""
-    return " · ".join(filter(None, (patient_of(volume), volume.dicom and volume.dicom.date)))
+    date = volume.dicom.date if volume.dicom else ""
+    return " · ".join(filter(None, (patient_of(volume), date)))
 
 
 def list_entries(volumes: Sequence[Volume], identify: bool) -> list[str]:
@@ -66,9 +69,13 @@ def list_entries(volumes: Sequence[Volume], identify: bool) -> list[str]:
 def plain_words(text: str, geometry: Geometry | None = None) -> str:
     """A message for a reader: without the commands' options, and with directions for axes."""
     view = View.of(geometry or Geometry())
-    return _AXIS.sub(
-        lambda axis: f"in the {view.direction_name(axis[1])} direction", _OPTION.sub("", text)
-    )
+    text = _AXIS.sub(lambda axis: f"in the {view.direction_name(axis[1])} direction", text)
+    return _GUIDE.sub(_guide_words, _OPTION.sub("", text))
+
+
+def _guide_words(guide: re.Match[str]) -> str:
+    """In a sentence, or in the name that an earlier release gave a review."""
+    return f"setting '{GUIDE_WORDS[guide[1]]}'" if guide[1] else GUIDE_WORDS[guide[2]]
 
 
 def input_title(volume: Volume) -> str:

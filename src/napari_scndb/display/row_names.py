@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 
+from napari_scndb.data.captions import GUIDE_WORDS
 from napari_scndb.pipeline.pooling import grouped
 from napari_scndb.pipeline.rows import Row
 
 _METHOD_DETAILS = {
     "model": "{}",
     "model_sha256": "{:.8}",
-    "guide": "guide {}",
+    "guide": "{}",
     "steps": "{} steps",
     "samples": "{} samples",
     "denoise": "denoise {}",
 }
-_MASK_DETAILS = {"phase_axis": "{} axis", "simulation": "{}", "seed": "seed {}"}
+_MASK_DETAILS = {"phase_axis": "{}", "simulation": "{}", "seed": "seed {}"}
+_WORDS = {
+    "guide": GUIDE_WORDS,
+    "phase_axis": {"last": "phase along rows", "first": "phase along columns"},
+}
 
 
 def mask_name(row: Row, with_rate: bool = True) -> str:
@@ -86,7 +91,9 @@ class RowNames:
 
 def _details(row: Row, forms: dict[str, str]) -> dict[str, str]:
     return {
-        name: form.format(row[name]) for name, form in forms.items() if row.get(name) is not None
+        name: form.format(_WORDS.get(name, {}).get(row[name], row[name]))
+        for name, form in forms.items()
+        if row.get(name) is not None
     }
 
 

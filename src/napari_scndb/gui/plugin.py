@@ -9,6 +9,7 @@ import numpy as np
 from napari.utils.notifications import show_warning
 from numpy.typing import NDArray
 
+from napari_scndb.display.listing import list_entries
 from napari_scndb.display.view import View, starting_window
 from napari_scndb.errors import InputError
 from napari_scndb.gui.common.layers import RESULT_KEY, VOLUME_KEY, VOLUMES_KEY, layer_settings
@@ -36,6 +37,7 @@ def read_layers(path: str | list[str]) -> list[LayerData]:
         show_warning(f"Showing {_MAX_LAYERS} of {len(volumes)} volumes; the SC-NDB panel has all")
     layers: list[LayerData] = []
     failures, get_volumes = [], lambda: volumes
+    names = list_entries(volumes, identify=False)
     for place, volume in enumerate(volumes[:_MAX_LAYERS]):
         try:
             image = volume.image
@@ -45,7 +47,7 @@ def read_layers(path: str | list[str]) -> list[LayerData]:
         for note in volume.notes:
             show_warning(f"{volume.name}: {note}")
         settings = {
-            "name": volume.name,
+            "name": names[place],
             "rgb": False,
             "visible": not layers,
             "contrast_limits": starting_window(volume),

@@ -16,6 +16,7 @@ from napari_scndb.data.captions import short_name
 from napari_scndb.data.record import Record
 from napari_scndb.data.result import Result
 from napari_scndb.data.volume import Volume
+from napari_scndb.display.listing import plain_words
 from napari_scndb.display.measures import Measure
 from napari_scndb.errors import InputError
 from napari_scndb.pipeline.released import as_recorded, is_before_0_4_0
@@ -224,10 +225,11 @@ class Review:
 
     def title(self, is_unmatched: bool) -> str:
         """For a list. One that is not the open scan's says so, and when it was last used."""
+        name = plain_words(self.run["name"])
         if not is_unmatched:
-            return str(self.run["name"])
+            return name
         day = max((finding.time for finding in self.findings.values()), default="")[:10]
-        return f"OTHER OR MISREAD SCAN, {day}, {self.run['name']}"
+        return f"OTHER OR MISREAD SCAN, {day}, {name}"
 
     def finding(self, reader: str, index: int) -> Finding:
         return self.findings.get((reader, index)) or Finding()

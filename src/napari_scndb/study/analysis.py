@@ -91,8 +91,8 @@ class Analysis:
             )
         if any("cases" in row["caution"] for row in estimates):
             yield (
-                f"too few cases: where a reader has fewer than {FEWEST_CASES}, the intervals and "
-                "tests are only rough"
+                f"too few cases: where a figure rests on fewer than {FEWEST_CASES} for any reader, "
+                "its interval and its test are only rough"
             )
         fractions = [row["fraction_viewed"] or 1 for row in self.found.answers]
         if n_partial := sum(fraction < 1 for fraction in fractions):

@@ -214,10 +214,12 @@ class _ShownCase:
     ) -> None:
         volume, self.reference = case.open(on_note)
         self.indices = spread_indices(volume.shape[0], design.most_slices or volume.shape[0])
+        # Before any lesion is inserted, or a darker window would give a bright one away.
+        clean = pick_reference(volume, self.reference)
+        self.white = window_of((clean or volume).image[self.indices])[1]
+        self.window = starting_window(volume, clean) if volume.dicom else (0, self.white)
         self.volume = volume = design.lesions.insert(volume, n_lesions, self.indices, seed)
-        self.truth: Volume | None = pick_reference(volume, self.reference)
-        self.white = window_of((self.truth or volume).image[self.indices])[1]
-        self.window = starting_window(volume, self.truth) if volume.dicom else (0, self.white)
+        self.truth = pick_reference(volume, self.reference) if volume.lesions else clean
         drawn = _drawn_lesions(case, volume)
         parts = (lesion.voxels[np.isin(lesion.voxels[:, 0], self.indices)] for lesion in drawn)
         in_view = [DrawnLesion(voxels).stored() for voxels in parts if len(voxels)]

@@ -97,7 +97,7 @@ def _difference(name: str, row: Row, endpoint: Endpoint) -> dict[str, Any]:
         "Cases": row["cases"],
         "Difference (95% CI)": _estimate(row, f"+{style}"),
         "Margin": f"−{row['margin']:{style}}" if "margin" in row else None,
-        "p": p_text(row["p"]),
+        "p, one-sided" if "margin" in row else "p": p_text(row["p"]),
         "p, after Holm": p_text(row["p_holm"]),
         "Verdict": row.get("verdict"),
         "Caution": row["caution"],

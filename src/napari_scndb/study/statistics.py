@@ -62,11 +62,13 @@ def case_means(rows: list[Row], column: str) -> list[float]:
 
 
 def mean_scores(rows: list[Row], conditions: list[str], highest: int) -> list[Row]:
+    """With two answers, also the ``proportion`` of the second."""
     table, by_condition = [], grouped(rows, "condition")
     for name in filter(by_condition.get, conditions):
         means = case_means(by_condition[name], "score")
         summary = {"condition": name, "cases": len(means), "mean_score": fmean(means)}
-        table.append(summary | _bounds(mean_interval(means, (1, highest))))
+        summary |= _bounds(mean_interval(means, (1, highest)))
+        table.append(summary | {"proportion": fmean(means) - 1} if highest == 2 else summary)
     return table
 
 

@@ -49,11 +49,12 @@ def _reviews() -> Iterator[Unfinished]:
             if not any(own) or n_scored == scan.get("n_slices"):
                 continue
             # Releases up to 0.3.0 noted neither the scan's place nor its size.
-            counted = f"{n_scored} of {scan['n_slices']}" if scan else str(n_scored)
+            counted = f"{n_scored} of {scan['n_slices']} slices" if scan else str(n_scored)
             folder = f", in {Path(scan['files'][0]).parent.name}" if scan.get("files") else ""
-            title = f"Review of {scan.get('name', 'a scan')}{folder}: {review.run['name']}"
+            run = review.title(is_unmatched=False)
+            title = f"Review of {scan.get('name', 'a scan')}{folder}: {run}"
             last_used = datetime.fromisoformat(max(finding.time for finding in own))
-            yield Unfinished(review, reader, title, f"{counted} slices scored", last_used)
+            yield Unfinished(review, reader, title, f"{counted} scored", last_used)
 
 
 def _studies() -> Iterator[Unfinished]:

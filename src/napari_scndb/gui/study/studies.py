@@ -109,7 +109,11 @@ class Studies(QTabWidget):
     def __init__(self) -> None:
         super().__init__(minimumWidth=_WIDTH)
         self.create_page, self.read_page, self.export_page = CreatePage(), ReadPage(), ExportPage()
-        pages = {"Create": self.create_page, "Read": self.read_page, "Export": self.export_page}
+        pages: dict[str, QWidget] = {
+            "Create": self.create_page,
+            "Read": self.read_page,
+            "Export": self.export_page,
+        }
         for name, page in pages.items():
             page.layout().setContentsMargins(4, 4, 4, 4)
             self.addTab(page, name)

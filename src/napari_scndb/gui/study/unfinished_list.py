@@ -38,7 +38,11 @@ class UnfinishedList(QWidget):
         def read() -> Iterator[list[Unfinished]]:
             yield unfinished()
 
-        self.job.start(read(), self._show, lambda failure: failure and self.status.fail(failure))
+        self.job.start(read(), self._show, self._ended)
+
+    def _ended(self, failure: str | None) -> None:
+        if failure:
+            self.status.fail(failure)
 
     def _show(self, entries: list[Unfinished]) -> None:
         texts = [
