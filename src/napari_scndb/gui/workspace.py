@@ -316,7 +316,7 @@ class Workspace(QObject):
 def _planes_done(run: Run) -> str:
     assert run.planes
     planes = run.planes.result
-    n_done, n_left = np.count_nonzero(planes.finished), np.count_nonzero(~planes.finished)
+    n_done, n_left = int(planes.finished.sum()), int((~planes.finished).sum())
     text = f"Plane {n_done + min(n_left, 1)} of {n_done + n_left}, and each slice needs all"
     return f"{text}; about {planes.seconds / n_done * n_left:.0f} s left" if n_done else text
 

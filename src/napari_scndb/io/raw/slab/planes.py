@@ -68,7 +68,7 @@ class Planes:
     def of_reference(self) -> "Planes | None":
         """Those of the separate reference scan, on the same grid."""
         reference = self.partitions.reference
-        return reference and replace(self, partitions=reference)
+        return replace(self, partitions=reference) if reference else None
 
 
 # A scan and its reference image, each with its calibration scan.
