@@ -6,8 +6,6 @@ xvfb-run -a -s "-screen 0 1366x768x24" python docs/screenshots.py [SCENE ...] [-
 import argparse
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -112,6 +110,8 @@ def viewer(stage: Stage) -> None:
     measuring.add(Measure(2, "rectangle", index, ((92, 192), (108, 206))))
     measuring.add(Measure(3, "ruler", index, ((72, 100), (72, 152))))
     stage.shoot("compare")
+    while measuring.chosen:  # or they would come back with the sample in later scenes
+        measuring.remove()
     panel.workspace.show_error("signed")
     panel.show_tab(panel.review)
     stage.point_at("result", (141, 196))
@@ -231,20 +231,34 @@ def study(stage: Stage) -> None:
     cases.mkdir()
     for name in "ab":
         shutil.copy(SAMPLE_PATH, cases / f"{name}.nii.gz")
-    questions = ["--question", "Overall quality?", "--question", "Noise?|severe|mild|none"]
-    options = [*questions, "--slices", "3", "--lesions", "1", "--lesion-size", "6"]
-    command = [sys.executable, "-c", "from napari_scndb.cli import main; main()"]
-    subprocess.run([*command, "study", "create", cases, "-o", folder, *options], check=True)
+    stage.clear()
+    _, stage.panel = stage.viewer.window.add_plugin_dock_widget("napari-scndb", "Studies")
+    form = stage.panel.create_page
+    form.questions.rows[0].text.setText("Overall quality?")
+    second = form.questions.add()
+    second.text.setText("Diagnostic?")
+    second.scale.setCurrentText("no, yes")
+    form.slices.setValue(3)
+    form.margin.setValue(0.5)
+    stage.wait_idle()
+    stage.panel.grab().save(str(stage.output / "study-create.png"))
+    form.cases.line.setText(str(cases))
+    form.folder.line.setText(str(folder))
+    form.marks.setChecked(True)
+    form.inserted.setValue(1)
+    form.sizes.setText("6")
+    form.bar.start_button.click()
+    stage.wait_idle()
     stage.clear()
     panel = stage.panel = dock_study(stage.viewer, Study(folder), "reader 1")
     case = next(case for case in read_json(key_beside(folder))["cases"] if case["lesions"])
-    image = next(name for name, made in case["images"].items() if "scndb" in made["condition"])
+    image = next(name for name, made in case["images"].items() if made["condition"] == "SC-NDB")
     panel.show_trial([trial.images[0] for trial in panel.trials].index(image))
     (lesion,) = case["lesions"]
     panel.panes.go_to(lesion["slice"])
     stage.point_at("", (lesion["row"], lesion["column"]))
     panel.mark()
-    panel.answer(0, 3)
+    panel.rate(3)
     stage.shoot("study")
 
 

@@ -34,7 +34,7 @@ def test_the_window_burns_no_small_lesion_but_passes_over_a_bright_pixel():
     image[5, 40:44, 40:44], image[2, 9, 9] = 170, 5000
     assert window_of(image) == (0, 170)
     image[0, :3, :3] = 9000
-    assert window_of(image) == (0, 200)
+    assert window_of(image) == (0, 300)
 
 
 @pytest.mark.parametrize(

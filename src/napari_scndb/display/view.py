@@ -127,7 +127,8 @@ def scale_bar_length(field_of_view: float) -> float:
 def window_of(image: NDArray) -> tuple[float, float]:
     """Contrast limits whose white is the brightest structure, so that no lesion is burnt out.
 
-    A lone bright pixel does not count, and a flare of fat at most doubles the limit.
+    A lone bright pixel does not count. Nor may fat push typical tissue below a third of white,
+    unless the 99.8th percentile already does.
     """
     sample = image.ravel()[:: max(1, image.size // 2**20) | 1]
     low, bright = min(float(sample.min()), 0.0), float(np.percentile(sample, 99.8))
@@ -136,7 +137,8 @@ def window_of(image: NDArray) -> tuple[float, float]:
         if plane.max() > high:
             pairs = np.minimum(plane[1:], plane[:-1])
             high = float(np.minimum(pairs[:, 1:], pairs[:, :-1]).max(initial=high))
-    high = min(high, 2 * bright - low)
+    if (tissue := sample[sample > 0.15 * bright]).size:
+        high = min(high, max(bright, 3 * float(np.median(tissue))))
     if high <= low:
         high = max(float(image.max()), low)
     return low, high if high > low else low + 1
