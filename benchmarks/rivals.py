@@ -54,7 +54,7 @@ def best_of(method: str, volume: Volume, protocol: str, file: Path) -> float | N
             kept[key] = None
         with write_atomically(file) as draft:
             draft.write_text(json.dumps(kept, indent=1))
-    return kept[key] and min(kept[key], HIGHEST_DB)
+    return kept[key]
 
 
 def clean_scan(source: Volume, maps_file: Path) -> Volume:
@@ -96,7 +96,7 @@ def main() -> None:
             bart = best_of("bart", volume, protocol, given.scores)
             cells.append(f"{ours:.1f} / {bart:.1f}" if bart else f"{ours:.1f} / –")
             if bart and name in real:
-                margins.append(ours - bart)
+                margins.append(ours - min(bart, HIGHEST_DB))
         grappa = best_of("grappa", volume, PLANES[0], given.scores)
         rows.append([name, *cells, f"{grappa:.1f}" if grappa else "–"])
     print(markdown_table(["SC-NDB / BART, dB", *PLANES, f"GRAPPA, {PLANES[0]}"], rows))
@@ -108,7 +108,9 @@ def main() -> None:
         texts = {protocol: f"{score:.2f}" for protocol, (_, score) in curve.items()}
         for protocol in MATCHED:
             rival = max(best_of(method, volume, protocol, given.scores) or 0 for method in RIVALS)
-            ratios.append(equal_rate([*curve.values()], rival) / curve[protocol][0])
+            ratios.append(
+                equal_rate([*curve.values()], min(rival, HIGHEST_DB)) / curve[protocol][0]
+            )
             texts[protocol] += f" / {rival:.2f}"
         rows.append([name, *texts.values()])
     print(markdown_table(["SC-NDB / the better rival, dB", *LINES], rows))
