@@ -14,7 +14,7 @@ class CascadeArchitecture:
     widths: tuple[int, ...] = (32, 48, 64)
     """Channels at each level of those U-Nets."""
     fits_sensitivities: bool = False
-    """Its hints come from a fit of the phase and coils, and not of each ghost's coherence."""
+    """Its hints also come from a fit of the phase and coils."""
     n_raw_stages: int = 4
     raw_widths: tuple[int, ...] = (48, 64, 96)
     locates_errors: bool = False

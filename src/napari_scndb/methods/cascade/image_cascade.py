@@ -15,7 +15,7 @@ from napari_scndb.methods.cascade.layers import (
     stages_of_step,
 )
 from napari_scndb.methods.cascade.mask_guide import MaskGuide
-from napari_scndb.methods.cascade.sensitivity_guide import SensitivityGuide
+from napari_scndb.methods.cascade.sensitivity_guide import N_FITTED_HINTS, SensitivityGuide
 from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.cdem import ContourletEmbedding
 from napari_scndb.methods.scndb.unet import UNet, embedding_layers
@@ -30,10 +30,11 @@ _N_INPUTS = 5 + N_HINTS
 
 @dataclass(frozen=True)
 class ImageMemory:
-    """A step's estimate, the guide's fit of the phase and coils, and what that left unexplained."""
+    """A step's estimate, the guides' fits, and what those left unexplained."""
 
     estimate: Tensor
-    knots: Tensor | None
+    coherences: Tensor | None
+    sensitivities: Tensor | None
     misfit: Tensor
 
 
@@ -45,8 +46,9 @@ class ImageCascade(nn.Module):
     ) -> None:
         super().__init__()
         self.fits_sensitivities = fits_sensitivities
+        n_inputs = _N_INPUTS + (N_FITTED_HINTS if fits_sensitivities else 0)
         self.heads = nn.ModuleList(
-            nn.Conv2d(_N_INPUTS, widths[0], 2 * PATCH, PATCH, padding=1, bias=False)
+            nn.Conv2d(n_inputs, widths[0], 2 * PATCH, PATCH, padding=1, bias=False)
             for _ in range(2 * n_stages)
         )
         self.stages = nn.ModuleList(UNet(widths, PATCH) for _ in range(n_stages))
@@ -68,18 +70,17 @@ class ImageCascade(nn.Module):
         """A later step starts from ``memory``'s estimate, and its guide goes on with its fit."""
         end, lines = measurement.zero_filled, measurement.lines
         view = NetworkView(end, self.n_levels, axes)
-        guide: ImageGuide | MaskGuide | SensitivityGuide
+        guide: ImageGuide | MaskGuide
+        fitted = None
         if lines is None:
             guide, ghosts = ImageGuide(end), None
         else:
             mask = torch.from_numpy(lines[None]).to(end.device)
+            guide, ghosts = MaskGuide(end, mask, _FIT_STRIDE), GhostLevel(lines, end.device)
+            if memory and memory.coherences is not None:
+                guide.take_knots(memory.coherences)
             if self.fits_sensitivities:
-                guide = SensitivityGuide(end, mask)
-            else:
-                guide = MaskGuide(end, mask, _FIT_STRIDE)
-            ghosts = GhostLevel(lines, end.device)
-            if memory and memory.knots is not None:
-                guide.take_knots(memory.knots)
+                fitted = SensitivityGuide(end, mask, memory.sensitivities if memory else None)
         embedding = self.embed(measurement.conditions(m, bool(memory)))
         context = subbands = view.subbands(self.cdem, state)
 
@@ -87,7 +88,7 @@ class ImageCascade(nn.Module):
         estimate = memory.estimate if memory else end
         earlier = _DETAIL_GAIN * (estimate - end)
         for index in stages_of_step(len(self.stages), bool(memory)):
-            hints = guide(estimate)
+            hints, disagreement = _joined(guide(estimate), fitted(estimate) if fitted else None)
             inputs = [
                 estimate,
                 _DETAIL_GAIN * (estimate - end),
@@ -96,6 +97,8 @@ class ImageCascade(nn.Module):
                 _DETAIL_GAIN * detail(estimate),
                 ghosts(estimate.square()) if ghosts else torch.zeros_like(end),
             ]
+            if self.fits_sensitivities:
+                inputs.append(_DETAIL_GAIN * disagreement)
             with view.fast_convolutions():
                 head = self.heads[is_known * len(self.stages) + index]
                 features = head(view.features(inputs))
@@ -108,6 +111,18 @@ class ImageCascade(nn.Module):
         signs = torch.cat([estimate, estimate - end, change, hints[:, 1:2]], dim=1)
         with view.fast_convolutions():
             bound = self.bound(levels, signs, embedding, view)
-        knots = None if isinstance(guide, ImageGuide) else guide.knots
-        kept = ImageMemory(estimate.detach(), knots, hints[:, 1:2].detach())
+        coherences = guide.knots if isinstance(guide, MaskGuide) else None
+        sensitivities = fitted.knots if fitted else None
+        kept = ImageMemory(estimate.detach(), coherences, sensitivities, hints[:, 1:2].detach())
         return Prediction(estimate, bound, kept)
+
+
+def _joined(coarse: Tensor, fitted: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The two guides' mean hints, and their difference.
+
+    The fitted sensitivities are far better where the phase is smooth, and mislead where it is not.
+    """
+    shared, rest = coarse[:, :N_FITTED_HINTS], coarse[:, N_FITTED_HINTS:]
+    if fitted is None:
+        return coarse, torch.zeros_like(shared)
+    return torch.cat([shared.lerp(fitted, 0.5), rest], dim=1), fitted - shared

@@ -8,8 +8,6 @@ from napari_scndb.methods.cascade.image_guide import FLOOR
 from napari_scndb.physics.coils.power import power_of
 from napari_scndb.physics.smoothing import Smoother
 
-_N_SEGMENTS = 8
-
 
 class MaskGuide:
     r"""Explains the zero-filled image by the known mask and unknown phase and coils.
@@ -24,13 +22,22 @@ class MaskGuide:
     :math:`K = 1`, as masking the FFT of a magnitude image does, would be wrong on real scans.
     """
 
+    N_SEGMENTS = 8
     N_KNOTS = 10
 
     def __init__(self, zero_filled: Tensor, mask: Tensor, fit_stride: int = 1) -> None:
         """Each fit takes one row in ``fit_stride``, and the next fit the rows after those."""
         self.zero_filled, self.fit_stride, self.n_fits = zero_filled, fit_stride, 0
         self.mask = uncentred_mask(mask)
-        self.segments = mask_segments(mask)
+        width = mask.shape[-1]
+        lag = torch.arange(width, device=mask.device) / width
+        centers = torch.arange(self.N_SEGMENTS, device=mask.device)[:, None] / self.N_SEGMENTS
+        distance = ((lag - centers + 0.5) % 1 - 0.5).abs() * self.N_SEGMENTS
+        windows = torch.cos(torch.pi / 2 * distance.clamp(max=1)) ** 2
+        # The calibration lines blur rather than alias, so they all stay in segment 0.
+        center = uncentred_mask(calibration_mask(mask))
+        segments = fft(ifft(self.mask - center) * windows[:, None])
+        self.segments = torch.cat([segments[:, :1] + center, segments[:, 1:]], dim=1)
         self.smooth = Smoother(zero_filled, self.N_KNOTS)
         self.knots: Tensor | None = None
         self.coherence = torch.zeros_like(self.segments[:, 1:]).expand(
@@ -54,7 +61,11 @@ class MaskGuide:
         along = along.conj_physical()
         spread = _weighted_sum(self.segments[:, 1:], ifft(along * self.coherence))
         step = fft(spread + ifft(along) * self.segments[:, :1]).real
-        plain_step = phaseless_step(self.zero_filled, spectrum, self.mask)
+
+        without_phase = ifft(spectrum * self.mask)
+        magnitude = torch.sqrt(power_of(without_phase) + FLOOR)
+        lacking = (self.zero_filled - magnitude) * (without_phase / magnitude).detach()
+        plain_step = ifft(fft(lacking) * self.mask).real
         return torch.cat([step, residual, plain_step, self.zero_filled - direct.real], dim=1)
 
     def _fit_coherence(self, direct: Tensor, ghosts: Tensor, ghost_power: Tensor) -> None:
@@ -89,27 +100,6 @@ class MaskGuide:
         self.coherence = self.smooth.from_knots(knots)
         # Round-off can lift a coherence of one above it.
         self.incoherence = (1 - power_of(self.coherence)).clamp_(min=0)
-
-
-def mask_segments(mask: Tensor) -> Tensor:
-    """The mask as a sum of filters, by how far each throws its ghost. The first only blurs."""
-    width = mask.shape[-1]
-    lag = torch.arange(width, device=mask.device) / width
-    centers = torch.arange(_N_SEGMENTS, device=mask.device)[:, None] / _N_SEGMENTS
-    distance = ((lag - centers + 0.5) % 1 - 0.5).abs() * _N_SEGMENTS
-    windows = torch.cos(torch.pi / 2 * distance.clamp(max=1)) ** 2
-    # The calibration lines blur rather than alias, so they all stay in segment 0.
-    center = uncentred_mask(calibration_mask(mask))
-    segments = fft(ifft(uncentred_mask(mask) - center) * windows[:, None])
-    return torch.cat([segments[:, :1] + center, segments[:, 1:]], dim=1)
-
-
-def phaseless_step(zero_filled: Tensor, spectrum: Tensor, mask: Tensor) -> Tensor:
-    """What would bring an estimate with this spectrum nearer to the input, if it had no phase."""
-    aliased = ifft(spectrum * mask)
-    magnitude = torch.sqrt(power_of(aliased) + FLOOR)
-    lacking = (zero_filled - magnitude) * (aliased / magnitude).detach()
-    return ifft(fft(lacking) * mask).real
 
 
 def calibration_mask(mask: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.fft import fft, ifft
 
-from napari_scndb.methods.cascade.mask_guide import mask_segments, phaseless_step, uncentred_mask
+from napari_scndb.methods.cascade.mask_guide import uncentred_mask
 from napari_scndb.physics.coils.algebra import solve_from_right
 from napari_scndb.physics.smoothing import Smoother
 
@@ -16,6 +16,7 @@ _REGULARISATION, _NORM_WEIGHT = 1e-5, 1.0
 # Pixels darker than this count as this bright when the fit weighs them.
 _DARK = 0.1
 _FLOOR = 0.01
+N_FITTED_HINTS = 2
 
 
 class SensitivityGuide:
@@ -30,23 +31,21 @@ class SensitivityGuide:
     gives :math:`G` for each band of rows, where a search for :math:`S` takes hundreds of steps.
     """
 
-    def __init__(self, zero_filled: Tensor, mask: Tensor) -> None:
+    def __init__(self, zero_filled: Tensor, mask: Tensor, knots: Tensor | None = None) -> None:
+        """``knots`` are those of an earlier fit to go on from."""
         self.zero_filled, self.mask, self.n_fits = zero_filled[:, 0], uncentred_mask(mask), 0
-        self.blur = mask_segments(mask)[:, :1]
         self.waves = _waves(mask.shape[-1], mask.device)
         self.to_knots, self.from_knots = Smoother(zero_filled, _KNOTS_PER_WIDTH).rows
         # Unrelated waves: ghosts from afar add in power, as they do on average over all coils.
         self.prior = torch.eye(_N_WAVES, device=mask.device).flatten()
-        self.knots = self.prior.expand(len(zero_filled), len(self.to_knots), -1)
+        start = self.prior.expand(len(zero_filled), len(self.to_knots), -1)
+        self.knots = start if knots is None else knots
         norms = _products(self.waves)
         unit_norm = _NORM_WEIGHT * norms @ norms.T / mask.shape[-1]
         self.system = unit_norm + _REGULARISATION * torch.eye(len(norms), device=mask.device)
 
-    def take_knots(self, knots: Tensor) -> None:
-        self.knots = knots
-
     def __call__(self, estimate: Tensor) -> Tensor:
-        """The step that lessens the misfit, the misfit, and two hints that assume no phase."""
+        """The step that lessens the misfit, and the misfit: ``[batch, 2, row, column]``."""
         aliased = self._aliased(estimate[:, 0, :, None] * self.waves)
         with torch.no_grad():
             self._fit(aliased)
@@ -58,12 +57,8 @@ class SensitivityGuide:
         # This is y less its prediction, written so that the gradient needs only the last term.
         misfit = (self.zero_filled.square() + power) / (2 * size) - _inner(direction, aliased)
         step = _inner(self._aliased(direction * misfit[:, :, None]), self.waves)
-        zero_filled, spectrum = self.zero_filled[:, None], fft(estimate)
-        plain_step = phaseless_step(zero_filled, spectrum, self.mask)
-        ghosts = zero_filled - ifft(spectrum * self.blur).real
         # Under very few lines a fit can go astray, and unbounded hints would then grow and grow.
-        fitted = torch.stack([step, misfit], dim=1).clamp(-1, 1)
-        return torch.cat([fitted, plain_step, ghosts], dim=1)
+        return torch.stack([step, misfit], dim=1).clamp(-1, 1)
 
     def _aliased(self, images: Tensor) -> Tensor:
         return ifft(fft(images) * self.mask)
