@@ -28,7 +28,8 @@ from napari_scndb.pipeline.run import Run
 from napari_scndb.pipeline.settings import scan_for
 
 MAX_PLACEMENTS = 1000
-_MASKS, _MOST_SLICES_NEEDED, _MOST_IN_A_SLICE = 3, 8, 100
+_MASKS, _SEEDS_TRIED = 3, 12
+_MOST_SLICES_NEEDED, _MOST_IN_A_SLICE = 8, 100
 # Looking after every placement gives chance many tries, so stopping takes more than 95%.
 _STOPPING_CONFIDENCE = 0.995
 # Of the largest organ's area. Slices with less are mostly scalp or skin.
@@ -143,21 +144,17 @@ class LesionTrial:
         while needs_placements(row, placements, rule):
             number = row.get("placements", 0)
             options, clean = masks[number % len(masks)]
-            lesions, mask = (
-                placements.lesions(self._options.seed, number),
-                mask_checksum(clean.scan),
-            )
+            lesions = placements.lesions(self._options.seed, number)
             row["placements"] = number + 1
             if not lesions:
                 continue
             sick = Run(insert_lesions(self._volume, lesions), options, self._reference)
             scores = yield from self.scores(sick, clean, lesions[0].slice)
+            mask, n_slices = mask_checksum(clean.scan), int(clean.result.finished.sum())
             origin = {"seed": row["seed"], "placement": number, "mask": mask}
             row["each_lesion"] = [*row.get("each_lesion", []), *(own | origin for own in scores)]
-            n_slices = int(clean.result.finished.sum())
-            if clean is not self.clean and n_slices > row["other_masks"].get(mask, {}).get(
-                "slices", 0
-            ):
+            n_counted = row["other_masks"].get(mask, {}).get("slices", 0)
+            if clean is not self.clean and n_slices > n_counted:
                 row["other_masks"][mask] = clean.result.difference_counts() | {"slices": n_slices}
             if number == 0:
                 self.picture = sick.result.image[lesions[0].slice]
@@ -165,12 +162,9 @@ class LesionTrial:
     def _masks(self) -> list[tuple[Options, Run]]:
         """The row's own, and the distinct ones that further seeds give under its rule."""
         masks = {mask_checksum(self.clean.scan): (self._options, self.clean)}
-        sampling = self.clean.scan.sampling
+        has_rule = bool((sampling := self.clean.scan.sampling) and sampling.rule)
         rng = np.random.default_rng([self._options.seed, 0, 0, 5])
-        seeds = (
-            rng.integers(MAX_SEED, size=4 * _MASKS).tolist() if sampling and sampling.rule else []
-        )
-        for seed in seeds:
+        for seed in rng.integers(MAX_SEED, size=_SEEDS_TRIED if has_rule else 0).tolist():
             options = replace(self._options, seed=seed)
             key = mask_checksum(scan_for(self._volume, self.clean.method, options))
             if key not in masks:
