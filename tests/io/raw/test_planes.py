@@ -80,6 +80,13 @@ def test_a_separate_reference_fills_the_centre_with_the_scans_own_contrast(opene
     assert np.linalg.norm(volume.image - wanted) < error * np.linalg.norm(wanted)
 
 
+def test_a_block_of_few_partitions_does_not_blur_a_scan_that_skips_only_lines(opened):
+    pattern = LINES % 2 == 0
+    volume = opened(with_integrated_block(KSPACE, pattern))
+    wanted = image_of(under(KSPACE, pattern | BLOCK.any(axis=0)))[KEPT]
+    assert np.linalg.norm(volume.image - wanted) < 0.01 * np.linalg.norm(wanted)
+
+
 def test_a_reference_that_counts_from_its_own_start_is_centred_under_partial_fourier(opened):
     pattern = CAIPIRINHA & (PARTITIONS >= 4) & (LINES >= 8)
     reference = slab_readouts(KSPACE, BLOCK, first=(6, 10), kind="reference")

@@ -95,11 +95,13 @@ def center_of_frames(image: NDArray, frames: Iterable[NDArray]) -> NDArray:
 
 
 def calibrated(kspace: Kspace, reference: GridSlices, is_from_frames: bool) -> Kspace:
-    """Other frames' lines are never copied in, since that would blur what changes between them."""
+    """Lines of other frames, or of fewer partitions, are never copied in: they are blurred."""
     assert kspace.listed is not None and kspace.glimpse
     lines, index, middle = reference.lines(), kspace.shape[0] // 2, reference.grid.center_row
     rows = slice(max(middle - _JUDGED_ROWS // 2, 0), middle + _JUDGED_ROWS // 2)
-    fill = partial(_fill, kspace, lines, not is_from_frames)
+    n_partitions = len(np.unique(reference.grid.readouts["partition"]))
+    is_thinner = kspace.partitions and n_partitions < kspace.partitions.measured.any(axis=1).sum()
+    fill = partial(_fill, kspace, lines, not (is_from_frames or is_thinner))
     note = FILLED_NOTE
     if is_from_frames:
         note = "the centre lines are filled in with a GRAPPA kernel from the neighbouring frames"
