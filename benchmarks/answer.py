@@ -7,6 +7,7 @@ With 0 seeds it only times the sweep.
 import sys
 import tempfile
 import time
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def default_sweep(volume: Volume) -> None:
 
 
 def over_seeds(volume: Volume, n_seeds: int) -> None:
-    settings = {"mask": "regular", "acceleration": [2, 3, 4, 5], "lesion_size": 3}
+    settings: dict[str, Any] = {"mask": "regular", "acceleration": [2, 3, 4, 5], "lesion_size": 3}
     model = load_model()
     runs = [sweep(volume, seed=seed, model=model, **settings).protocols for seed in range(n_seeds)]
     print("| Mask | Lesions | Pass | Kept | Seeds that call it safe | Intervals that cover |")

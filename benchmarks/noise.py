@@ -21,6 +21,7 @@ from napari_scndb.physics.simulate import with_noise
 def analytic_g_factor(acquisition: Acquisition, covariance: NDArray | None = None) -> NDArray:
     """Of unregularised SENSE under whole lines, calibration lines included, row by row."""
     encoding = acquisition.encoding
+    assert encoding and acquisition.coil_images is not None
     maps = espirit_maps(acquisition.coil_images / acquisition.scale, encoding).astype(complex)
     covariance = np.eye(len(maps)) if covariance is None else covariance
     aliasing = encoding.normal(np.eye(maps.shape[-1], dtype=complex)).T
@@ -36,6 +37,7 @@ def analytic_g_factor(acquisition: Acquisition, covariance: NDArray | None = Non
 
 def against_theory(volume: Volume) -> None:
     """With white noise added until it outweighs the scan's own, whose covariance is unknown."""
+    assert volume.raw
     kspace = with_noise(volume.raw.read(0), 0.03 * volume.image.max(), np.random.default_rng(0))
     volume = Volume.from_kspace(kspace, axes="coil,row,column")
     for mask in (Mask("regular", 2), Mask("regular", 3)):
@@ -73,8 +75,9 @@ def against_repeats(repeats: NDArray) -> None:
 
 
 def with_known_truth(volume: Volume) -> None:
-    rms = 0.06 * np.percentile(volume.image, 99)
-    kspace = with_noise(volume.raw.read(0), 2 * rms, np.random.default_rng(0))
+    assert volume.raw
+    rms = 0.12 * float(np.percentile(volume.image, 99))
+    kspace = with_noise(volume.raw.read(0), rms, np.random.default_rng(0))
     noisy, mask = Volume.from_kspace(kspace, axes="coil,row,column"), Mask("regular", 2)
     rows = sweep(noisy, method="scndb,grappa", mask=mask, acceleration=2, lesions=False).rows
     for row in rows:

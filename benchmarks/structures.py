@@ -25,7 +25,7 @@ if __name__ == "__main__":
     for name, (file, rate, (index, *place)) in EXAMPLES.items():
         (volume,) = open_volumes(Path(sys.argv[1], f"{file}.nii.gz"))
         result = Run(volume, Options.of(acceleration=rate, model=model)).complete(indices=[index])
-        invented = [own for own in result.differences if own.kind == "invented"]
+        invented = [own for own in result.slice_differences(index) if own.kind == "invented"]
         ranks = [n for n, own in enumerate(invented, 1) if abs(own.pixels - place).sum(1).min() < 3]
         print(f"the {name} is number {ranks or 'none'} of {len(invented)} invented structures")
         truth, body = volume.image[index], result.body(index)

@@ -111,6 +111,14 @@ def test_a_scan_time_gets_the_best_protocol_that_is_safe_or_else_the_nearest():
     assert tenth.endswith("no swept mask is that fast.")
 
 
+def test_the_interval_includes_all_or_none():
+    for count in range(1, 200):
+        assert (
+            PassRate(0, count, count).interval()[0],
+            PassRate(1, count, count).interval()[1],
+        ) == (0, 1)
+
+
 @pytest.mark.parametrize("between_batches", [0, 0.12])
 def test_the_interval_covers_as_often_as_it_claims(between_batches):
     rng, batches, n_covered = np.random.default_rng(0), np.arange(240) // 30, 0

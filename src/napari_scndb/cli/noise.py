@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
@@ -56,13 +56,13 @@ def noise(
         raise InputError("a mask file takes no mask kind")
     scan, _ = Case(resolved(path), volume, False, None, axes, variable, domain).open(warn)
     check_output(output, [*scan.files, *filter(None, [mask_file])], overwrite)
-    settings = {
+    settings: dict[str, Any] = {
         "mask": read_mask(mask_file) if mask_file else mask,
         "method": method,
         "model": model,
         "acceleration": acceleration,
     } | read_assignments(parameter or [])
-    counts = {"replicas": replicas, "slices": slices or None}
+    counts: dict[str, Any] = {"replicas": replicas, "slices": slices or None}
     with progress("replicas", replicas * len(set(slices or [0]))) as advance:
         maps = noise_maps(scan, **settings | counts, on_replica=advance)
     result, indices = maps.result, np.flatnonzero(maps.result.finished).tolist()

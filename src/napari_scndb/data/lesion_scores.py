@@ -143,7 +143,7 @@ def _deviations_of_sums(noise: NoiseSample, diameter: float, clean: Result, inde
     """``[2, row, column]``: of the noise's sum over a disc, in the result and in the reference."""
     spacing, body = pixel_spacing(clean.volume), clean.body(index)
     reach = np.ceil(diameter / 2 / np.array(spacing)).astype(int)
-    disc = Lesion(0, *reach, diameter).coverage(tuple(2 * reach + 1), spacing)
+    disc = Lesion(0, reach[0], reach[1], diameter).coverage(tuple(2 * reach + 1), spacing)
     sums = [ndimage.correlate(own, disc, float) for own in (noise.in_result, noise.in_reference)]
     blur = _NOISE_REACH * np.maximum(diameter / np.array(spacing), 3)
     planes = np.stack([*np.square(sums), np.ones(body.shape)]) * body

@@ -55,7 +55,7 @@ class SliceNoise:
         images = (replace(scan, simulation="coils") if is_noisy else scan).coil_images(index)
         if volume.raw:
             kspace = scan.turned(volume.raw.read(index))
-            self._recorded, self._in_pixels = kspace.any(axis=0), 0.0
+            self._recorded, self._in_pixels = np.asarray(kspace.any(axis=0)), 0.0
             covariance = _in_coils(kspace, self._recorded, volume.raw.noise_covariance)
         else:
             self._recorded = np.ones(images.shape[1:], bool)

@@ -41,7 +41,9 @@ class PassRate:
         """Wilson's, which stays honest when all pass."""
         spread, p = float(ndtri((1 + confidence) / 2)) ** 2 / self.effective_count, self.fraction
         middle, half = p + spread / 2, (spread * p * (1 - p) + spread**2 / 4) ** 0.5
-        return max((middle - half) / (1 + spread), 0.0), min((middle + half) / (1 + spread), 1.0)
+        low, high = ((middle + side * half) / (1 + spread) for side in (-1, 1))
+        # Round-off must not leave out a fraction of 0 or 1.
+        return min(max(low, 0.0), p), max(min(high, 1.0), p)
 
 
 def _groups(keys: Iterable[Hashable]) -> list[list[int]]:

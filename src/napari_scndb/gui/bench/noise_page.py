@@ -49,7 +49,7 @@ class NoisePage(QWidget):
         if not (maps := self.maps):
             return None
         usual, result, snr = self.workspace.usual_panes(), maps.result, maps.snr
-        panes = {role: usual[role] for role in ("reference", "result") if role in usual}
+        panes = {role: pane for role, pane in usual.items() if role in ("reference", "result")}
         known = snr[np.isfinite(snr)]
         highest = float(np.percentile(known, 99)) if known.size else 1.0
         for role, title, pixels, limits in (
