@@ -79,7 +79,7 @@ class SweepForm(QWidget):
         self.slices.setStyleSheet("min-width: 40px; padding: 1px")
         self.scatters = QCheckBox(checked=True, toolTip="Scatter lesions in ever new places")
         self.sizes = QLineEdit(_listed(Scattering.diameters), toolTip="Diameters", maximumWidth=40)
-        self.contrasts = QLineEdit(_listed(100 * own for own in Scattering.contrasts))
+        self.contrasts = QLineEdit(",".join(f"{100 * own:g}" for own in Scattering.contrasts))
         self.contrasts.setToolTip("Contrasts; a negative one is darker")
         self.unit = QLabel()
         for field in (self.sizes, self.contrasts):
@@ -105,7 +105,7 @@ class SweepForm(QWidget):
         for field in (self.masks, self.rates):
             field.setEnabled(varies_mask)
         self.masks.show_ticked("" if varies_mask else _AS_ACQUIRED)
-        self.unit.setText(f"{lesion_unit(volume) if volume else 'mm'} at")
+        self.unit.setText(lesion_unit(volume) if volume else "mm")
         rates = _AS_ACQUIRED
         if varies_mask:
             rates = _listed(
