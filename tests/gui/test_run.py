@@ -12,6 +12,7 @@ from qtpy.QtWidgets import QAbstractSpinBox, QComboBox, QFileDialog, QLabel
 from napari_scndb import Mask, Volume, acquire, load_model, open_sample, open_volumes, reconstruct
 from napari_scndb.data.captions import caption_of
 from napari_scndb.data.noise import DEFAULT_DENOISE
+from napari_scndb.display.listing import plain_words
 from napari_scndb.methods.checkpoints import save_model
 from napari_scndb.methods.packaged import checkpoint_file
 from napari_scndb.methods.scndb.network import NestedBridge
@@ -171,7 +172,8 @@ def test_without_a_reference_the_bound_shows_and_the_mask_can_be_named(
     )
     assert masks.preview.rate.text().startswith("Found: about 1.")
     assert panel.cautions.isVisible() and len(result.warnings) > 1
-    assert all(warning[1:] in panel.cautions.text() for warning in result.warnings)
+    worded = (plain_words(warning, result.volume.geometry) for warning in result.warnings)
+    assert all(warning[1:] in panel.cautions.text() for warning in worded)
     hands.qtbot.wait(50)
     assert panel.cautions.height() >= 5 * panel.cautions.fontMetrics().height()
     assert "MOSTLY BEYOND TRUST" in hands.read(panel.panes, "result")

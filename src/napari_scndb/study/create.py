@@ -238,6 +238,8 @@ class _ShownCase:
         self._tell(*volume.notes)
         if len(volume.lesions) < n_lesions:
             self._tell(f"only {len(volume.lesions)} of its {n_lesions} lesions found room")
+        if drawn and volume.geometry.orientation is None:
+            self._tell("it has no orientation, so its mask's rows and columns are taken on trust")
         if len(in_view) < len(drawn):
             self._tell(
                 f"only {len(in_view)} of its mask's {len(drawn)} lesions are on shown slices"

@@ -206,7 +206,7 @@ class StudyPanel(QWidget):
         if not self.panes.layers:
             pass  # the status line says why there is no image
         elif not self.pacing.allows(choice):
-            self.status.say("Not taken: too soon after the last answer.")
+            self.status.say("Not taken: that came too soon." if self._pending else "")
         elif question is None:
             self.rate(choice)
         elif self._unrated():
