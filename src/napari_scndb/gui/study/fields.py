@@ -1,6 +1,7 @@
 """What the forms of the Studies panel share."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -26,16 +27,17 @@ class PathField(QWidget):
     def __init__(self, placeholder: str, askers: dict[str, Callable[[], str]]) -> None:
         super().__init__()
         self.line = QLineEdit(placeholderText=placeholder)
-        self.buttons = [
-            button(text, lambda ask=ask: self.line.setText(ask() or self.line.text()))
-            for text, ask in askers.items()
-        ]
+        self.buttons = [button(text, partial(self._fill, ask)) for text, ask in askers.items()]
         self.setLayout(row(self.line, *self.buttons))
 
     @property
     def path(self) -> Path | None:
         text = self.line.text().strip()
         return Path(text).expanduser() if text else None
+
+    def _fill(self, ask: Callable[[], str]) -> None:
+        if chosen := ask():
+            self.line.setText(chosen)
 
     def required(self, what: str) -> Path:
         if self.path is None:
