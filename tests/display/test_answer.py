@@ -94,6 +94,14 @@ def test_without_scattered_lesions_nothing_is_called_safe():
     assert not any(row["safe"] for row in answer.protocols)
 
 
+def test_rows_of_0_3_0_keep_their_threshold_and_count_as_lower_rates():
+    old = {"invented_structures": None, "lost_fraction": None}
+    assert headlines([row(2, 36, **old), row(3, 30, denoise=0.0)])[0].startswith("A: 3.00×")
+    for lacking in ({"tissue_psnr": 34}, {"false_spots": 5}):
+        (headline,) = headlines([row(2, **old, **lacking), row(3, denoise=0.0)])
+        assert "no setting meets" in headline
+
+
 def test_a_scan_time_gets_the_best_protocol_that_is_safe_or_else_the_nearest():
     rows = [
         tried(2, 0, tissue_psnr=45, center_lines=24),

@@ -110,6 +110,9 @@ def test_the_sweep_page_pools_lesions_and_names_every_limit(
     panel.open(write_h5(tmp_path / "r2.h5", kspace=kspace * Mask("regular", 2).lines(64)))
     wait_idle()
     assert (page.form.rates.text(), page.form.rates.isEnabled()) == ("4, 6, 8", True)
+    panel.show_tab(panel.run_tab)
+    masks = panel.run_tab.mask_form
+    assert masks.restores and not masks.acceleration.native.isVisible()
 
 
 def test_the_noise_page_maps_the_run_on_screen(panel, methods, turn_to, click, wait_idle):

@@ -121,6 +121,8 @@ class Threshold:
 
     def text(self, rows: Sequence[Row]) -> str:
         parts = [f"tissue PSNR ≥ {self.psnr:g} dB"] if self.psnr else []
+        if not self.psnr and any(row.get("lost_fraction") is None for row in rows):
+            parts.append(f"tissue PSNR ≥ {_PSNR_OF_0_3_0} dB where structures were not counted")
         if self.ssim:
             parts.append(f"tissue SSIM ≥ {self.ssim:g}")
         needs = [f"≥ {self.contrast:.0%} of their contrast"] if self.contrast else []

@@ -110,6 +110,7 @@ def _pooled(rows: list[Row]) -> Row:
         **_means([*by_mask.values()], _AVERAGED),
         **_structures(rows),
         **(lesion_columns(scores) | {"each_lesion": scores} if scores else {}),
+        "denoise": rows[0].get("denoise") or 0.0,  # release 0.3.0 had none
         "seed": None,
         "seeds": [row.get("seed") for row in rows],
         "warnings": list(dict.fromkeys(text for row in rows for text in row.get("warnings", []))),

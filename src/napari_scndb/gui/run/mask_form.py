@@ -200,6 +200,8 @@ class MaskForm(Form):
         self.browse.setEnabled(is_free)
         for field in (self.acceleration, *self._details):
             field.enabled = has_rule
+        # Greyed out, its last value would read as this scan's rate, which the preview gives.
+        self._leading.setRowVisible(self.acceleration.native, has_rule)
         self.center.enabled = has_rule and count == _AUTO_LINES
         self.simulation.enabled = volume.source == "magnitude"
         axis = self.phase_axis.value
