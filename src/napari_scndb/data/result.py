@@ -27,6 +27,8 @@ from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
 from napari_scndb.physics.fourier import center_crop
 
+# For an image whose mask is unknown.
+_USUAL_RATE = 4
 Region = tuple[slice, slice]
 """The rows and the columns of a rectangle."""
 
@@ -122,7 +124,8 @@ class Result:
         if self.error_bound is None:
             self.error_bound = np.full(self.volume.shape, np.nan, np.float32)
         self.error_bound[index] = bound
-        self._trust[index] = slice_trust(self.image[index], bound)
+        rate = self.true_acceleration or _USUAL_RATE
+        self._trust[index] = slice_trust(self.image[index], bound, rate)
         self.set_caution(BEYOND_TRUST, is_beyond_trust(self._trust.values()))
 
     def set_caution(self, text: str, holds: bool = True) -> None:

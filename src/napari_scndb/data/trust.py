@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.metrics import body_of, body_threshold
 
-# A pixel whose bound is this fraction of typical tissue could hide a lesion of ordinary contrast.
-TRUSTED_FRACTION = 0.25
+# Of typical tissue, at an acceleration of one. On val, results beyond it lose over 5% of the body.
+TRUSTED_FRACTION = 0.36
 BEYOND_TRUST = (
-    "most of the body is beyond trust: its error may exceed a quarter of the tissue's "
-    "brightness, so structures may be missing or invented"
+    "most of the body is beyond trust: its error bound is so large that structures may be "
+    "missing or invented"
 )
 
 
@@ -24,14 +24,14 @@ class SliceTrust:
     untrusted_fraction: float
 
 
-def slice_trust(image: NDArray, bound: NDArray) -> SliceTrust:
+def slice_trust(image: NDArray, bound: NDArray, acceleration: float) -> SliceTrust:
+    """At low rates the bound is mostly noise. At high rates the same error is whole structures."""
     body = body_of(image, body_threshold(image))
     if not body.any():
         return SliceTrust(0.0, 0.0)
     tissue = float(np.median(image[body]))
-    return SliceTrust(
-        tissue * int(body.sum()), float(np.mean(bound[body] > TRUSTED_FRACTION * tissue))
-    )
+    trusted = TRUSTED_FRACTION * tissue / acceleration**0.5
+    return SliceTrust(tissue * int(body.sum()), float(np.mean(bound[body] > trusted)))
 
 
 def is_beyond_trust(slices: Iterable[SliceTrust]) -> bool:
