@@ -28,11 +28,19 @@ def as_version_1(settings):
 def test_every_setting_but_the_device_tells_runs_apart(volume):
     settings = reconstruct(volume, method="zero-filled").settings
     identity = replace(
-        settings, method_version="toy 1", denoise=0.5, denoiser_sha256="a"
+        settings, method_version="toy 1", denoise=0.5, denoiser_sha256="a", sampled_plane="1x1:gA=="
     ).identity()
-    follow_from_the_rest = {"found_lines", "reference"}
+    follow_from_the_rest = {"found_lines", "reference", "factors", "shift"}
     names = {item.name for item in fields(Settings)} - follow_from_the_rest
     assert names - identity.keys() == {"device", "complex_output"}  # neither changes the image
+
+
+def test_lattices_are_told_apart_by_their_samples(volume):
+    one, other = (
+        reconstruct(volume, Mask("caipirinha", 4, shift=shift), method="zero-filled")
+        for shift in (0, 1)
+    )
+    assert one.settings.identity() != other.settings.identity()
 
 
 def test_a_stored_record_describes_its_own_result_alone(volume):

@@ -180,6 +180,13 @@ def test_a_plugin_runs_from_the_commands_with_its_version(plugins, scndb, scan_f
 
 def test_a_plugin_that_cannot_be_used_costs_only_itself(plugins):
     notes = []
-    assert usable_methods(notes.append) == ["scndb", "grappa", "bart", "zero-filled", "gain"]
+    assert usable_methods(notes.append) == [
+        "scndb",
+        "grappa",
+        "sense",
+        "bart",
+        "zero-filled",
+        "gain",
+    ]
     assert len(notes) == 3
     assert all(map(str.__contains__, notes, ["no licence", "name is taken", "not float"]))

@@ -82,7 +82,9 @@ def test_trust_follows_the_bound_and_ignores_slices_of_noise(brain):
     image = brain.image[0]
     noise = np.random.default_rng(0).uniform(0, 0.02 * image.max(), image.shape)
     tight, loose = (slice_trust(image, fraction * image, 4) for fraction in (0.05, 0.5))
-    assert not is_beyond_trust([tight, slice_trust(noise, noise, 4), slice_trust(0 * image, image, 4)])
+    assert not is_beyond_trust(
+        [tight, slice_trust(noise, noise, 4), slice_trust(0 * image, image, 4)]
+    )
     assert is_beyond_trust([tight, loose, loose])
     by_rate = [is_beyond_trust([slice_trust(image, 0.17 * image, rate)]) for rate in (2, 8)]
     assert by_rate == [False, True]

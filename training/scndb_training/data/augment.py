@@ -103,12 +103,14 @@ def object_phase(image: NDArray, rows: NDArray, columns: NDArray, rng: Generator
         grain = ndimage.gaussian_filter(grain, rng.uniform(0.7, 3))
         edges = image - ndimage.gaussian_filter(image, 2)
         phase += rng.uniform(0, 0.15) / grain.std() * grain + rng.normal(0, 0.7) * edges
-    if rng.random() < 0.3:
-        # Scalp, marrow and brain lie apart, and a gradient echo gives each its own phase.
-        parts, n_parts = ndimage.label(image > rng.uniform(0.15, 0.45))
-        offsets = rng.normal(0, rng.uniform(0.3, 1.6), n_parts + 1).astype(np.float32)
-        phase += ndimage.gaussian_filter(offsets[ndimage.maximum_filter(parts, 3)], 0.7)
     return phase
+
+
+def phase_of_parts(image: NDArray, rng: Generator) -> NDArray:
+    """Scalp, marrow and brain lie apart, and a gradient echo gives each its own phase."""
+    parts, n_parts = ndimage.label(image > rng.uniform(0.15, 0.45))
+    offsets = rng.normal(0, rng.uniform(0.3, 1.6), n_parts + 1).astype(np.float32)
+    return ndimage.gaussian_filter(offsets[ndimage.maximum_filter(parts, 3)], 0.7)
 
 
 def softened(images: NDArray, rng: Generator) -> NDArray:

@@ -96,7 +96,13 @@ class Batches(Dataset[Batch]):
 
         examples = []
         for _ in range(max(1, round(recipe.batch_pixels / (height * width)))):
-            wanted = StripFormat(height, width, n_coils, rng.random() < recipe.plain_share)
+            wanted = StripFormat(
+                height,
+                width,
+                n_coils,
+                rng.random() < recipe.plain_share,
+                part_phase_share=recipe.part_phase_share,
+            )
             source = self.slices[draw_index(weights, rng)].load()
             examples.append(self._scaled(make_strip(source, wanted, rng), encoding, rng))
         most = max(len(images) for images in examples)

@@ -26,6 +26,7 @@ class StripFormat:
     n_coils: int
     is_plain: bool
     is_noisy: bool = True
+    part_phase_share: float = 0.0
 
 
 def stored_strip(source: NDArray, wanted: StripFormat, rng: Generator) -> NDArray:
@@ -53,6 +54,12 @@ def varied_strip(source: NDArray, wanted: StripFormat, rng: Generator) -> NDArra
     strip, rows, columns, wide = _cut(source, wanted, rng)
     if not is_raw:
         phase = 0 * strip if wanted.is_plain else augment.object_phase(strip, rows, columns, rng)
+        if (
+            wanted.part_phase_share
+            and not wanted.is_plain
+            and rng.random() < wanted.part_phase_share
+        ):
+            phase = phase + augment.phase_of_parts(strip, rng)
         strip = (strip * phasor(phase))[None]
     strip = _resampled(strip, wanted.height + 2 * _MARGIN, wide)[:, _MARGIN:-_MARGIN]
     if wanted.is_plain and not is_raw:

@@ -49,6 +49,9 @@ def cascade_loss(
             "restore": errors.of_image(prediction.image),
             "bound": errors.of_bound(step.estimate, prediction.log_bound),
         }
+        if networks.locator_for(measurement):
+            shape = errors.of_bound_shape(step.estimate, prediction.log_bound)
+            terms["bound"] = terms["bound"] + shape
         loss = terms["restore"] + _BOUND_WEIGHT * terms["bound"]
         if isinstance(prediction.memory, CoilState):
             terms["coils"] = errors.of_coils(prediction.memory.coils - batch["target_coils"])
@@ -61,6 +64,7 @@ def denoiser_loss(network: Denoiser, batch: NoisyBatch, recipe: Recipe) -> dict[
     errors = WeightedErrors(batch["target"], recipe.l2_share)
     clean, log_bound = network(batch["stored"])
     restore, bound = errors.of_image(clean), errors.of_bound(clean.detach(), log_bound)
+    bound = bound + errors.of_bound_shape(clean.detach(), log_bound)
     return {"loss": restore + _BOUND_WEIGHT * bound, "restore": restore, "bound": bound}
 
 
@@ -83,18 +87,17 @@ class WeightedErrors:
         return _log_size(self._rms(coil_power(error)))
 
     def of_bound(self, image: Tensor, log_bound: Tensor) -> Tensor:
-        """A pinball loss on logarithms sets the bound's level, and the patches' errors its shape.
+        """The pinball loss, on logarithms: its minimum is the quantile at any scale."""
+        excess = ((image - self.target).abs() + 1e-5).log() - log_bound
+        return (self.weight * torch.maximum(_COVERAGE * excess, (_COVERAGE - 1) * excess)).mean()
+
+    def of_bound_shape(self, image: Tensor, log_bound: Tensor) -> Tensor:
+        """Zero where the bound is any multiple of the patches' errors, and else above.
 
         Pixel by pixel the error is mostly noise, which hides where a structure is wrong.
         """
-        error = image - self.target
-        excess = (error.abs() + 1e-5).log() - log_bound
-        level = self.weight * torch.maximum(_COVERAGE * excess, (_COVERAGE - 1) * excess)
-        patches = patch_rms(error) + _SMALLEST_ERROR / 10
-        # Zero where the bound is any multiple of the patches' errors, and else above.
-        excess = patches.log() - log_bound
-        shape = _mean(self.weight * excess.exp()).log() - _mean(self.weight * excess)
-        return level.mean() + shape.mean()
+        excess = (patch_rms(image - self.target) + _SMALLEST_ERROR / 10).log() - log_bound
+        return (_mean(self.weight * excess.exp()).log() - _mean(self.weight * excess)).mean()
 
     def _rms(self, power: Tensor) -> Tensor:
         return (_mean(self.weight * power) + 1e-10).sqrt()

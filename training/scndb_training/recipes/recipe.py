@@ -102,6 +102,8 @@ class MaskRecipe(Recipe):
     """Fraction of full scans whose k-space is padded with zeros, as in an interpolated image."""
     plain_share: float = 0.12
     """Fraction of magnitude slices simulated with ``plain`` instead of ``coils``."""
+    part_phase_share: float = 0.0
+    """Fraction of augmented magnitude slices whose separate parts each get their own phase."""
     augment: bool = True
     """Vary resolution, contrast, shading, phase, coils and noise."""
 

@@ -42,13 +42,15 @@ class CascadeNetworks(nn.Module):
         self.raw_locator = ErrorLocator() if architecture.locates_raw_errors else None
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def locator_for(self, measurement: MeasuredBatch) -> ErrorLocator | None:
+        return self.image_locator if measurement.coil_images is None else self.raw_locator
+
     def sample(
         self, measurement: MeasuredBatch, n_steps: int, draw_noise: Callable[[], Tensor]
     ) -> Iterator[CascadeStep]:
         """From the zero-filled image to the estimate. No gradient passes between the steps."""
-        is_raw = measurement.coil_images is not None
-        cascade = self.raw if is_raw else self.image
-        locator = self.raw_locator if is_raw else self.image_locator
+        cascade = self.image if measurement.coil_images is None else self.raw
+        locator = self.locator_for(measurement)
         n_times = self.architecture.n_times
         state = estimate = measurement.zero_filled
         memory, images = None, []
