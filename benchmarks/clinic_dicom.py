@@ -51,7 +51,7 @@ def gain(volume: Volume, mask: Mask) -> float:
     with TemporaryDirectory() as folder:
         write_series(Path(folder), np.rint(images * to_12_bits), mask)
         series = open_volumes(folder)[0].as_undersampled()
-        stored, restored = series.image, reconstruct(series, model=load_model()).image
+        stored, restored = series.image, reconstruct(series, model=load_model(), denoise=0).image
     before, after = (score(volume.image * to_12_bits, image) for image in (stored, restored))
     assert before and after and before.tissue_psnr and after.tissue_psnr
     return after.tissue_psnr - before.tissue_psnr

@@ -5,7 +5,7 @@ from builders import phantom
 from napari_scndb import Mask, Volume, acquire, open_sample, open_volumes
 from napari_scndb.physics.detection.found_sampling import find_sampling
 from napari_scndb.physics.detection.stated_sampling import StatedSampling
-from napari_scndb.physics.fourier import to_image, to_kspace
+from napari_scndb.physics.fourier import keep_lines, to_image, to_kspace
 from napari_scndb.physics.masks import overlap
 
 HALF = Mask("regular", 1, phase_resolution=0.5)
@@ -143,3 +143,9 @@ def test_any_image_and_header_get_an_answer(seed):
         if found.lines is not None:
             assert len(found.lines) == shape[2 if found.phase_axis == "last" else 1]
             assert found.lines[len(found.lines) // 2]
+
+
+def test_a_pattern_along_the_headers_readout_is_no_ghost():
+    images = np.abs(keep_lines(open_sample().image[12:13], Mask("regular", 3).lines(256)))
+    assert find_sampling(images).is_aliased
+    assert not find_sampling(images, StatedSampling(phase_axis="first")).is_aliased

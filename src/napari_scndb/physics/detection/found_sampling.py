@@ -59,7 +59,9 @@ def find_sampling(
     views: dict[PhaseAxis, NDArray] = {"first": slices.swapaxes(1, 2), "last": slices}
     first, last = Spectrum.along_both_axes(slices)
     spectra = {"first": (first, last), "last": (last, first)}
-    axes: list[PhaseAxis] = [phase_axis] if phase_axis else ["last", "first"]
+    # Nothing aliases along the readout, so what recurs there is the object's own pattern.
+    known_axis = phase_axis or (stated.phase_axis if stated else None)
+    axes: list[PhaseAxis] = [known_axis] if known_axis else ["last", "first"]
     stated_axis = stated and (stated.phase_axis or phase_axis or "last")
 
     def cut_along(axis: PhaseAxis, pattern: EquispacedPattern | None = None) -> Cut:
@@ -83,8 +85,6 @@ def find_sampling(
     if verdict != NOT_ZERO_FILLED:
         text = f"undersampled {_DIRECTIONS[axis]}, but no evenly spaced lines explain it"
         return FoundSampling("unknown", text, axis, is_aliased=True)
-    if stated and stated.phase_axis and not phase_axis:
-        axes = [stated.phase_axis]
     for axis in axes:
         if cut := cut_along(axis):
             return _known(axis, views[axis].shape[2], None, cut)
