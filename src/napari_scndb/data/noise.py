@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from napari_scndb.errors import InputError
 
-DEFAULT_DENOISE = 0.7
+DEFAULT_DENOISE = 0.85
 """For an image that is restored as acquired. Any other result keeps its noise."""
 
 
