@@ -24,7 +24,7 @@ def gain(result):
 
 
 def test_the_weights_are_small_and_credit_their_data(packaged):
-    assert checkpoint_file().stat().st_size < 15e6
+    assert checkpoint_file().stat().st_size < 8e6
     assert any("Cheng" in credit for credit in packaged.card.data["credits"])
 
 
@@ -35,7 +35,7 @@ def head():
 
 @pytest.mark.parametrize(
     ("rate", "guide", "least"),
-    [(4, "none", 14.0), (4, "mask", 14.0), (4, "raw", 21.4), (8, "mask", 10.9), (8, "raw", 17.7)],
+    [(4, "none", 15.4), (4, "mask", 15.4), (4, "raw", 21.4), (8, "mask", 12.0), (8, "raw", 17.7)],
 )
 def test_the_sample_improves(packaged, head, rate, guide, least):
     simulation = "coils+noise" if guide == "raw" else "coils"
