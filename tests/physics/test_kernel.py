@@ -31,6 +31,15 @@ def test_the_kernel_fills_the_gaps_and_nothing_else(rows, width, kind):
     assert (lacking - fill).norm() < 0.4 * lacking.norm()
 
 
+@pytest.mark.parametrize("rows", [NearbyRows(48, 2, CPU), ReadoutPoints(48, 5, CPU)])
+def test_a_few_rows_at_a_time_give_the_same_lines(rows, monkeypatch):
+    _, lines, spectrum = problem(Mask("regular", 3, center_lines=16), 64)
+    kernel = Calibration(spectrum, lines, calibration_lines(lines), rows).kernel(1e-3)
+    whole = kernel.of_rows(slice(None))(spectrum)
+    monkeypatch.setattr("napari_scndb.physics.coils.kernel._WEIGHTS_AT_ONCE", 1500)
+    assert (kernel(spectrum) - whole).norm() < 1e-5 * whole.norm()
+
+
 def test_the_kernel_and_its_gradient_are_adjoint():
     _, lines, spectrum = problem(Mask("random", 3, center_lines=16), 64)
     calibration = Calibration(spectrum, lines, calibration_lines(lines), NearbyRows(48, 2, CPU))

@@ -22,9 +22,9 @@ from napari_scndb.methods.cascade.coil_state import (
 from napari_scndb.methods.cascade.layers import GhostLevel
 from napari_scndb.physics.coils.kernel import (
     Calibration,
-    Kernel,
     NearbyRows,
     ReadoutPoints,
+    RowKernel,
     take_lines,
 )
 from napari_scndb.physics.coils.maps import subspace_maps
@@ -93,7 +93,7 @@ class LineState(CoilState):
             else:
                 spectrum = self.spectrum[:, :, own].contiguous()
                 start = ifft(spectrum * uncentred(taper, measured))
-            kernels = kernel.rows(own), weak_kernel.rows(own)
+            kernels = kernel.of_rows(own), weak_kernel.of_rows(own)
             self.bands.append(LineBand(spectrum, maps, start.detach(), missing, *kernels))
 
     def size(self, power: Tensor) -> Tensor:
@@ -113,8 +113,8 @@ class LineBand(CoilBand):
         maps: Tensor,
         proposal: Tensor,
         missing: Tensor,
-        kernel: Kernel,
-        weak_kernel: Kernel,
+        kernel: RowKernel,
+        weak_kernel: RowKernel,
     ) -> None:
         self.kernel, self.weakly_filled = kernel, self._filled_by(weak_kernel, spectrum)
         super().__init__(spectrum, maps, proposal, missing)

@@ -19,6 +19,7 @@ from napari_scndb.physics.masks import Lines
 from napari_scndb.physics.smoothing import mix_rows
 
 _LONGEST_GAP = 20
+_WEIGHTS_AT_ONCE = 4_000_000
 
 
 class NearbyRows:
@@ -40,11 +41,11 @@ class NearbyRows:
     def pooled(self, products: Tensor) -> Tensor:
         return _along_rows(self.pooling, products)
 
-    def interpolated(self, knots: Tensor) -> Tensor:
-        return _along_rows(self.interpolation, knots)
+    def interpolated(self, knots: Tensor, rows: slice = slice(None)) -> Tensor:
+        return _along_rows(self.interpolation[rows], knots)
 
     def solve(self, gram: Tensor, cross: Tensor, regularisation: float) -> Tensor:
-        return self.interpolated(_solve(gram, cross, regularisation))
+        return _solve(gram, cross, regularisation)
 
 
 class ReadoutPoints:
@@ -61,7 +62,11 @@ class ReadoutPoints:
         return power.mean(dim=1, keepdim=True)
 
     def pooled(self, products: Tensor) -> Tensor:
-        return torch.einsum("lr,br...->bl...", self.waves / products.shape[1], products)
+        return _mixed(self.waves / products.shape[1], products)
+
+    def interpolated(self, by_point: Tensor, rows: slice = slice(None)) -> Tensor:
+        first = self.n_points - 1 - self.n_points // 2
+        return _mixed(self.waves[first : first + self.n_points, rows].T, by_point)
 
     def solve(self, gram: Tensor, cross: Tensor, regularisation: float) -> Tensor:
         no_lag = self.n_points - 1
@@ -70,8 +75,7 @@ class ReadoutPoints:
         solved = _solve(
             system, cross[:, no_lag - points].transpose(1, 2).flatten(2), regularisation
         )
-        by_point = solved.unflatten(2, (self.n_points, -1))
-        return torch.einsum("btps,pr->brts", by_point, self.waves[no_lag + points])
+        return solved.unflatten(2, (self.n_points, -1)).transpose(1, 2)
 
 
 @dataclass(frozen=True)
@@ -136,20 +140,40 @@ class Calibration:
         # Where each line stands among the filled ones; the others take a zero from the end.
         order = np.full(self.width, len(lines))
         order[lines] = np.arange(len(lines))
-        return Kernel(sources, weights, torch.from_numpy(np.fft.ifftshift(order)).to(self.device))
+        uncentred = torch.from_numpy(np.fft.ifftshift(order)).to(self.device)
+        return Kernel(sources, weights, uncentred, self.rows)
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """Its weights are kept by knot or readout point. By row, 64 coils' would take gigabytes."""
+
+    sources: list[Tensor]
+    weights: list[Tensor]
+    order: Tensor
+    row_model: NearbyRows | ReadoutPoints
+
+    def of_rows(self, rows: slice) -> "RowKernel":
+        weights = [self.row_model.interpolated(own, rows) for own in self.weights]
+        return RowKernel(self.sources, weights, self.order)
+
+    def __call__(self, spectrum: Tensor) -> Tensor:
+        """The lines in the gaps, from the measured lines of ``spectrum``; zero elsewhere."""
+        in_a_row = sum(own[:, 0].numel() for own in self.weights)
+        n_rows = max(_WEIGHTS_AT_ONCE // max(in_a_row, 1), 1)
+        bands = (slice(top, top + n_rows) for top in range(0, spectrum.shape[2], n_rows))
+        return torch.cat([self.of_rows(rows)(spectrum[:, :, rows]) for rows in bands], dim=2)
+
+
+@dataclass(frozen=True)
+class RowKernel:
+    """The same for some rows, with each one's weights at hand."""
+
     sources: list[Tensor]
     weights: list[Tensor]
     order: Tensor
 
-    def rows(self, rows: slice) -> "Kernel":
-        return Kernel(self.sources, [weights[:, rows] for weights in self.weights], self.order)
-
     def __call__(self, spectrum: Tensor) -> Tensor:
-        """The lines in the gaps, from the measured lines of ``spectrum``; zero elsewhere."""
         batch, n_coils, height, _ = spectrum.shape
         by_row, parts = spectrum.transpose(1, 2), []
         for sources, weights in zip(self.sources, self.weights, strict=True):
@@ -191,6 +215,11 @@ def _gaps(measured: Lines) -> Iterator[tuple[int, NDArray]]:
     distances = np.diff(lines)
     for length in np.unique(distances[(distances > 1) & (distances <= _LONGEST_GAP)]):
         yield int(length), lines[:-1][distances == length]
+
+
+def _mixed(weights: Tensor, values: Tensor) -> Tensor:
+    """Along the second axis, by complex ``weights``."""
+    return (weights.expand(len(values), -1, -1) @ values.flatten(2)).unflatten(2, values.shape[2:])
 
 
 def _along_rows(weights: Tensor, values: Tensor) -> Tensor:
