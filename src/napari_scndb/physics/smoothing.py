@@ -1,6 +1,10 @@
 """Smooth fields over an image, kept on a coarse grid of knots."""
 
+from functools import lru_cache
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -39,14 +43,17 @@ def patch_rms(differences: Tensor) -> Tensor:
 
 def blurred(images: Tensor, sigma: float) -> Tensor:
     """By a Gaussian of ``sigma`` pixels."""
+    down, across = (
+        torch.from_numpy(_gaussian(size, sigma)).to(images.device) for size in images.shape[-2:]
+    )
+    return mix_rows(down, images) @ across.T
 
-    def weights(size: int) -> Tensor:
-        place = torch.arange(size, device=images.device) / sigma
-        distance = (place - place[:, None]).abs()
-        near = torch.exp(-(distance.clamp(max=4) ** 2) / 2) * (distance < 4)
-        return near / near.sum(dim=1, keepdim=True)
 
-    return mix_rows(weights(images.shape[-2]), images) @ weights(images.shape[-1]).T
+@lru_cache(maxsize=32)
+def _gaussian(size: int, sigma: float) -> NDArray[np.float32]:
+    distance = np.abs(np.subtract.outer(*[np.arange(size, dtype=np.float32) / sigma] * 2))
+    near = np.exp(-(distance.clip(max=4) ** 2) / 2) * (distance < 4)
+    return near / near.sum(axis=1, keepdims=True)
 
 
 def mix_rows(weights: Tensor, images: Tensor) -> Tensor:

@@ -53,19 +53,19 @@ class CascadeNetworks(nn.Module):
         locator = self.locator_for(measurement)
         n_times = self.architecture.n_times
         state = estimate = measurement.zero_filled
-        memory, images = None, []
+        memory, images, last_located = None, [], min(n_steps, LAST_REMEMBERED_STEP) - 1
         for index, (m_now, m_next) in enumerate(step_times(n_steps, n_times)):
             prediction = cascade(state, m_now, measurement, memory, mirror_axes(index))
             estimate = estimate.lerp(prediction.image.detach(), weight_of_step(index))
             if locator:
                 # Later steps barely change the estimate, so they keep the bound that it has.
-                if index < LAST_REMEMBERED_STEP:
+                if index <= last_located:
                     images.append(prediction.image.detach())
-                    kept = prediction.memory
-                    misfit = kept.misfit if isinstance(kept, ImageMemory) else None
-                    log_bound = locator(
-                        measurement, m_now, images, estimate, misfit, prediction.log_bound
-                    )
+                    kept, log_bound = prediction.memory, prediction.log_bound
+                    # Only training looks at the bounds of the steps before that one.
+                    if index == last_located or self.training:
+                        misfit = kept.misfit if isinstance(kept, ImageMemory) else None
+                        log_bound = locator(measurement, m_now, images, estimate, misfit, log_bound)
                 prediction = replace(prediction, log_bound=log_bound)
             yield CascadeStep(round(m_now * n_times), state, prediction, estimate)
             if m_next > 0:

@@ -50,18 +50,17 @@ class SensitivityGuide:
         with torch.no_grad():
             self._fit(aliased)
             mixed = self._gram(slice(None)) @ aliased
-            power = _inner(mixed, aliased)
-            # A fitted G need not be positive.
-            size = (self.zero_filled + power.abs().sqrt()) / 2 + _FLOOR
-            direction = mixed * size.reciprocal()[:, :, None]
-        # This is y less its prediction, written so that the gradient needs only the last term.
-        misfit = (self.zero_filled.square() + power) / (2 * size) - _inner(direction, aliased)
-        step = _inner(self._aliased(direction * misfit[:, :, None]), self.waves)
+        power = _inner(mixed, aliased)
+        # A fitted G need not be positive.
+        size = (self.zero_filled + power.detach().abs().sqrt()) / 2 + _FLOOR
+        # y less its prediction. ``mixed`` has no gradient, so ``power`` counts twice for that.
+        misfit = (self.zero_filled.square() + power.detach() - 2 * power) / (2 * size)
+        step = _inner(self._aliased(mixed * (misfit / size)[:, :, None]), self.waves)
         # Under very few lines a fit can go astray, and unbounded hints would then grow and grow.
         return torch.stack([step, misfit], dim=1).clamp(-1, 1)
 
     def _aliased(self, images: Tensor) -> Tensor:
-        return ifft(fft(images) * self.mask)
+        return ifft(fft(images).mul_(self.mask))
 
     def _gram(self, rows: slice) -> Tensor:
         """A real matrix holds a Hermitian one: its symmetric part is the real part."""
