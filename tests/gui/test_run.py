@@ -206,7 +206,7 @@ def test_the_slider_denoises_at_once_and_leaves_a_kept_run_alone(
     wanted = {n: reconstruct(kept.volume, model=cascade, denoise=n / 20) for n in (0, 7)}
     assert np.abs(wanted[0].image - wanted[7].image).max() > 0.5
     with monkeypatch.context() as patch:
-        patch.delattr(Run, "restore")
+        patch.delattr(Run, "progress")
         for position, result in wanted.items():
             denoise.slider.setValue(position)
             wait_idle()

@@ -133,8 +133,8 @@ def test_a_two_reader_study_is_created_read_and_exported(
 def test_creating_can_be_cancelled_and_a_mistake_gets_a_readers_words(
     form, click, qtbot, monkeypatch, tmp_path
 ):
-    page, may_go_on, restore = form.create_page, threading.Event(), Run.restore
-    monkeypatch.setattr(Run, "restore", lambda *given: may_go_on.wait(60) and restore(*given))
+    page, may_go_on, progress = form.create_page, threading.Event(), Run.progress
+    monkeypatch.setattr(Run, "progress", lambda *given: may_go_on.wait(60) and progress(*given))
     click(page.bar.start_button)
     qtbot.waitUntil(lambda: page.bar.progress.text() == "0 of 2 cases", timeout=60_000)
     click(page.bar.cancel_button)

@@ -241,13 +241,11 @@ class Workspace(QObject):
         self.run_job.abandon()
         self.is_doing_all = self._was_cancelled = False
 
-    def _next_batch(self) -> tuple[Run, list[int]] | None:
-        """The slice on screen comes first, in every run on show. Workers call this too."""
+    def _next_slices(self) -> tuple[Run, list[int]] | None:
+        """All that the run lacks, or the slice on screen in a run on show. Workers call it too."""
         index, current = self.panes.index, self.run
         if current and self.is_doing_all and not current.result.finished.all():
-            pending = np.flatnonzero(~current.result.finished)
-            nearest = pending[np.argsort(np.abs(pending - index), kind="stable")]
-            return current, nearest[: current.batch_size].tolist()
+            return current, np.flatnonzero(~current.result.finished).tolist()
         runs = filter(None, [current, *self.companions])
         waiting = (run for run in runs if not run.result.finished[index:][:1].all())
         return next(((run, [index]) for run in waiting), None)
@@ -255,19 +253,17 @@ class Workspace(QObject):
     def _follow(self) -> None:
         if self.run_job.is_running:
             return
-        if self._next_batch():
+        if self._next_slices():
             self.run_job.start(self._restore(), self._advanced, self._ended)
             self.progressed.emit()
         elif self.is_doing_all:
             self._ended(None)
 
     def _restore(self) -> Iterator[_Progress]:
-        while batch := self._next_batch():
-            run, indices = batch
-            for step in run.restore(*indices):
-                yield run, step
-            for index in indices:
-                yield run, index
+        while slices := self._next_slices():
+            run, indices = slices
+            for news in run.progress(indices, rank=lambda index: abs(index - self.panes.index)):
+                yield run, news
 
     def _advanced(self, progress: _Progress) -> None:
         run, news = progress
@@ -302,7 +298,7 @@ class Workspace(QObject):
 
     def _ended(self, failure: str | None) -> None:
         result, was_cancelled, self._was_cancelled = self.result, self._was_cancelled, False
-        if not (failure or was_cancelled) and self._next_batch():
+        if not (failure or was_cancelled) and self._next_slices():
             self._follow()  # the user scrolled on just as the work ran out
             return
         did_all, self.is_doing_all = self.is_doing_all, False

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 # 36 slices of 320 × 320 with up to 8 coils.
-_GPU_BATCH_PIXELS, _GPU_BATCH_COILS = 3_700_000, 8
+_GPU_BATCH_PIXELS, _USUAL_COILS = 3_700_000, 8
 # Above the rounding of a GPU's shortened floats, and far below a wrong result.
 _TRIAL_TOLERANCE = 0.01
 
@@ -43,12 +43,14 @@ def pick_device(name: str | None = None, *, with_coils: bool = True) -> str:
 
 def batch_size_for(device: str, scan: Scan) -> int:
     """A CPU is fastest on one slice, which stays in its caches. A GPU needs many to be busy."""
-    if device == "cpu":
-        return 1
+    return 1 if device == "cpu" else max(int(_GPU_BATCH_PIXELS / slice_load(scan)), 1)
+
+
+def slice_load(scan: Scan) -> float:
+    """A slice's pixels, which count more with many coils. Memory follows this number."""
     first = scan[0]
     n_coils = 1 if first.coil_images is None else len(first.coil_images)
-    pixels = first.zero_filled.size * max(n_coils / _GPU_BATCH_COILS, 1)
-    return max(int(_GPU_BATCH_PIXELS / pixels), 1)
+    return first.zero_filled.size * max(n_coils / _USUAL_COILS, 1)
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -46,6 +46,7 @@ class Grappa(SliceMethod):
     title = "GRAPPA"
     encodings = ENCODINGS
     fewest_calibration_lines = 3
+    runs_side_by_side = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.regularisation <= 100:

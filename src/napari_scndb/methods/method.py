@@ -43,6 +43,9 @@ class Step:
         changed: dict[str, Any] = {name: change(values) for name, values in self._arrays().items()}
         return replace(self, **changed)
 
+    def of_slice(self, place: int) -> "Step":
+        return self.mapped(lambda images: images[place])
+
     @classmethod
     def joined(cls, parts: Sequence["Step"]) -> "Step":
         """The same step of several batches, as one."""
@@ -102,6 +105,8 @@ class Method(ABC):
     """Whether, without a mask, it goes by the sampling that the image and its header show."""
     passes_data_through: ClassVar[bool] = False
     """Whether its coil images are the measured ones, so that it has them under any guide."""
+    runs_side_by_side: ClassVar[bool] = False
+    """Whether several threads may call :meth:`restore` at once, each for its own slices."""
 
     @property
     def title(self) -> str:

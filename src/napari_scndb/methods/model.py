@@ -28,6 +28,7 @@ class Model(Method, Generic[Networks]):
 
     kind: ClassVar[str]
     is_learned = True
+    runs_side_by_side = True
 
     networks: Networks = field(repr=False)
     card: ModelCard

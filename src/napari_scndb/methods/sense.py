@@ -28,6 +28,7 @@ class Sense(SliceMethod):
     title = "SENSE"
     encodings = ENCODINGS
     fewest_calibration_lines = 3
+    runs_side_by_side = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.tikhonov_weight <= 1:

@@ -1,8 +1,8 @@
 """The one path from a volume to a result. The panel, the commands and the API all take it."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_scndb.data.echoes import as_echoes
+from napari_scndb.data.noise import NoiseEstimate
 from napari_scndb.data.options import Options
 from napari_scndb.data.reference import pick_reference, reference_cautions
 from napari_scndb.data.result import Result
@@ -21,6 +22,8 @@ from napari_scndb.data.trust import BEYOND_TRUST
 from napari_scndb.data.volume import Volume, from_planes, require_volume
 from napari_scndb.errors import InputError
 from napari_scndb.methods import load_method
+from napari_scndb.methods.allocator import keep_freed_memory
+from napari_scndb.methods.cores import n_side_by_side, side_by_side
 from napari_scndb.methods.devices import batch_size_for, is_out_of_memory
 from napari_scndb.methods.method import Method, Step, unchanged_step
 from napari_scndb.methods.own import guarded_steps
@@ -42,6 +45,7 @@ STEPS_ARE_IN_PLANES = (
 )
 _SPREAD_BLUR = 2.5
 _BELOW_ZERO_FILLED = "the result is further from the reference than the zero-filled image is"
+_Batch = dict[int, Future[Acquisition]]
 
 
 def reconstruct(
@@ -112,7 +116,21 @@ class BatchStep:
 
     def of_slice(self, index: int) -> Step:
         """As :meth:`Run.trace` gives it."""
-        return self.step.mapped(lambda images: images[self.indices.index(index)].copy())
+        return self.step.of_slice(self.indices.index(index)).mapped(np.copy)
+
+
+@dataclass
+class _Restored:
+    """One slice on its way into the result."""
+
+    index: int
+    zero_filled: NDArray[np.float32]
+    image: NDArray[np.float32]
+    spread: NDArray[np.float32] | None
+    error_bound: NDArray[np.float32] | None
+    noise: NoiseEstimate | None
+    cautions: Sequence[str]
+    coil_images_and_phase: tuple[NDArray, NDArray] | None = None
 
 
 class Run:
@@ -135,7 +153,6 @@ class Run:
         self._whitening = whitening_for(scan, settings.guide)
         self.estimates_noise = settings.denoise > 0
         """Set it before the first slice, so that :meth:`Result.with_denoise` also works from 0."""
-        self._read_ahead: dict[int, Future[Acquisition]] = {}
         reference = pick_reference(volume, reference)
         if reference is None and scan.has_further_mask:
             reference = volume.completed
@@ -158,23 +175,40 @@ class Run:
             self.result.spread = None  # its zeros would read as certainty
 
     def restore(self, *indices: int) -> Iterator[BatchStep]:
-        """Add these slices to the result, and yield each step. A batch counts once it ends."""
+        """Add these slices to the result, and yield each step."""
+        return (news for news in self.progress(indices) if isinstance(news, BatchStep))
+
+    def progress(
+        self, indices: Sequence[int], rank: Callable[[int], float] = lambda _: 0
+    ) -> Iterator[BatchStep | int]:
+        """The same, and each slice's index once the result has it.
+
+        The slices of the lowest ``rank``, which may change meanwhile, are begun first. On a CPU
+        several are restored at once, so their steps come in turns.
+        """
         if self.planes:
-            yield from self._restore_by_planes(self.planes, indices)
+            yield from self._restore_by_planes(self.planes, sorted(indices, key=rank))
             return
-        while indices:
-            batch = indices[: self.batch_size]
-            try:
-                yield from self._restore_batch(batch)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if len(batch) == 1:
-                    device = self.result.settings.device
-                    raise InputError(f"{device} has too little free memory for one slice") from None
-                self.batch_size = len(batch) // 2
-            else:
-                indices = indices[len(batch) :]
+        keep_freed_memory()
+        n_batches = -(-len(indices) // self.batch_size)
+        count = min(n_batches, self.n_side_by_side()) if n_batches > 1 else 1
+        # One thread simulates and scores more slowly than a GPU restores.
+        with ThreadPoolExecutor() as helpers:
+            batches = self._batches(list(indices), rank, helpers)
+            clock = time.perf_counter()
+            for news in side_by_side(map(self._restore_batch, batches), count):
+                if isinstance(news, BatchStep):
+                    yield news
+                    continue
+                self.result.seconds += time.perf_counter() - clock
+                self._add(news, helpers)
+                clock = time.perf_counter()
+                yield from (restored.index for restored in news)
+
+    def n_side_by_side(self) -> int:
+        """How many of its batches, or runs like it, the calling thread should restore at once."""
+        scan, device = self.scan.planes or self.scan, self.result.settings.device
+        return n_side_by_side(self.method, scan, device, self.batch_size)
 
     def again(self, with_lesions: bool = True) -> "Run | None":
         """The same run with no slice restored; None if this one's images cannot be made again."""
@@ -188,7 +222,7 @@ class Run:
         if self.planes:
             raise InputError(STEPS_ARE_IN_PLANES)
         for step in self._steps([self.scan[index]], [index], 0):
-            yield step.mapped(lambda images: images[0])
+            yield step.of_slice(0)
 
     def round_trip(self, index: int, image: NDArray) -> NDArray[np.float32]:
         """θ2's image of an estimate from :meth:`trace`, to compare with the zero-filled slice."""
@@ -200,17 +234,9 @@ class Run:
         indices: list[int] | None = None,
     ) -> Result:
         """Restore these slices, or all that are unfinished."""
-        pending = indices or np.flatnonzero(~self.result.finished).tolist()
-        with ThreadPoolExecutor() as readers:
-            while pending:
-                batch, pending = pending[: self.batch_size], pending[self.batch_size :]
-                for index in [] if self.planes else pending[: self.batch_size]:
-                    self._read_ahead[index] = readers.submit(self.scan.__getitem__, index)
-                for _ in self.restore(*batch):
-                    pass
-                for index in batch:
-                    if on_slice:
-                        on_slice(index, self.result.image[index])
+        for news in self.progress(indices or np.flatnonzero(~self.result.finished).tolist()):
+            if on_slice and not isinstance(news, BatchStep):
+                on_slice(news, self.result.image[news])
         return self.result
 
     def _run_of_planes(self, planes: Scan) -> "Run":
@@ -220,7 +246,9 @@ class Run:
         run.result.reference, run.result.warnings = None, ()
         return run
 
-    def _restore_by_planes(self, planes: "Run", indices: Sequence[int]) -> Iterator[BatchStep]:
+    def _restore_by_planes(
+        self, planes: "Run", indices: Sequence[int]
+    ) -> Iterator[BatchStep | int]:
         made, result = planes.result, self.result
         for step in planes.restore(*np.flatnonzero(~made.finished).tolist()):
             yield replace(step, are_planes=True)
@@ -230,93 +258,113 @@ class Run:
         slices = partial(from_planes, phase_axis=self.scan.phase_axis)
         if made.coil_images is not None and made.phase is not None:
             result.coil_images, result.phase = slices(made.coil_images), slices(made.phase)
+        cautions = [text for text in made.warnings if text != BEYOND_TRUST]
         for index in indices:
             zero_filled, image = slices(made.zero_filled)[index], slices(made.image)[index].copy()
             spread, bound = (
                 None if images is None else slices(images)[index].copy()
                 for images in (made.spread, made.error_bound)
             )
-            if self.estimates_noise:
-                self._estimate_noise(index, image, bound)
-            result.add_slice(index, zero_filled, image, spread)
-            result.add_error_bound(index, bound)
-        self._add_cautions([text for text in made.warnings if text != BEYOND_TRUST])
+            started, noise = time.perf_counter(), self._noise_of(image, bound)
+            result.seconds += time.perf_counter() - started
+            self._add([_Restored(index, zero_filled, image, spread, bound, noise, cautions)])
+            yield index
 
-    def _add_cautions(self, of_method: Sequence[str]) -> None:
-        for caution in of_method:
-            self.result.set_caution(caution)
-        is_classical = not self.method.is_learned and self.result.settings.guide == "raw"
-        if is_classical and self.scan.true_acceleration != 1:
-            self.result.set_caution(_BELOW_ZERO_FILLED, self.result.is_below_zero_filled)
-
-    def _acquisition(self, index: int) -> Acquisition:
-        ahead = self._read_ahead.pop(index, None)
-        return ahead.result() if ahead else self.scan[index]
-
-    def _restore_batch(self, indices: Sequence[int]) -> Iterator[BatchStep]:
-        started, to_frame = time.perf_counter(), self.scan.to_volume_frame
-        # One thread simulates and scores more slowly than a GPU restores.
-        with ThreadPoolExecutor() as pool:
-            each = pool.map if len(indices) > 1 else map
-            acquisitions = list(each(self._acquisition, indices))
-            samples = []
-            for sample in range(self.result.settings.samples):
-                for number, step in enumerate(self._steps(acquisitions, indices, sample), 1):
-                    yield BatchStep(indices, sample, number, step)
-                samples.append(step)
-            self.result.seconds += time.perf_counter() - started
-            if self._combination:
-                self._add_coil_images(indices, acquisitions, samples, self._combination)
-
-            estimates = np.stack([step.estimate for step in samples], axis=1)
-            images = to_frame(estimates.mean(axis=1, dtype=np.float64).astype(np.float32))
-            bounds = [step.error_bound for step in samples if step.error_bound is not None]
-            bound_of = (
-                dict(zip(indices, to_frame(np.mean(bounds, axis=0)), strict=True)) if bounds else {}
+    def _batches(
+        self, pending: list[int], rank: Callable[[int], float], readers: Executor
+    ) -> Iterator[_Batch]:
+        """While one is restored, the likely next one is read."""
+        ahead: _Batch = {}
+        while pending:
+            pending.sort(key=rank)
+            size, known = self.batch_size, ahead
+            batch, ahead = (
+                {i: known.get(i) or readers.submit(self.scan.__getitem__, i) for i in part}
+                for part in (pending[:size], pending[size : 2 * size])
             )
-            if self.estimates_noise:
-                for index, image in zip(indices, images, strict=True):
-                    self._estimate_noise(index, image, bound_of.get(index))
+            del pending[:size]
+            yield batch
 
-            def add(place: int) -> None:
-                zero_filled = to_frame(acquisitions[place].zero_filled)
-                spread = to_frame(_spread(estimates[place])) if len(samples) > 1 else None
-                self.result.add_slice(indices[place], zero_filled, images[place], spread)
+    def _restore_batch(self, batch: _Batch) -> Generator[BatchStep, None, list[_Restored]]:
+        """It leaves the result alone, since other threads may be restoring other slices."""
+        restored: list[_Restored] = []
+        while indices := list(batch)[len(restored) :][: self.batch_size]:
+            try:
+                restored += yield from self._sample(indices, [batch[i].result() for i in indices])
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(indices) == 1:
+                    device = self.result.settings.device
+                    raise InputError(f"{device} has too little free memory for one slice") from None
+                self.batch_size = len(indices) // 2
+        return restored
 
-            list(each(add, range(len(indices))))
-            for index in indices:
-                self.result.add_error_bound(index, bound_of.get(index))
-        self._add_cautions(samples[0].cautions)
+    def _sample(
+        self, indices: Sequence[int], acquisitions: Sequence[Acquisition]
+    ) -> Generator[BatchStep, None, list[_Restored]]:
+        samples = []
+        for sample in range(self.result.settings.samples):
+            for number, step in enumerate(self._steps(acquisitions, indices, sample), 1):
+                yield BatchStep(indices, sample, number, step)
+            samples.append(step)
+        return [
+            self._averaged(index, acquisition, [step.of_slice(place) for step in samples])
+            for place, (index, acquisition) in enumerate(zip(indices, acquisitions, strict=True))
+        ]
+
+    def _averaged(self, index: int, acquisition: Acquisition, samples: list[Step]) -> _Restored:
+        to_frame, estimates = self.scan.to_volume_frame, np.stack([s.estimate for s in samples])
+        image = to_frame(estimates.mean(axis=0, dtype=np.float64).astype(np.float32))
+        spread = to_frame(_spread(estimates)) if len(samples) > 1 else None
+        bounds = [step.error_bound for step in samples if step.error_bound is not None]
+        bound = to_frame(np.mean(bounds, axis=0)) if bounds else None
+        zero_filled, noise = to_frame(acquisition.zero_filled), self._noise_of(image, bound)
+        restored = _Restored(index, zero_filled, image, spread, bound, noise, samples[0].cautions)
+        if self._combination:
+            coils = as_in_file(self.scan.volume, index, to_frame(self._coils(acquisition, samples)))
+            restored.coil_images_and_phase = coils, self._combination.phase(index, coils)
+        return restored
+
+    def _coils(self, acquisition: Acquisition, samples: Sequence[Step]) -> NDArray:
+        made = [step.coil_images for step in samples if step.coil_images is not None]
+        shape = np.asarray(acquisition.coil_images).shape
+        if not made or made[0].shape != shape:
+            raise InputError(
+                f"{self.method.label} gave no coil images {shape}, which complex output needs"
+            )
+        return self.method.checked(np.mean(made, axis=0))
 
     @cached_property
     def _denoiser(self) -> Any:
         return denoiser_for(self._options)
 
-    def _estimate_noise(self, index: int, image: NDArray, bound: NDArray | None) -> None:
+    def _noise_of(self, image: NDArray, bound: NDArray | None) -> NoiseEstimate | None:
+        if not self.estimates_noise:
+            return None
         from napari_scndb.methods.denoising import estimate_noise  # it needs torch
 
-        started = time.perf_counter()
-        self.result.noise[index] = estimate_noise(
-            self._denoiser, image, bound, self.result.settings.device
-        )
-        self.result.seconds += time.perf_counter() - started
+        return estimate_noise(self._denoiser, image, bound, self.result.settings.device)
 
-    def _add_coil_images(
-        self,
-        indices: Sequence[int],
-        acquisitions: Sequence[Acquisition],
-        samples: Sequence[Step],
-        combination: CoilCombination,
-    ) -> None:
-        made = [step.coil_images for step in samples if step.coil_images is not None]
-        shape = (len(acquisitions), *np.asarray(acquisitions[0].coil_images).shape)
-        if not made or made[0].shape != shape:
-            raise InputError(
-                f"{self.method.label} gave no coil images {shape[1:]}, which complex output needs"
-            )
-        for index, coils in zip(indices, self.method.checked(np.mean(made, axis=0)), strict=True):
-            coils = as_in_file(self.scan.volume, index, self.scan.to_volume_frame(coils))
-            self.result.add_coil_images(index, coils, combination.phase(index, coils))
+    def _add(self, slices: Sequence[_Restored], scorers: Executor | None = None) -> None:
+        result = self.result
+        for own in slices:
+            if own.noise:
+                result.noise[own.index] = own.noise
+            if own.coil_images_and_phase:
+                result.add_coil_images(own.index, *own.coil_images_and_phase)
+
+        def score(own: _Restored) -> None:
+            result.add_slice(own.index, own.zero_filled, own.image, own.spread)
+
+        list((scorers.map if scorers and len(slices) > 1 else map)(score, slices))
+        for own in slices:
+            result.add_error_bound(own.index, own.error_bound)
+            for caution in own.cautions:
+                result.set_caution(caution)
+        is_classical = not self.method.is_learned and result.settings.guide == "raw"
+        if is_classical and self.scan.true_acceleration != 1:
+            result.set_caution(_BELOW_ZERO_FILLED, result.is_below_zero_filled)
 
     def _steps(
         self, acquisitions: Sequence[Acquisition], indices: Sequence[int], sample: int

@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Generator, Iterator, Sequence
-from copy import deepcopy
+from contextlib import suppress
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from napari_scndb.data.reference import pick_reference
 from napari_scndb.data.volume import LESION_NOTICE, Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.methods import load_method, name_and_version
+from napari_scndb.methods.cores import side_by_side
 from napari_scndb.methods.own import UNVERSIONED
 from napari_scndb.physics.masks import Mask, read_factors
 from napari_scndb.pipeline.grid import on_same_data
@@ -128,11 +130,11 @@ class Sweep:
             # A user's function may have been edited since, and nothing would show it.
             if folder and name_and_version(options)[1] == UNVERSIONED:
                 folder.forget(key)
-            row = yield from self._row(key, folder, rule or PassRule())
-            if folder:
-                folder.list_row(row)
-            self.rows[key] = row
-            yield row
+        for _, of_method in groupby(self.settings, lambda key: self.settings[key].method):
+            keys = list(of_method)
+            tasks = (self._row(key, folder, rule or PassRule()) for key in keys)
+            for made in side_by_side(tasks, self._n_side_by_side(keys)):
+                yield made and self._keep(*made, folder)
         if folder:
             folder.drop_outdated(self.rows)
             folder.finish_table()
@@ -144,6 +146,13 @@ class Sweep:
     def open(self, key: str) -> Run:
         """The run of one row, with the placed lesions, and with no slice restored yet."""
         return Run(self.volume, self.settings[key], self._given_reference)
+
+    def _n_side_by_side(self, keys: Sequence[str]) -> int:
+        usable = [key for key in keys if key not in self._refusals]
+        with suppress(InputError):  # its own row will say what is wrong
+            if len(usable) > 1:
+                return min(len(usable), self.open(usable[0]).n_side_by_side())
+        return 1
 
     def _placed(self, scattering: Scattering, slices: list[int]) -> Placements | None:
         try:
@@ -180,10 +189,10 @@ class Sweep:
 
     def _row(
         self, key: str, folder: SweepFolder | None, rule: PassRule
-    ) -> Generator[None, None, Row]:
+    ) -> Generator[None, None, tuple[Row, NDArray[np.float32] | None]]:
+        """With its picture, if that is new. It stores nothing: other rows may be in work."""
         options, placements = self.settings[key], self._placements
-        stored = folder.stored_row(key) if folder else None
-        row, picture = deepcopy(stored), None
+        row, picture = folder.stored_row(key) if folder else None, None
         try:
             if row is None or (placements and needs_placements(row, placements, rule)):
                 trial = LesionTrial(self._clean, options, self._given_reference)
@@ -196,12 +205,19 @@ class Sweep:
                 row |= lesion_columns(row.get("each_lesion", []))
         except InputError as error:
             message = self._redacted(str(error), options)
-            return {**_asked(options), "id": key, "status": "failed", "message": message}
-        row = json.loads(json.dumps(row | rule.columns(row)))
-        if folder and row != stored:
-            folder.store(row, folder.picture(key) if picture is None else picture, options)
+            return {**_asked(options), "id": key, "status": "failed", "message": message}, None
+        return json.loads(json.dumps(row | rule.columns(row))), picture
+
+    def _keep(self, row: Row, picture: NDArray | None, folder: SweepFolder | None) -> Row:
+        key = row["id"]
+        if folder:
+            if row["status"] == "done" and row != folder.stored_row(key):
+                picture = folder.picture(key) if picture is None else picture
+                folder.store(row, picture, self.settings[key])
+            folder.list_row(row)
         elif picture is not None:
             self._pictures[key] = picture.copy()  # a view would keep the whole volume
+        self.rows[key] = row
         return row
 
     def _measure(

@@ -1,7 +1,7 @@
 """Opens a stored review again, on the images that its readers saw."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -115,9 +115,16 @@ class ResumedRun(Run):
         ours = self.scan.zero_filled(index)
         return ours.shape == kept.shape and np.allclose(ours, kept, atol=1e-4 * ours.max())
 
-    def restore(self, *indices: int) -> Iterator[BatchStep]:
+    def progress(
+        self, indices: Sequence[int], rank: Callable[[int], float] = lambda _: 0
+    ) -> Iterator[BatchStep | int]:
         self._require_method()
-        yield from super().restore(*indices)
+        for news in super().progress(indices, rank):
+            if not isinstance(news, BatchStep):
+                self._keep_images()
+            yield news
+
+    def _keep_images(self) -> None:
         try:
             self.review.keep_images(self.result)
         except OSError as error:  # a folder that cannot be written to can still be read

@@ -18,6 +18,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from napari_scndb.cli.terminal import tell
 from napari_scndb.errors import InputError
+from napari_scndb.methods.allocator import keep_freed_memory
 from napari_scndb.methods.devices import pick_device
 from scndb_training.fitting.module import BridgeTraining
 from scndb_training.recipes.recipe import BridgeRecipe, Recipe
@@ -60,6 +61,7 @@ def train(
     # Batches have so many shapes that oneDNN's default caches would forget each before it recurs.
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "16384")
+    keep_freed_memory()
     accelerator, _, number = pick_device(hardware.device).partition(":")
     is_mixed = isinstance(recipe, BridgeRecipe) and recipe.mixed_precision
     with _quietly():

@@ -16,7 +16,7 @@ _MILLISECONDS_A_PLAY, _MILLISECONDS_A_STEP = 3000, 200
 
 
 class Playback(QObject):
-    """It keeps the steps that the run makes anyway, for the slice on screen and one more."""
+    """It keeps the steps that the run makes anyway, for the slices on screen and in work."""
 
     changed = Signal()
 
@@ -24,7 +24,8 @@ class Playback(QObject):
         super().__init__(workspace)
         self.workspace, self.panes = workspace, workspace.panes
         self._traces: dict[int, Trace] = {}
-        self._sampled: Trace | None = None
+        self._sampled: dict[int, Trace] = {}
+        """Those that the run is adding to, one for each of its batches."""
         self._chosen: int | None = None
         """None follows the newest step."""
         self._job, self._player = Job(self, in_turn=True), QTimer(self)
@@ -72,7 +73,9 @@ class Playback(QObject):
         run, index = self.workspace.run, self.panes.index
         trace = self.trace(index)
         # A slice counts as finished a moment before its last steps are handed over.
-        is_coming = trace and trace is self._sampled and self.workspace.run_job.is_running
+        is_coming = (
+            trace and trace is self._sampled.get(index) and self.workspace.run_job.is_running
+        )
         is_known = is_coming or self._job.is_running or (trace and trace.is_complete)
         if run and run.result.finished[index] and not is_known:
             trace = self._begin(index)
@@ -97,19 +100,24 @@ class Playback(QObject):
 
     def _begin(self, index: int) -> Trace:
         assert self.workspace.run
-        on_screen = {at: kept for at, kept in self._traces.items() if at == self.panes.index}
-        self._traces = on_screen | {index: Trace(self.workspace.run, index)}
+        shown = self.panes.index
+        self._sampled = {at: own for at, own in self._sampled.items() if not own.is_complete}
+        kept = {at: own for at, own in self._traces.items() if at == shown or at in self._sampled}
+        self._traces = kept | {index: Trace(self.workspace.run, index)}
         return self._traces[index]
 
     def _record(self, made: BatchStep) -> None:
         if made.sample > 0 or made.are_planes:
             return
         if made.number == 1:
-            is_on_screen = self.panes.index in made.indices
-            self._sampled = self._begin(self.panes.index if is_on_screen else made.indices[0])
-        if trace := self._sampled:
-            trace.steps.append(made.of_slice(trace.index))
-            if trace.index == self.panes.index:
+            index = self.panes.index if self.panes.index in made.indices else made.indices[0]
+            for other in made.indices:
+                self._sampled.pop(other, None)
+            trace = self._begin(index)
+            self._sampled[index] = trace
+        for index in self._sampled.keys() & made.indices:
+            self._sampled[index].steps.append(made.of_slice(index))
+            if index == self.panes.index:
                 self._news.start()
 
     def _slice_changed(self) -> None:
@@ -118,7 +126,7 @@ class Playback(QObject):
 
     def _forget(self) -> None:
         self._job.abandon()
-        self._traces, self._sampled = {}, None
+        self._traces, self._sampled = {}, {}
         self.go_to(self.n_steps)
 
 

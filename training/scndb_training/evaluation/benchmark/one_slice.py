@@ -21,11 +21,13 @@ from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.physics.encoding import PlaneEncoding
 from napari_scndb.physics.fourier import root_sum_of_squares, to_image, to_kspace
 from napari_scndb.physics.masks import calibration_lines
-from napari_scndb.pipeline.run import Run
+from napari_scndb.pipeline.run import Run, reconstruct
 from napari_scndb.pipeline.settings import as_given
+from scndb_training.data.stored_images import clinic_image
 from scndb_training.evaluation.benchmark.setup import Setup, best_seconds
 
 _TITLES = ["A", "B", "A, s", "B, s", "B / A", "A, tissue PSNR", "B, tissue PSNR"]
+_CLINIC_NOISE = 0.06
 
 
 class Contender:
@@ -71,6 +73,27 @@ class Pygrappa(Contender):
         self.image = root_sum_of_squares(to_image(filled))
 
 
+class Denoising(Contender):
+    """GRAPPA's noisy image of the slice at R2, restored as a clinic's is: the whole run."""
+
+    def __init__(self, volume: Volume, **settings: Any) -> None:
+        super().__init__(volume, method="zero-filled")
+        self._stored, self._settings = clinic_image(volume, 2, _CLINIC_NOISE, seed=0), settings
+
+    def __call__(self) -> None:
+        stored = Volume.from_array(self._stored).as_undersampled()
+        self.image = reconstruct(stored, **self._settings).image[0]
+
+
+class Bm3d(Denoising):
+    """It is told the true size of the error."""
+
+    def __call__(self) -> None:
+        truth = self.run.scan.volume.image[0]
+        peak, sigma = truth.max(), np.std(self._stored - truth)
+        self.image = peak * import_module("bm3d").bm3d(self._stored / peak, sigma / peak)
+
+
 def one_slice_table(setup: Setup) -> str:
     volume, model = setup.raw(), load_model(setup.model_file)
 
@@ -88,6 +111,11 @@ def one_slice_table(setup: Setup) -> str:
         pairs.append((title, default, "BART", Contender(volume, method="bart")))
     else:
         warn("bart is not installed, so it is not measured")
+    if find_spec("bm3d"):
+        denoising = Denoising(volume, model=model, device=setup.device)
+        pairs.append(("a stored image, as it is", denoising, "BM3D", Bm3d(volume)))
+    else:
+        warn("bm3d is not installed, so it is not measured")
     few, many = (ours(setup.raw(n_coils=n_coils), guide="raw") for n_coils in (8, 32))
     pairs += [
         (title, default, "the method `grappa`", Contender(volume, method="grappa")),

@@ -43,6 +43,8 @@ class TimedRun:
     variant: str = ""
     device: str = ""
     """The benchmark's own if empty."""
+    n_threads: int | None = None
+    """torch's own count if None."""
 
 
 def plan_runs(n_slices: int, device: str, with_variants: bool) -> list[TimedRun]:
@@ -51,6 +53,12 @@ def plan_runs(n_slices: int, device: str, with_variants: bool) -> list[TimedRun]
     runs += [TimedRun("raw data", count, is_raw=True) for count in (sixth, eighteenth)]
     if device != "cpu":
         runs.append(TimedRun("image, on the CPU", third, device="cpu"))
+    else:
+        count, cores = (2, "two cores") if torch.get_num_threads() == 1 else (1, "one core")
+        runs += [
+            TimedRun(f"image, on {cores}", n_slices, n_threads=count),
+            TimedRun(f"raw data, on {cores}", sixth, is_raw=True, n_threads=count),
+        ]
     if with_variants:
         few, size = (1, 4) if device == "cpu" else (n_slices, 1)
         runs += [
@@ -84,6 +92,8 @@ def scaling_table(runs: list[TimedRun], setup: Setup) -> str:
 def measure(timed: TimedRun, setup: Setup) -> tuple[float, float, float | None]:
     """Seconds with simulation and metrics, peak bytes beyond the result's own arrays, and score."""
     device, make = timed.device or setup.device, setup.raw if timed.is_raw else setup.images
+    if timed.n_threads:
+        torch.set_num_threads(timed.n_threads)
     file = PACKAGED["paper"] if timed.variant == _PAPER else setup.model_file
     model = _varied(load_model(file), timed.variant, device)
     run = partial(reconstruct, model=model, device=device, batch_size=timed.batch_size)
