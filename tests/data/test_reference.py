@@ -89,3 +89,12 @@ def test_an_aliased_image_is_not_its_own_reference_in_silence(truth, fast, mask)
     assert scored(aliased(truth, mask)).metrics is None
     assert "the reference looks aliased" in scored(fast, aliased(truth, mask)).warnings[-1]
     assert scored(Volume.from_array(truth)).warnings == ()
+
+
+@pytest.mark.parametrize("gain", [1, 0.8, 1000])
+def test_noise_in_a_full_image_is_not_taken_for_another_scale(truth, gain):
+    real, imaginary = np.random.default_rng(0).normal(0, 0.05 * truth.max(), (2, *truth.shape))
+    noisy = Volume.from_array(np.hypot(truth + real, imaginary)).as_undersampled()
+    matched = pick_reference(noisy, Volume.from_array(truth * gain))
+    np.testing.assert_allclose(matched.image, truth, rtol=0.01)
+    assert bool(matched.notes) == (gain != 1)

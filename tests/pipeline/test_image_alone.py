@@ -90,6 +90,18 @@ def test_trust_follows_the_bound_and_ignores_slices_of_noise(brain):
     assert by_rate == [False, True]
 
 
+def test_an_image_that_is_only_denoised_is_trusted_as_at_a_rate_of_one(cascade, brain, monkeypatch):
+    def spy(image, bound, rate):
+        rates.append(rate)
+        return slice_trust(image, bound, rate)
+
+    rates = []
+    monkeypatch.setattr("napari_scndb.data.result.slice_trust", spy)
+    reconstruct(brain.as_undersampled(), model=cascade).with_denoise(0.5)
+    simulated = reconstruct(brain, model=cascade)
+    assert rates == [1, 1, simulated.true_acceleration]
+
+
 @pytest.mark.parametrize(("fraction", "is_told"), [(1e-6, True), (1e6, False)])
 def test_a_result_beyond_trust_says_so_everywhere(
     scndb, cascade_path, brain, tmp_path, monkeypatch, fraction, is_told

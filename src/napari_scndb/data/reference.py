@@ -8,7 +8,12 @@ import numpy as np
 from napari_scndb.data.volume import Volume, spread_indices
 from napari_scndb.errors import InputError
 from napari_scndb.physics.line_power import line_power
-from napari_scndb.physics.matching import Mismatch, kept_fraction, match_reference
+from napari_scndb.physics.matching import (
+    Mismatch,
+    gain_despite_noise,
+    kept_fraction,
+    match_reference,
+)
 
 # Two series of one exam store their positions with separate rounding.
 _TOLERANCE_MM = 0.05
@@ -41,6 +46,8 @@ def pick_reference(volume: Volume, reference: Volume | None) -> Volume | None:
         reference = _changed(
             reference, flips, 1, f"its {names} ran the other way, and were reversed"
         )
+    if gain != 1 and volume.is_undersampled_image and volume.found_sampling.verdict == "full":
+        gain = gain_despite_noise(volume.image, reference.image)
     if gain != 1:
         note = f"it had another scale, and was multiplied by {gain:.3g}, which is an estimate"
         reference = _changed(reference, (), gain, note)

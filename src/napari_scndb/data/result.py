@@ -64,6 +64,8 @@ class Result:
         Whether the method was given whitened coils, as the file has a noise scan.
     planes
         For a 3-D scan under a 2-D mask: the result for ``volume.planes``, before any denoising.
+    is_left_alone
+        Whether no line was found to be missing, so that at most its noise is removed.
     """
 
     volume: Volume = field(repr=False)
@@ -79,6 +81,7 @@ class Result:
     is_whitened: bool = False
     denoiser_file: Path | None = field(default=None, repr=False)
     planes: "Result | None" = field(default=None, repr=False)
+    is_left_alone: bool = False
 
     def __post_init__(self) -> None:
         self.image = np.full(self.volume.shape, np.nan, np.float32)
@@ -124,7 +127,7 @@ class Result:
         if self.error_bound is None:
             self.error_bound = np.full(self.volume.shape, np.nan, np.float32)
         self.error_bound[index] = bound
-        rate = self.true_acceleration or _USUAL_RATE
+        rate = 1 if self.is_left_alone else self.true_acceleration or _USUAL_RATE
         self._trust[index] = slice_trust(self.image[index], bound, rate)
         self.set_caution(BEYOND_TRUST, is_beyond_trust(self._trust.values()))
 

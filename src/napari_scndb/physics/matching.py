@@ -64,6 +64,19 @@ def match_reference(
     return flips, gain if is_darker or is_brighter else 1.0
 
 
+def gain_despite_noise(image: NDArray, reference: NDArray) -> float:
+    """The factor for ``reference`` if ``image`` lacks no lines, but either has more noise.
+
+    Noise brightens a magnitude most where it is dark, but adds the same to every square.
+    """
+    (ours, our_norm), (theirs, their_norm) = _unit(image), _unit(reference)
+    x, y = (_blocks(np.square(own, dtype=float), _THUMBNAIL_SIDE).ravel() for own in (theirs, ours))
+    area = _blocks(np.ones_like(ours, float), _THUMBNAIL_SIDE).ravel()
+    slope = np.linalg.lstsq(np.column_stack([x / x.max(), area]), y / x.max())[0][0]
+    gain = float(np.sqrt(max(slope, 0))) * our_norm / their_norm
+    return gain if gain and abs(gain - 1) > _uncertainty(1) else 1.0
+
+
 def kept_fraction(power: NDArray, lines: Lines, full_lines: Lines) -> float | None:
     """The fraction of a full scan's norm that ``lines`` hold, from their power.
 

@@ -170,6 +170,7 @@ class Run:
             is_whitened=self._whitening is not None,
             denoiser_file=Path(options.denoiser) if options.denoiser else None,
             planes=self.planes.result if self.planes else None,
+            is_left_alone=self._is_left_alone,
         )
         if self._is_left_alone:
             self.result.spread = None  # its zeros would read as certainty
