@@ -6,6 +6,8 @@ xvfb-run -a -s "-screen 0 1366x768x24" python docs/screenshots.py [SCENE ...] [-
 import argparse
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,22 +20,22 @@ import numpy as np
 from napari import settings
 from qtpy.QtWidgets import QApplication
 
-from napari_scndb import Lesion, Mask, Volume, acquire, insert_lesions, open_sample, open_volumes
+from napari_scndb import Lesion, Mask, acquire, insert_lesions, open_sample
 from napari_scndb.display.measures import Measure
-from napari_scndb.display.view import View, window_of
+from napari_scndb.display.view import View
 from napari_scndb.gui.bench import sweep_page
 from napari_scndb.gui.common.job import Job
 from napari_scndb.gui.common.layers import layer_settings
 from napari_scndb.gui.launch import dock_study, fill_screen
 from napari_scndb.gui.subbands.tab import OVERLAY
-from napari_scndb.io import SAMPLE_PATH
+from napari_scndb.io import RAW_SAMPLE_PATH, SAMPLE_PATH
 from napari_scndb.methods.packaged import PACKAGED
 from napari_scndb.review.journal import read_json
 from napari_scndb.study.blinded import Study, key_beside
 
 _QUIET_SECONDS = 0.6
 _GREEN = {1: "green", None: "transparent"}
-_RAW_SCAN = Path(__file__).resolve().parents[2] / "shared/mri/kspace/brain_midas-1_t1.h5"
+_EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 # Where the sample's larger tumour lies in its middle slice.
 _TUMOUR = (slice(84, 118), slice(184, 212))
 
@@ -130,28 +132,23 @@ def bound(stage: Stage) -> None:
 
 
 def restore(stage: Stage) -> None:
-    panel, sample = stage.dock(), open_sample()
-    noise = np.random.default_rng(0).normal(
-        0, 0.06 * window_of(sample.image)[1], (2, *sample.shape)
-    )
-    noisy = np.hypot(sample.image + noise[0], noise[1])
-    panel.source.offer([replace(sample, name="noisy.nii.gz", load=noisy.view)], [])
+    """The radiologist's tutorial."""
+    panel, folder = stage.dock(), stage.scratch / "tutorial"
+    subprocess.run([sys.executable, _EXAMPLES / "restore_dicom.py", folder], check=True)
+    panel.open(folder / "exam")
+    stage.wait_idle()
+    panel.source.picker.setCurrentIndex(0)
+    panel.source.picker.activated.emit(0)
     stage.wait_idle()
     panel.source.purpose.restore_button.click()
     stage.shoot("restore")
-
-
-def raw(stage: Stage) -> None:
-    """A scanner's R2, masked further, with its phase."""
-    if not _RAW_SCAN.exists():
-        print(f"raw is left out: it needs {_RAW_SCAN}")
-        return
-    panel, scan = stage.dock(), acquire(open_volumes(_RAW_SCAN)[0], Mask("regular", 2))
-    panel.source.offer([Volume.from_kspace(scan[0].kspace, axes="coil,row,column")], [])
+    panel.source.open_reference([])
     stage.wait_idle()
-    panel.run_tab.method_form.phase.value = True
-    panel.source.purpose.simulate_button.click()
-    stage.shoot("raw")
+    panel.all_button.click()
+    panel.show_tab(panel.compare)
+    stage.wait_idle()
+    panel.review.outlines.jump()
+    stage.shoot("tutorial-check")
 
 
 def steps(stage: Stage) -> None:
@@ -172,12 +169,9 @@ def subbands(stage: Stage) -> None:
 
 
 def bench(stage: Stage) -> None:
-    if not _RAW_SCAN.exists():
-        print(f"bench is left out: it needs {_RAW_SCAN}")
-        return
     panel = stage.dock()
     pages, sweep = panel.bench.pages, panel.bench.sweep
-    panel.open(_RAW_SCAN)
+    panel.open(RAW_SAMPLE_PATH)
     stage.wait_idle()
     panel.run_tab.mask_form.kind.value = "regular"
     panel.show_tab(panel.bench)
@@ -199,12 +193,9 @@ def bench(stage: Stage) -> None:
 
 
 def lesions_and_noise(stage: Stage) -> None:
-    if not _RAW_SCAN.exists():
-        print(f"lesions_and_noise is left out: it needs {_RAW_SCAN}")
-        return
     panel = stage.dock()
     pages, masks = panel.bench.pages, panel.run_tab.mask_form
-    panel.open(_RAW_SCAN)
+    panel.open(RAW_SAMPLE_PATH)
     stage.wait_idle()
     masks.acceleration.value = 6
     panel.show_tab(panel.compare)
@@ -267,7 +258,6 @@ SCENES: list[Callable[[Stage], None]] = [
     viewer,
     bound,
     restore,
-    raw,
     steps,
     subbands,
     bench,

@@ -6,7 +6,7 @@ Importing this package loads no torch, Qt or napari: each name is imported on fi
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:
     from napari_scndb.data.lesions import insert_lesions, scatter_lesions

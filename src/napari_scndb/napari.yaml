@@ -23,6 +23,9 @@ contributions:
     - id: napari-scndb.sample
       title: Open the sample brain
       python_name: napari_scndb.gui.plugin:sample_layers
+    - id: napari-scndb.raw_sample
+      title: Open the sample of raw data
+      python_name: napari_scndb.gui.plugin:raw_sample_layers
   widgets:
     - command: napari-scndb.panel
       display_name: Reconstruct
@@ -56,3 +59,6 @@ contributions:
     - command: napari-scndb.sample
       key: brain
       display_name: Brain, T1 (pyradiomics, Harvard Medical School)
+    - command: napari-scndb.raw_sample
+      key: raw_brain
+      display_name: Brain, T1, raw data from 7 coils (Cruz and Kuestner, midas.lab)

@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from napari_scndb.data.geometry import spacing_of
-from napari_scndb.io import SAMPLE_PATH
+from napari_scndb.io import RAW_SAMPLE_PATH, SAMPLE_PATH
 from napari_scndb.methods import method_names
 from napari_scndb.pipeline.grid import numbers
 
 ScanPath = Annotated[
-    Path, Argument(help="Raw data, an array, a NIfTI or DICOM file, a DICOM folder, or 'sample'.")
+    Path,
+    Argument(help="Raw data, an array, NIfTI, a DICOM file or folder, 'sample' or 'sample-raw'."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Axes = Annotated[
@@ -46,4 +47,5 @@ def volume_choice(text: str | None) -> int | Literal["all"] | None:
 
 
 def resolved(path: Path) -> Path:
-    return SAMPLE_PATH if path == Path("sample") and not path.exists() else path
+    samples = {"sample": SAMPLE_PATH, "sample-raw": RAW_SAMPLE_PATH}
+    return path if path.exists() else samples.get(str(path), path)

@@ -13,7 +13,7 @@ from napari_scndb.display.listing import list_entries
 from napari_scndb.display.view import View, starting_window
 from napari_scndb.errors import InputError
 from napari_scndb.gui.common.layers import RESULT_KEY, VOLUME_KEY, VOLUMES_KEY, layer_settings
-from napari_scndb.io import SAMPLE_PATH, open_volumes, save
+from napari_scndb.io import RAW_SAMPLE_PATH, SAMPLE_PATH, open_volumes, save
 from napari_scndb.io.formats import UnclearArray, recognises
 
 _MAX_LAYERS = 12
@@ -64,6 +64,10 @@ def read_layers(path: str | list[str]) -> list[LayerData]:
 
 def sample_layers() -> list[LayerData]:
     return read_layers(str(SAMPLE_PATH))
+
+
+def raw_sample_layers() -> list[LayerData]:
+    return read_layers(str(RAW_SAMPLE_PATH))
 
 
 def write_result(path: str, data: NDArray, attributes: dict[str, Any]) -> list[str]:

@@ -18,6 +18,7 @@ from napari_scndb.io.formats import Companion, Format, Opening, data_file, reade
 PathLike = str | os.PathLike[str]
 
 SAMPLE_PATH = Path(__file__).parent.parent / "assets" / "sample_brain.nii.gz"
+RAW_SAMPLE_PATH = SAMPLE_PATH.with_name("sample_raw_brain.h5")
 
 _log = logging.getLogger("napari_scndb")
 
@@ -73,9 +74,16 @@ def open_volumes(
     return volumes
 
 
-def open_sample() -> Volume:
-    """The packaged brain scan (pyradiomics, Harvard Medical School, BSD-3-Clause)."""
-    return open_volumes(SAMPLE_PATH)[0]
+def open_sample(*, raw: bool = False) -> Volume:
+    """A packaged brain scan that no packaged model was trained on.
+
+    Parameters
+    ----------
+    raw
+        False gives 25 magnitude slices (pyradiomics, Harvard Medical School, BSD-3-Clause). True
+        gives one slice of k-space from 7 coils (Cruz and Kuestner, midas.lab, MIT).
+    """
+    return open_volumes(RAW_SAMPLE_PATH if raw else SAMPLE_PATH)[0]
 
 
 def check_destination(path: Path, results: Sequence[Result], overwrite: bool) -> None:
