@@ -16,9 +16,11 @@ root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*", "src/**/CREDITS.md"]
 exclude_patterns = [".*", "site", "tests"]
 myst_heading_anchors = 4
-autodoc_member_order = "groupwise"
-autodoc_typehints = "signature"
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+autodoc_preserve_defaults = True
 napoleon_use_ivar = True
+napoleon_attr_annotations = napoleon_google_docstring = False
 html_theme = "furo"
 html_title = f"{project} {release}"
 html_show_copyright = html_copy_source = False
@@ -38,6 +40,12 @@ def _add_contents(app: Any, name: str, source: list[str]) -> None:
         source[0] += "\n" + "\n".join(lines) + "\n"
 
 
+def _keep_colons(app: Any, kind: str, name: str, _: Any, options: Any, lines: list[str]) -> None:
+    """Napoleon would take the words before a property's first colon for its type."""
+    if kind in ("property", "attribute") and lines:
+        lines[0] = f": {lines[0]}"
+
+
 def _add_index(app: Any, failure: Exception | None) -> None:
     if not failure:
         shutil.copy(Path(app.outdir, f"{root_doc}.html"), Path(app.outdir, "index.html"))
@@ -45,4 +53,5 @@ def _add_index(app: Any, failure: Exception | None) -> None:
 
 def setup(app: Any) -> None:
     app.connect("source-read", _add_contents)
+    app.connect("autodoc-process-docstring", _keep_colons, priority=400)
     app.connect("build-finished", _add_index)

@@ -1,4 +1,4 @@
-"""Every relative link in the docs leads somewhere."""
+"""Every relative link in the docs leads somewhere, and nothing is left out of them."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
+
+import napari_scndb
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -39,3 +41,18 @@ def test_the_check_sees_each_kind_of_dead_link(tmp_path):
     page = tmp_path / "a.md"
     page.write_text("# A `b`, c\n[1](#a-b-c) [2](a.md#d) [3](b.md) ![4](c.png) `[5](e.md)`")
     assert list(dead_links(page)) == ["a.md#d", "b.md", "c.png"]
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"\.\. auto\w+:: (\w+)", (ROOT / "docs/reference.rst").read_text("utf-8"))
+    assert sorted(listed) == napari_scndb.__all__
+
+
+def test_every_picture_is_shown():
+    text = " ".join(page.read_text("utf-8") for page in PAGES)
+    assert not [file.name for file in ROOT.glob("docs/images/*") if f"/{file.name})" not in text]
+
+
+def test_the_citation_and_the_changelog_have_this_version():
+    assert f"\nversion: {napari_scndb.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+    assert f"\n## {napari_scndb.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")

@@ -45,15 +45,23 @@ class Result:
 
     Attributes
     ----------
+    image
+        The reconstruction.
+    zero_filled
+        The image that the method started from.
+    true_acceleration
+        A full scan's lines over the measured ones; None if the mask is unknown.
     spread
         How far several samples disagree, as a standard deviation; None for one sample, and for
         a scan that was left as it is.
     error_bound
         The absolute error should lie below it for 90% of the body. It needs no reference. None
         for a method that has none, and until the first slice is finished.
-    coil_images, phase
+    coil_images
         With ``complex_output``, from the first finished slice on: the restored complex
-        ``[slice, coil, row, column]`` in the file's own coils, and their combined phase in radians.
+        ``[slice, coil, row, column]`` in the file's own coils.
+    phase
+        Their combined phase, in radians.
     reference
         What the metrics compare with, or None.
     warnings

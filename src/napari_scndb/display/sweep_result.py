@@ -94,7 +94,7 @@ def sweep(
         A folder for the table, the figure and the report. Use it again to resume or to add
         settings; ``overwrite`` starts it afresh. Without one, nothing is written.
     min_psnr, min_ssim, min_contrast, min_detectability, min_passing, max_invented, max_lost
-        The fields of :class:`~napari_scndb.display.answer.Threshold`.
+        A limit that a safe rate must meet, as in ``scndb sweep``.
     scan_time
         Recommend a protocol for this fraction of a full scan's time.
     on_row

@@ -21,8 +21,8 @@ class Lesion:
 
     Attributes
     ----------
-    slice, row, column
-        Its centre, as indices of ``Volume.image``.
+    slice
+        With ``row`` and ``column``: its centre, as indices of ``Volume.image``.
     diameter
         In millimetres, or in pixels if the volume's spacing is unknown.
     contrast
