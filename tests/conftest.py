@@ -21,7 +21,9 @@ from napari_scndb.methods.scndb.network import NestedBridge
 
 def pytest_configure():
     # The two workers, which start after this, would otherwise fight over the same cores.
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # One thread also fixes the slices' order and their round-off.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
     with warnings.catch_warnings():  # imported later, it would reset our warning filters
         import_module("ismrmrd")
 

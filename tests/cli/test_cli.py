@@ -27,6 +27,7 @@ def test_info(scndb, scan_file):
     wanted = {"index": 0, "source": "magnitude", "kind": "magnitude", "shape": [3, 48, 64]}
     assert {**wanted, "spacing": [4, 2, 1.5], "origin": [-40, -30, -10]}.items() <= entry.items()
     assert "25 slices of 256 × 256" in scndb("info", "sample")[1]
+    assert "1 slice of 256 × 216, fully sampled k-space" in scndb("info", "sample-raw")[1]
 
 
 def test_several_volumes_need_a_choice(scndb, tiny_path, tmp_path):

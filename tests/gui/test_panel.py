@@ -136,6 +136,12 @@ def test_napari_menus_feed_the_panel(viewer, dock, empty_panel, tmp_path, wait_i
     assert list(viewer.layers) == opened
 
 
+def test_the_raw_sample_is_among_naparis_samples(viewer, empty_panel, wait_idle):
+    viewer.open_sample("napari-scndb", "raw_brain")
+    wait_idle()
+    assert (empty_panel.result.volume.source, empty_panel.result.finished.all()) == ("kspace", True)
+
+
 def test_labels_are_true(viewer, panel, hands, tmp_path, wait_idle):
     def letters():
         return "".join(text for text in hands.read(panel.panes, "reference") if len(text) < 3)

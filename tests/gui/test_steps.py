@@ -2,6 +2,7 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 from builders import phantom
 
 from napari_scndb.data.metrics import body_of, body_threshold
@@ -52,6 +53,28 @@ def test_the_panes_follow_a_slice_while_it_is_sampled_once(bridge, monkeypatch, 
     returned = bridge.workspace.run.round_trip(0, bridge.result.image[0])
     np.testing.assert_array_equal(on_screen(bridge, "round_trip"), returned)
     assert [bridge.panes.places()[1, place] for place in (0, 1)] == ["zero_filled", "round_trip"]
+
+
+def test_slices_that_are_sampled_at_once_keep_their_own_steps(
+    bridge, monkeypatch, click, qtbot, wait_idle, request
+):
+    both, restore, usual = threading.Barrier(2), BridgeModel.restore, torch.get_num_threads()
+
+    def in_turns(*arguments, **options):
+        for step in restore(*arguments, **options):
+            both.wait(30)
+            yield step
+
+    request.addfinalizer(lambda: torch.set_num_threads(usual))
+    torch.set_num_threads(2)
+    monkeypatch.setattr(BridgeModel, "restore", in_turns)
+    click(bridge.all_button)
+    wait_idle()
+    assert bridge.result.finished.all()
+    for index in (0, 2):
+        steps = bridge.playback.trace(index).steps
+        assert [step.t for step in steps] == [20, 13, 7]
+        np.testing.assert_array_equal(steps[-1].estimate, bridge.result.image[index])
 
 
 def test_playback_gives_each_step_with_its_score(

@@ -98,21 +98,21 @@ def test_real_kspace_improves(shared, packaged, guide, least):
 
 
 @pytest.mark.parametrize(("rate", "margin"), [(2, 1), (3, 2.5), (4, 4)])
-def test_raw_data_beside_grappa_and_within_its_bound(shared, packaged, rate, margin):
-    volume, mask = real_scan(shared, "brain_midas-1_t1"), Mask("regular", rate)
+def test_raw_data_beside_grappa_and_within_its_bound(packaged, rate, margin):
+    volume, mask = open_sample(raw=True), Mask("regular", rate)
     ours = reconstruct(volume, mask, model=packaged)
     assert gain(ours) > gain(reconstruct(volume, mask, method="grappa")) + margin
     is_covered = np.abs(ours.image - volume.image) <= ours.error_bound
     assert 0.85 < is_covered[0][ours.body(0)].mean() < 0.98
 
 
-def test_the_bound_ranks_the_error_where_that_is_more_than_noise(shared, packaged):
-    result = reconstruct(real_scan(shared, "brain_midas-1_t1"), Mask(), model=packaged)
+def test_the_bound_ranks_the_error_where_that_is_more_than_noise(packaged):
+    result = reconstruct(open_sample(raw=True), Mask(), model=packaged)
     assert error_correlations(result)["rho_bound_tissue"] > 0.1
 
 
-def test_a_head_wider_than_the_field_of_view_leaves_no_ghost(shared, packaged, tmp_path):
-    head = real_scan(shared, "brain_midas-1_t1")
+def test_a_head_wider_than_the_field_of_view_leaves_no_ghost(packaged, tmp_path):
+    head = open_sample(raw=True)
     coils = to_image(head.raw.read(0))
     columns = np.flatnonzero(head.image[0].max(axis=0) > 0.2 * head.image.max())
     width = round(0.85 * np.ptp(columns) / 2) * 2

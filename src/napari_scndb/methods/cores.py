@@ -14,7 +14,7 @@ from napari_scndb.methods.method import Method
 
 # Python runs one thread at a time between the operations, so further ones would mostly wait.
 _MOST_THREADS = 8
-# All threads together then need about 3 GB at most.
+# All threads together then need about 4 GB at most.
 _MOST_PIXELS = 1_800_000
 
 News = TypeVar("News")
