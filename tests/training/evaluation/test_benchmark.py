@@ -46,8 +46,9 @@ def test_the_meter_counts_each_product_and_sum():
 
 def test_the_variants_run_and_another_layout_gives_the_same_image(cascade_path):
     setup, planned = Setup(64, cascade_path, "cpu"), plan_runs(1, "cpu", with_variants=True)
-    usual = torch.get_num_threads()
-    scores = {run.title: measure(run, setup)[2] for run in planned if run.variant != "compiled"}
-    torch.set_num_threads(usual)
+    # The other worker has the second core.
+    assert [run.n_threads for run in planned if "two cores" in run.title] == [2, 2]
+    quick = [run for run in planned if run.variant != "compiled" and not run.n_threads]
+    scores = {run.title: measure(run, setup)[2] for run in quick}
     assert np.isfinite(list(scores.values())).all()
     assert scores["image, channels first"] == pytest.approx(scores["image"], abs=0.05)
