@@ -59,7 +59,7 @@ def test_the_paper_model_is_as_published_and_improves_the_sample(head):
     assert model.path.stat().st_size < 10e6
     result = reconstruct(head, model=model)
     assert (result.settings.guide, result.settings.steps) == ("none", 20)
-    assert gain(result) > 7.0
+    assert gain(result) > 8.0
 
 
 def test_the_clean_sample_hardly_changes_when_it_is_restored_as_it_is(packaged, head):
