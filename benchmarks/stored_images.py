@@ -25,10 +25,9 @@ from napari_scndb.data.differences import find_differences
 from napari_scndb.data.metrics import score
 from napari_scndb.data.noise import DEFAULT_DENOISE
 from scndb_training.data.corpus import read_corpus
-from scndb_training.data.stored_images import clinic_image
+from scndb_training.data.stored_images import CLINIC_NOISE, clinic_image
 
-ADDED_NOISE = 0.06
-CASES = ((1, ADDED_NOISE), (2, ADDED_NOISE), (3, ADDED_NOISE), (2, 0.0), (3, 0.0), (4, 0.0))
+CASES = ((1, CLINIC_NOISE), (2, CLINIC_NOISE), (3, CLINIC_NOISE), (2, 0.0), (3, 0.0), (4, 0.0))
 TITLES = [
     *("file", "rate", "noise", "input, dB", "gain by default", "gain at 1", "over BM3D at 1"),
     *("invented: input", "result", "lesions' contrast", "mask found"),

@@ -144,7 +144,7 @@ class Run:
         self.method = method = load_method(options)
         self.scan = scan = scan_for(volume, method, options)
         prepared = prepare(scan, method, options)
-        settings, self._is_left_alone = prepared.settings, prepared.is_left_alone
+        settings = prepared.settings
         self.batch_size = options.batch_size or batch_size_for(settings.device, scan.planes or scan)
         self.planes: Run | None = self._run_of_planes(scan.planes) if scan.planes else None
         """For a 3-D scan under a 2-D mask: the run of its planes, which all slices need."""
@@ -170,9 +170,9 @@ class Run:
             is_whitened=self._whitening is not None,
             denoiser_file=Path(options.denoiser) if options.denoiser else None,
             planes=self.planes.result if self.planes else None,
-            is_left_alone=self._is_left_alone,
+            is_left_alone=prepared.is_left_alone,
         )
-        if self._is_left_alone:
+        if prepared.is_left_alone:
             self.result.spread = None  # its zeros would read as certainty
 
     def restore(self, *indices: int) -> Iterator[BatchStep]:
@@ -372,7 +372,7 @@ class Run:
     ) -> Iterator[Step]:
         settings, method = self.result.settings, self.method
         given = [as_given(item, settings) for item in acquisitions]
-        if self._is_left_alone:
+        if self.result.is_left_alone:
             yield from [unchanged_step(method.max_steps, given)] * settings.steps
             return
         restore = partial(guarded_steps, method) if settings.method_version else method.restore

@@ -20,6 +20,8 @@ from napari_scndb.physics.masks import Lines, Mask, calibration_lines, center_bl
 from napari_scndb.physics.simulate import with_noise
 
 _READOUT_POINTS, _LOWEST_WHOLE_SLICE = 5, 64
+CLINIC_NOISE = 0.06
+"""What :func:`clinic_image` is given wherever the denoiser is scored on added noise."""
 
 
 def grappa_images(coils: Tensor, lines: Lines, regularisation: float) -> Tensor:

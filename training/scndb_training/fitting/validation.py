@@ -14,10 +14,9 @@ from napari_scndb.physics.masks import PLANE_KINDS, Mask
 from napari_scndb.physics.simulate import NOISY_COILS
 from napari_scndb.pipeline.run import reconstruct
 from scndb_training.data.corpus import Entry, thinned
-from scndb_training.data.stored_images import clinic_image
+from scndb_training.data.stored_images import CLINIC_NOISE, clinic_image
 
 _MAX_RAW_VOLUMES, _MAX_VOLUMES, _MAX_STEPS = 8, 12, 20
-_ADDED_NOISE = 0.06
 
 
 def validate(
@@ -64,7 +63,7 @@ def _validate_denoiser(
     gains, picture = [], None
     for seed, entry in enumerate(entries):
         volume = thinned(entry.volume, 1)
-        truth, noisy = volume.image[0], clinic_image(volume, 2, _ADDED_NOISE, seed)
+        truth, noisy = volume.image[0], clinic_image(volume, 2, CLINIC_NOISE, seed)
         (step,) = model.restore([Acquisition(noisy)], steps=1, sample=0, rngs=[], device=device)
         before, after = score(truth, noisy), score(truth, step.estimate[0])
         if before and after and before.tissue_psnr and after.tissue_psnr:

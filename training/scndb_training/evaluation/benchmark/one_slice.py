@@ -23,11 +23,10 @@ from napari_scndb.physics.fourier import root_sum_of_squares, to_image, to_kspac
 from napari_scndb.physics.masks import calibration_lines
 from napari_scndb.pipeline.run import Run, reconstruct
 from napari_scndb.pipeline.settings import as_given
-from scndb_training.data.stored_images import clinic_image
+from scndb_training.data.stored_images import CLINIC_NOISE, clinic_image
 from scndb_training.evaluation.benchmark.setup import Setup, best_seconds
 
 _TITLES = ["A", "B", "A, s", "B, s", "B / A", "A, tissue PSNR", "B, tissue PSNR"]
-_CLINIC_NOISE = 0.06
 
 
 class Contender:
@@ -78,7 +77,7 @@ class Denoising(Contender):
 
     def __init__(self, volume: Volume, **settings: Any) -> None:
         super().__init__(volume, method="zero-filled")
-        self._stored, self._settings = clinic_image(volume, 2, _CLINIC_NOISE, seed=0), settings
+        self._stored, self._settings = clinic_image(volume, 2, CLINIC_NOISE, seed=0), settings
 
     def __call__(self) -> None:
         stored = Volume.from_array(self._stored).as_undersampled()
