@@ -71,6 +71,14 @@ def reading(viewer):
     return panel
 
 
+def draw_with_the_progress_bar(panel, monkeypatch):
+    """A bar that shrinks repaints at once, and Qt may draw the images along with it."""
+    resize = panel.progress.setMaximum
+    monkeypatch.setattr(
+        panel.progress, "setMaximum", lambda count: (resize(count), panel.panes.drawn.emit())
+    )
+
+
 def close(viewer, panel):
     panel.panes.release()
     panel.findChild(Navigation).release()
@@ -95,6 +103,7 @@ def test_a_two_reader_study_is_created_read_and_exported(
         QTest.keyClicks(form.read_page.reader, reader)
         click(form.read_page.read_button)
         panel = reading(viewer)
+        draw_with_the_progress_bar(panel, monkeypatch)
         panel.setFocus()
         qtbot.wait(200)
         for sitting, n_trials in enumerate((2, 2, 1), 1):

@@ -98,7 +98,6 @@ class StudyPanel(QWidget):
             self.sitting, self.trials = standing.sitting, self.sittings[standing.sitting]
             responses = (self.responses[trial.key] for trial in self.trials)
             self._pending = {n for n, r in enumerate(responses) if not self.study.is_complete(r)}
-            self.progress.setMaximum(len(self.trials))
             self.show_trial(min(self._pending, default=0))
         for widget in (self._scroller, self.note, self.progress):
             widget.setEnabled(bool(self.trials))
@@ -304,6 +303,7 @@ class StudyPanel(QWidget):
             takes_keys = place == self.question and not is_rating
             box.show_state(choices.index(given["answer"]) if given else None, takes_keys)
         self._scroller.ensureWidgetVisible(self.boxes[self.question])
+        self.progress.setMaximum(len(self.trials))
         self.progress.setValue(len(self.trials) - len(self._pending))
         if self._pending:
             self.next_sitting.hide()
