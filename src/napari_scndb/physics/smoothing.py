@@ -1,11 +1,10 @@
 """Smooth fields over an image, kept on a coarse grid of knots."""
 
-from functools import lru_cache
+import math
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 
 class Smoother:
@@ -42,18 +41,16 @@ def patch_rms(differences: Tensor) -> Tensor:
 
 
 def blurred(images: Tensor, sigma: float) -> Tensor:
-    """By a Gaussian of ``sigma`` pixels."""
-    down, across = (
-        torch.from_numpy(_gaussian(size, sigma)).to(images.device) for size in images.shape[-2:]
-    )
-    return mix_rows(down, images) @ across.T
-
-
-@lru_cache(maxsize=32)
-def _gaussian(size: int, sigma: float) -> NDArray[np.float32]:
-    distance = np.abs(np.subtract.outer(*[np.arange(size, dtype=np.float32) / sigma] * 2))
-    near = np.exp(-(distance.clip(max=4) ** 2) / 2) * (distance < 4)
-    return near / near.sum(axis=1, keepdims=True)
+    """By a Gaussian of ``sigma`` pixels. Near the edges it averages the pixels that there are."""
+    reach = math.ceil(4 * sigma) - 1
+    taps = torch.exp(-((torch.arange(-reach, reach + 1).to(images) / sigma) ** 2) / 2)
+    planes = images.reshape(1, -1, *images.shape[-2:])
+    planes = torch.cat([planes, torch.ones_like(planes[:, :1])], dim=1)
+    planes, count = planes.contiguous(memory_format=torch.channels_last), planes.shape[1]
+    for kernel in (taps[:, None], taps[None]):
+        weights = kernel.expand(count, 1, -1, -1)
+        planes = functional.conv2d(planes, weights, padding="same", groups=count)
+    return (planes[:, :-1] / planes[:, -1:]).reshape(images.shape)
 
 
 def mix_rows(weights: Tensor, images: Tensor) -> Tensor:

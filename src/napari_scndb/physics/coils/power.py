@@ -1,4 +1,4 @@
-"""Sums of squares of complex tensors, which are several times faster than ``abs() ** 2``."""
+"""Sums over complex tensors, which are several times faster than their plain forms."""
 
 import torch
 from torch import Tensor
@@ -20,3 +20,12 @@ def row_power(coils: Tensor) -> Tensor:
     """The sum of squares over coils and columns, ``[batch, 1, row, 1]``, without a gradient."""
     norms = torch.linalg.vector_norm(torch.view_as_real(coils.detach()), dim=(3, 4))
     return norms.square_().sum(dim=1, keepdim=True)[..., None]
+
+
+def weighted_sum(weights: Tensor, images: Tensor) -> Tensor:
+    """Over the second axis. Adding one at a time keeps the sum in the processor's cache."""
+    pairs = zip(weights.split(1, dim=1), images.split(1, dim=1), strict=True)
+    total = torch.mul(*next(pairs))
+    for weight, image in pairs:
+        total.addcmul_(weight, image)
+    return total

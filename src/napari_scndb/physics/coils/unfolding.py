@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fft import fft2, ifft2
 
-from napari_scndb.physics.coils.power import coil_power
+from napari_scndb.physics.coils.power import coil_power, weighted_sum
 
 # Of the diagonal under a full mask. Samples far from any measured one must not be blown up.
 _LEAST_DIAGONAL = 0.05
@@ -54,7 +54,7 @@ class Unfolding:
         return spectrum
 
     def _combined(self, coils: Tensor) -> Tensor:
-        return torch.cat([(own * coils).sum(dim=1, keepdim=True) for own in self.conjugates], dim=1)
+        return torch.cat([weighted_sum(own, coils) for own in self.conjugates], dim=1)
 
     def _expanded(self, images: Tensor) -> Tensor:
         coils = self.maps[0] * images[:, :1]
