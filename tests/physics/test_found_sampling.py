@@ -114,6 +114,13 @@ def test_a_real_multi_coil_scan(shared):
     assert overlap(find_sampling(slices).lines, lines) > 0.85
 
 
+def test_a_phantoms_own_grid_is_no_ghost(shared):
+    (volume,) = open_volumes(shared / "mri/kspace/phantom_pulseq-2_1coil.h5")
+    assert find_sampling(volume.image).verdict == "full"
+    slices, lines = stored(volume, Mask("regular", 3))
+    assert overlap(find_sampling(slices).lines, lines) > 0.85
+
+
 @pytest.mark.parametrize("case", ["enhanced_siemens_time_series", "mosaic_blank_tiles"])
 def test_the_faint_ghost_of_epi_is_no_mask(shared, case):
     assert not open_volumes(shared / "dicom" / case)[0].found_sampling.is_aliased

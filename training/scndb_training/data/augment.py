@@ -75,6 +75,17 @@ def phantom(shape: tuple[int, int], rng: Generator) -> NDArray[np.float32]:
     return image
 
 
+def grid_phantom(shape: tuple[int, int], rng: Generator) -> NDArray[np.float32]:
+    """A vessel with evenly spaced inserts, which recur as ghosts do."""
+    pitch = round(min(shape) / rng.uniform(3, 14))
+    insert = phantom((4 * pitch, 4 * pitch), rng)
+    insert = np.pad(insert, rng.integers(3 * pitch))
+    insert = ndimage.zoom(ndimage.uniform_filter(insert, 4), pitch / len(insert), order=1)
+    inserts = insert[np.ix_(*(np.arange(size) % len(insert) for size in shape))]
+    vessel = phantom(shape, rng)
+    return vessel * np.abs(1 + rng.choice([-1, -1, 1]) * rng.uniform(0.5, 1.5) * inserts)
+
+
 def object_phase(image: NDArray, rows: NDArray, columns: NDArray, rng: Generator) -> NDArray:
     """Phase in radians, for a body that spans -1 to 1. It ranges from a spin echo's to that of a
     badly shimmed gradient echo."""

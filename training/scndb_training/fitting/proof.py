@@ -22,6 +22,7 @@ from napari_scndb.physics.detection import proof
 from napari_scndb.physics.detection.found_sampling import judged_slices, signs_of
 from napari_scndb.physics.fourier import keep_lines
 from napari_scndb.physics.masks import MAX_SEED, Lines, Mask, overlap
+from scndb_training.data.augment import grid_phantom
 from scndb_training.data.coil_arrays import coil_noise
 from scndb_training.data.corpus import read_corpus
 from scndb_training.data.slices import VolumeSlice
@@ -33,6 +34,7 @@ _WIDTH, _STEPS = 24, 800
 # In standard deviations. It keeps the network from leaning on any one measure.
 _JITTER = 0.35
 _RIGHT_OVERLAP = 0.85
+_PHANTOM_SHARE = 0.12
 _KINDS = (
     *["regular"] * 5,
     *["equispaced_fraction"] * 4,
@@ -63,9 +65,8 @@ def varied_examples(volume: Volume, rng: Generator) -> Iterator[Example]:
     height, width = (int(rng.integers(min(size, 64), size + 1)) for size in source.shape)
     width -= width % 12 if rng.random() < 0.5 else 0
     n_coils = int(rng.choice([1, 1, 4, 4, 6, 8, 8, 12]))
-    strip = varied_strip(
-        source.load(), StripFormat(height, width, n_coils, rng.random() < 0.1), rng
-    )
+    scanned = grid_phantom(source.shape, rng) if rng.random() < _PHANTOM_SHARE else source.load()
+    strip = varied_strip(scanned, StripFormat(height, width, n_coils, rng.random() < 0.1), rng)
     coils = torch.from_numpy(strip.astype(np.complex64))[None]
 
     def image(images: torch.Tensor, is_windowed: bool) -> NDArray:

@@ -100,6 +100,19 @@ def ghost_gains(slices: NDArray, shift: float) -> NDArray[np.float64]:
     return np.append(np.percentile(gains(shift), [25, 50, 75]), np.median(gains(0.63 * shift)))
 
 
+def detail_in_the_dark(slices: NDArray) -> float:
+    """The fine detail's power in the darkest fifth of each row, as a fraction of the whole row's.
+
+    Ghosts wrap around the field of view, through the air. An object's own pattern ends with it.
+    """
+    brightness = ndimage.uniform_filter(slices, (1, 5, 5), mode="wrap")
+    power = np.square(slices - brightness)
+    is_dark = brightness <= np.percentile(brightness, 20, axis=2, keepdims=True)
+    in_the_dark, in_all = power.mean(axis=2, where=is_dark), power.mean(axis=2)
+    # Rows of air alone say nothing, so each row counts by its power.
+    return float((in_the_dark * in_all).sum() / (np.square(in_all).sum() + 1e-30))
+
+
 def smallest_shift(width: int) -> int:
     return max(4, width // 24)
 

@@ -15,7 +15,12 @@ from numpy.typing import NDArray
 
 from napari_scndb.physics.detection.cuts import Spectrum
 from napari_scndb.physics.detection.equispaced import EquispacedPattern, match_spacing
-from napari_scndb.physics.detection.ghosts import Ghosts, copied_fractions, ghost_gains
+from napari_scndb.physics.detection.ghosts import (
+    Ghosts,
+    copied_fractions,
+    detail_in_the_dark,
+    ghost_gains,
+)
 
 WEIGHTS_FILE = Path(__file__).parents[2] / "assets" / "zero_filling.json"
 NOT_ZERO_FILLED, THESE_LINES, OTHER_LINES = range(3)
@@ -44,6 +49,7 @@ class Signs:
             ripple_fit,
             *np.arcsinh(50 * np.array(copied_fractions(slices, shift))),
             *np.log(ghost_gains(slices, width / pattern.spacing) + 0.01),
+            *(np.log(detail_in_the_dark(view) + 1e-3) for view in (slices, slices.swapaxes(1, 2))),
             *((along.mean(*band) - across.mean(*band)) / 5 for band in _BANDS),
             (across.mean(*_BANDS[0]) - across.mean(*_BANDS[3])) / 5,
             *np.log([along.jaggedness + 0.01, across.jaggedness + 0.01]),
