@@ -64,3 +64,14 @@ def test_half_the_size_gives_nearly_the_same_image(command, cascade, raw_path, v
     whole, half = (reconstruct(volume, model=file).image for file in files)
     assert files[1].stat().st_size < 0.6 * files[0].stat().st_size
     np.testing.assert_allclose(half, whole, atol=2e-3 * whole.max())
+
+
+def test_each_cascade_keeps_its_own_history_alone(command, cascade, raw_path, tmp_path):
+    once, twice = tmp_path / "once.safetensors", tmp_path / "twice.safetensors"
+    assert command(main, "combine", cascade.path, raw_path, "-o", once)[0] == 0
+    assert command(main, "combine", once, once, "-o", twice)[0] == 0
+    before, after = load_model(once), load_model(twice)
+    assert after.card.training == {
+        part: {"sha256": before.sha256, part: before.card.training[part]}
+        for part in ("image", "raw")
+    }

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from napari_scndb.errors import InputError
 from napari_scndb.methods.card import ModelCard
@@ -11,6 +12,7 @@ from napari_scndb.methods.checkpoints import load_model
 from napari_scndb.physics.masks import PLANE_KINDS
 
 _SHARED_SETTINGS = ("cdem", "noise_scale", "n_times")
+_PARTS = {"image", "raw"}
 
 
 def combined(
@@ -65,9 +67,18 @@ def _card(name: str, image: CascadeModel, raw: CascadeModel) -> ModelCard:
         masks=[*dict.fromkeys([*masks, *(m for m in raw.card.masks if m in PLANE_KINDS)])],
         accelerations=rates,
         guides=[guide for guide in ("none", "mask") if guide in image.guides] + ["raw"],
-        data=lists | {part: model.card.data for part, model in parts.items()},
-        scores={part: model.card.scores for part, model in parts.items()},
+        data=lists | {part: _history(model.card.data, part) for part, model in parts.items()},
+        scores={part: _history(model.card.scores, part) for part, model in parts.items()},
         training={
-            part: {"sha256": model.sha256, **model.card.training} for part, model in parts.items()
+            part: {"sha256": model.sha256, **_history(model.card.training, part)}
+            for part, model in parts.items()
         },
     )
+
+
+def _history(record: Any, part: str) -> Any:
+    """Without the other cascade's past, which would double the card at each round of training."""
+    if not isinstance(record, dict):
+        return record
+    others = _PARTS - {part} if record.keys() >= _PARTS else set()
+    return {key: _history(value, part) for key, value in record.items() if key not in others}
