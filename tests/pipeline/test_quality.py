@@ -14,7 +14,7 @@ from napari_scndb.methods.packaged import checkpoint_file
 from napari_scndb.physics.fourier import to_image, to_kspace
 from scndb_training.data.corpus import read_corpus, thinned
 from scndb_training.evaluation.safety import intact_psnr
-from scndb_training.evaluation.spread import error_correlations
+from scndb_training.evaluation.spread import bound_auc, error_correlations
 
 
 def gain(result):
@@ -35,7 +35,7 @@ def head():
 
 @pytest.mark.parametrize(
     ("rate", "guide", "least"),
-    [(4, "none", 15.4), (4, "mask", 15.4), (4, "raw", 21.4), (8, "mask", 12.0), (8, "raw", 17.7)],
+    [(4, "none", 15.7), (4, "mask", 15.7), (4, "raw", 21.5), (8, "mask", 12.5), (8, "raw", 17.7)],
 )
 def test_the_sample_improves(packaged, head, rate, guide, least):
     simulation = "coils+noise" if guide == "raw" else "coils"
@@ -77,7 +77,7 @@ def test_no_held_out_volume_comes_back_harmed(shared, packaged):
 def test_every_anatomy_of_the_test_split_improves(shared, packaged):
     entries = [e for e in read_corpus(shared / "mri", ("test",), print) if not e.volume.raw]
     by_anatomy = {entry.anatomy: entry.volume for entry in entries}
-    least = {"brain": 6.1, "knee": 9.3, "prostate": 6.8, "limb": 6.8}
+    least = {"brain": 8.0, "knee": 10.5, "prostate": 8.1, "limb": 8.3}
     assert by_anatomy.keys() == least.keys()
     for seed, (anatomy, volume) in enumerate(by_anatomy.items()):
         assert gain(reconstruct(thinned(volume, 1), model=packaged, seed=seed)) > least[anatomy]
@@ -89,7 +89,7 @@ def real_scan(shared, name):
 
 @pytest.mark.parametrize(
     ("guide", "least"),
-    [("none", (4.1, 5.0, 3.5)), ("mask", (4.1, 5.5, 3.5)), ("raw", (12.6, 12.4, 4.6))],
+    [("none", (4.5, 5.5, 3.7)), ("mask", (4.3, 5.5, 3.7)), ("raw", (12.6, 12.7, 4.6))],
 )
 def test_real_kspace_improves(shared, packaged, guide, least):
     names = ["brain_pulseq-1_16coil", "brain_iraki-1_16coil", "brain_larson-1_1coil"]
@@ -109,6 +109,16 @@ def test_raw_data_beside_grappa_and_within_its_bound(packaged, rate, margin):
 def test_the_bound_ranks_the_error_where_that_is_more_than_noise(packaged):
     result = reconstruct(open_sample(raw=True), Mask(), model=packaged)
     assert error_correlations(result)["rho_bound_tissue"] > 0.1
+    assert bound_auc(result) > 0.66
+
+
+@pytest.mark.parametrize(
+    ("mask", "least"), [(Mask("caipirinha"), 17.0), (Mask("poisson", 8), 14.3)]
+)
+def test_planes_improve_and_are_within_the_training(packaged, mask, least):
+    result = reconstruct(open_sample(raw=True), mask, model=packaged)
+    assert gain(result) > least
+    assert not result.warnings
 
 
 def test_a_head_wider_than_the_field_of_view_leaves_no_ghost(packaged, tmp_path):
