@@ -53,6 +53,11 @@ def test_any_number_of_coils_agrees_with_the_cpu(full_precision, packaged, tmp_p
     assert_agree(*on_both(volume, model=packaged))
 
 
+@pytest.mark.parametrize("kind", ["caipirinha", "poisson"])
+def test_a_plane_agrees_with_the_cpu(packaged, head, kind):
+    assert_agree(*on_both(head, Mask(kind), model=packaged))
+
+
 def test_the_bridge_kind_agrees_with_the_cpu(tiny, volume):
     assert_agree(*on_both(volume, model=tiny, steps=3))
 

@@ -9,7 +9,6 @@ from napari_scndb import InputError, Mask, Volume, acquire, open_sample, open_vo
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.model import CascadeModel
-from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.physics.encoding import encoding_of
 from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares, to_image
 
@@ -27,12 +26,12 @@ def raw_volume(tmp_path):
     return open_volumes(write_h5(tmp_path / "raw.h5", kspace=coil_kspace()))[0]
 
 
-def measurement(shape, mask, full=None, device="cpu"):
+def measurement(shape, mask, full=None):
     lines = mask.lines(shape[-1])
     full = np.ones_like(lines) if full is None else full
     coils = keep_lines(to_image(coil_kspace(shape)) / 100, lines & full).astype(np.complex64)
-    zero_filled = torch.tensor(root_sum_of_squares(coils)[:, None], device=device)
-    return MeasuredBatch(zero_filled, lines & full, full, torch.tensor(coils, device=device))
+    zero_filled = torch.tensor(root_sum_of_squares(coils)[:, None])
+    return MeasuredBatch(zero_filled, lines & full, full, torch.tensor(coils))
 
 
 @pytest.mark.parametrize("mask", MASKS)
@@ -47,19 +46,6 @@ def test_measured_lines_come_back_unchanged_and_padding_stays_empty(cascade, mas
         kept = keep_lines(coils, torch.tensor(given.lines | ~full))
         torch.testing.assert_close(kept, given.coil_images, rtol=0, atol=1e-4)
         assert (coils - kept).abs().max() > 1e-3
-
-
-@pytest.mark.parametrize("guide", ["none", "mask", "raw"])
-def test_no_step_waits_for_the_device(guide):
-    given = measurement((2, 4, 16, 64), MASKS[0], device="meta")
-    given = replace(
-        given,
-        lines=None if guide == "none" else given.lines,
-        coil_images=given.coil_images if guide == "raw" else None,
-    )
-    with torch.no_grad():
-        steps = CascadeNetworks(TINY_CASCADE).to("meta").sample(given, 2, lambda: given.zero_filled)
-        assert [step.estimate.shape for step in steps] == [(2, 1, 16, 64)] * 2
 
 
 @pytest.mark.parametrize("guide", ["mask", "raw"])

@@ -6,6 +6,7 @@ import pytest
 import torch
 from builders import TINY_CASCADE, TINY_PAPER
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from napari_scndb import Mask, Volume, acquire
 from napari_scndb.data.options import Options
@@ -106,6 +107,44 @@ def test_bfloat16_is_for_processors_that_it_speeds_up(monkeypatch, name, feature
     assert _has_bfloat16.__wrapped__(torch.device("cpu")) == is_used
 
 
+class NoBlockingCopy(TorchDispatchMode):
+    """Such a copy to a GPU waits until all of its work is done."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        made = operation(*args, **kwargs)
+        if operation is torch.ops.aten._to_copy.default and made.is_meta and args[0].is_cpu:
+            assert kwargs.get("non_blocking"), "a blocking copy"
+        return made
+
+
+def test_a_blocking_copy_is_noticed():
+    with NoBlockingCopy(), pytest.raises(AssertionError, match="blocking copy"):
+        torch.ones(2).to("meta")
+
+
+@pytest.mark.parametrize(
+    ("guide", "kind"),
+    [
+        ("none", None),
+        ("mask", "regular"),
+        *(("raw", k) for k in ("regular", "caipirinha", "poisson")),
+    ],
+)
+def test_no_step_of_a_cascade_waits_for_the_device(guide, kind):
+    coils = torch.zeros(2, 4, 32, 64, dtype=torch.cfloat, device="meta")
+    given = MeasuredBatch(coils.real[:, :1])
+    if kind:
+        mask = Mask(kind, center_lines=12)
+        measured = mask.plane((32, 64)) if mask.is_plane else mask.lines(64)
+        raw = coils if guide == "raw" else None
+        given = MeasuredBatch(given.zero_filled, measured, np.ones_like(measured), raw)
+    networks = CascadeNetworks(TINY_CASCADE).to("meta")
+    with NoBlockingCopy(), torch.no_grad():
+        steps = networks.sample(given, 2, lambda: given.zero_filled)
+        assert [step.estimate.shape for step in steps] == [(2, 1, 32, 64)] * 2
+
+
 @pytest.mark.parametrize("process", PROCESSES)
 def test_no_sampler_waits_for_the_device(process):
     with torch.device("meta"):
@@ -114,12 +153,13 @@ def test_no_sampler_waits_for_the_device(process):
     def predict(state, m):
         return networks.theta1(state, m, end)
 
-    with torch.no_grad():
+    with NoBlockingCopy(), torch.no_grad():
         steps = PROCESSES[process].sample(predict, end, 2, 20, lambda: end)
         assert [estimate.shape for *_, estimate in steps] == [end.shape] * 2
 
 
 def test_coil_compression_stays_on_the_device():
     coils = torch.ones(2, 12, 16, 64, dtype=torch.complex64, device="meta")
-    kept, rest, _ = compress_coils(coils, Mask().lines(64), np.ones(64, bool), 8)
+    with NoBlockingCopy():
+        kept, rest, _ = compress_coils(coils, Mask().lines(64), np.ones(64, bool), 8)
     assert (kept.shape, rest.shape) == ((2, 8, 16, 64), (2, 1, 16, 64))

@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from builders import TINY_CASCADE, coil_kspace, phantom, write_h5
+from builders import coil_kspace, phantom, write_h5
 
 from napari_scndb import Acquisition, InputError, Mask, Volume, acquire, open_sample, reconstruct
 from napari_scndb.data.record import decode_plane
 from napari_scndb.methods.cascade.batch import MeasuredBatch
-from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.grappa import Grappa
 from napari_scndb.physics.coils.plane_maps import plane_maps, take_block
 from napari_scndb.physics.coils.unfolding import Unfolding
@@ -53,15 +52,6 @@ def test_measured_samples_come_back_unchanged_and_padding_stays_empty(cascade, m
         kept = encoding.filtered(restored, encoding.measured | ~full)
         torch.testing.assert_close(kept, coils, rtol=0, atol=1e-4)
         assert (restored - kept).abs().max() > 1e-3
-
-
-@pytest.mark.parametrize("kind", ["caipirinha", "poisson"])
-def test_no_step_on_a_plane_waits_for_the_device(kind):
-    mask, networks = Mask(kind).plane((32, 40)), CascadeNetworks(TINY_CASCADE).to("meta")
-    coils = torch.zeros(2, 4, 32, 40, dtype=torch.cfloat, device="meta")
-    given = MeasuredBatch(coils.real[:, :1], mask, np.ones_like(mask), coils)
-    *_, last = networks.sample(given, 2, lambda: given.zero_filled)
-    assert last.estimate.shape == (2, 1, 32, 40)
 
 
 def test_compressed_coils_come_back_as_they_were_measured(cascade):

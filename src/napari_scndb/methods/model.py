@@ -18,6 +18,7 @@ from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cautions import outside_training
 from napari_scndb.methods.method import Checkpoint, Method, Step
 from napari_scndb.physics.mirroring import MIRRORS, mirror_axes, mirrored
+from napari_scndb.physics.tensors import on_device
 
 Networks = TypeVar("Networks", bound=nn.Module)
 
@@ -109,7 +110,7 @@ class ScaledBatch:
         self._divisors = np.where(self.scales > 0, self.scales, 1)[:, None]
 
     def tensor(self, array: NDArray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return on_device(array, self.device)
 
     def scaled(self, images: NDArray) -> Tensor:
         """``[batch, channel, row, column]`` in the input's units."""

@@ -43,7 +43,8 @@ def patch_rms(differences: Tensor) -> Tensor:
 def blurred(images: Tensor, sigma: float) -> Tensor:
     """By a Gaussian of ``sigma`` pixels. Near the edges it averages the pixels that there are."""
     reach = math.ceil(4 * sigma) - 1
-    taps = torch.exp(-((torch.arange(-reach, reach + 1).to(images) / sigma) ** 2) / 2)
+    offsets = torch.arange(-reach, reach + 1, dtype=images.dtype, device=images.device)
+    taps = torch.exp(-((offsets / sigma) ** 2) / 2)
     planes = images.reshape(1, -1, *images.shape[-2:])
     planes = torch.cat([planes, torch.ones_like(planes[:, :1])], dim=1)
     planes, count = planes.contiguous(memory_format=torch.channels_last), planes.shape[1]

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.fft import fft2, ifft2
 
 from napari_scndb.errors import InputError
+from napari_scndb.physics.tensors import on_device
 
 N_LEVELS = 3
 N_DIRECTIONS = 8
@@ -108,12 +109,13 @@ def _kept_frequencies(spectrum: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _windows_like(spectrum: Tensor, directions: int) -> tuple[Tensor, Tensor]:
-    low, wedges = _windows(spectrum.shape[-2], spectrum.shape[-1], directions)
-    return torch.from_numpy(low).to(spectrum.real), torch.from_numpy(wedges).to(spectrum.real)
+    precision = np.float64 if spectrum.dtype == torch.complex128 else np.float32
+    low, wedges = _windows(spectrum.shape[-2], spectrum.shape[-1], directions, precision)
+    return on_device(low, spectrum.device), on_device(wedges, spectrum.device)
 
 
 @lru_cache(maxsize=64)
-def _windows(height: int, width: int, directions: int) -> tuple[NDArray, NDArray]:
+def _windows(height: int, width: int, directions: int, dtype: type) -> tuple[NDArray, NDArray]:
     """The low-pass window and the wedges, over the uncentred spectrum."""
     down, across = np.fft.fftfreq(height)[:, None], np.fft.fftfreq(width)[None, :]
     # Zero from a quarter cycle per pixel on, so that halving loses nothing.
@@ -124,7 +126,8 @@ def _windows(height: int, width: int, directions: int) -> tuple[NDArray, NDArray
     wedge_power = _fade(np.abs((offset + directions / 2) % directions - directions / 2))
     # On even sizes the Nyquist lines are their own mirror; without this a band turns complex.
     mirrored = np.roll(wedge_power[:, ::-1, ::-1], (1, 1), axis=(1, 2))
-    return np.sqrt(low_power), np.sqrt((wedge_power + mirrored) / 2 * (1 - low_power))
+    wedge_power = (wedge_power + mirrored) / 2 * (1 - low_power)
+    return np.sqrt(low_power).astype(dtype), np.sqrt(wedge_power).astype(dtype)
 
 
 def _fade(distance: NDArray) -> NDArray:

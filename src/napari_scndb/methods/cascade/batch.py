@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_scndb.physics.encoding import Encoding, encoding_of
 from napari_scndb.physics.masks import Lines, calibration_lines
+from napari_scndb.physics.tensors import on_device
 
 N_CONDITIONS = 22
 
@@ -62,7 +62,7 @@ class MeasuredBatch:
                 filled_fraction,
             ]
         padded = np.pad(np.array(values, np.float32), (0, N_CONDITIONS - len(values)))
-        return torch.from_numpy(padded[None]).to(self.zero_filled.device)
+        return on_device(padded[None], self.zero_filled.device)
 
 
 Kept = TypeVar("Kept")

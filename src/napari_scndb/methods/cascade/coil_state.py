@@ -13,6 +13,7 @@ from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.coil_band import CoilBand, CombinedCoils
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.smoothing import Smoother
+from napari_scndb.physics.tensors import on_device
 
 # Samples near the centre stand far above the noise, so their gaps take a smaller regularisation.
 INNER_REGULARISATION, OUTER_REGULARISATION, WEAK_REGULARISATION = 8e-3, 5e-2, 1e-3
@@ -96,7 +97,7 @@ def with_phase_of(blurred: Tensor, directions: Tensor) -> Tensor:
 
 
 def uncentred(weights: NDArray, like: Tensor) -> Tensor:
-    return torch.from_numpy(np.fft.ifftshift(weights).astype("F")).to(like.device)
+    return on_device(np.fft.ifftshift(weights).astype("F"), like.device)
 
 
 def joined(bands: Iterable[Tensor]) -> Tensor:

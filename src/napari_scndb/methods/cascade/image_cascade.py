@@ -20,6 +20,7 @@ from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.cdem import ContourletEmbedding
 from napari_scndb.methods.scndb.unet import UNet, embedding_layers
 from napari_scndb.physics.mirroring import Axes
+from napari_scndb.physics.tensors import on_device
 
 # Corrections and hints are about this much smaller than the image.
 _DETAIL_GAIN = 8.0
@@ -75,7 +76,7 @@ class ImageCascade(nn.Module):
         if lines is None:
             guide, ghosts = ImageGuide(end), None
         else:
-            mask = torch.from_numpy(lines[None]).to(end.device)
+            mask = on_device(lines[None], end.device)
             guide, ghosts = MaskGuide(end, mask, _FIT_STRIDE), GhostLevel(lines, end.device)
             if memory and memory.coherences is not None:
                 guide.take_knots(memory.coherences)

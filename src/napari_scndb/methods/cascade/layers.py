@@ -9,6 +9,7 @@ from torch.nn import functional
 from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.unet import EMBEDDING_WIDTH
 from napari_scndb.physics.masks import Lines, calibration_lines
+from napari_scndb.physics.tensors import on_device
 
 _BOUND_WIDTH = 16
 
@@ -72,7 +73,7 @@ class GhostLevel:
         distance = np.abs(np.fft.fftfreq(len(lines)))
         spread *= distance > 1 / 24
         transfer = np.fft.rfft(spread / max(spread.sum(), 1e-9)).real
-        self.transfer = torch.from_numpy(transfer.astype(np.float32)).to(device)
+        self.transfer = on_device(transfer.astype(np.float32), device)
 
     def __call__(self, power: Tensor) -> Tensor:
         return irfft(rfft(power.detach()) * self.transfer, power.shape[-1]).clamp(min=0).sqrt()

@@ -31,6 +31,7 @@ from napari_scndb.physics.coils.maps import subspace_maps
 from napari_scndb.physics.coils.power import row_power
 from napari_scndb.physics.masks import calibration_lines
 from napari_scndb.physics.smoothing import Smoother
+from napari_scndb.physics.tensors import on_device
 
 _READOUT_KNOTS, _POOLED_ROWS = 64, 25
 _BAND_SAMPLES = 80_000
@@ -77,7 +78,7 @@ class LineState(CoilState):
         near = take_lines(source, np.flatnonzero(is_near))
         near = Smoother(measured, _READOUT_KNOTS).along_columns(near)
         phases = np.exp(2j * np.pi / width * frequency[is_near, None] * np.arange(width))
-        waves = torch.from_numpy((phases * taper[is_near, None] / width).astype("F")).to(near)
+        waves = on_device((phases * taper[is_near, None] / width).astype("F"), near.device)
         directions = None
         if self.n_coils > 1 and known.sum() >= FEWEST_SUBSPACE_LINES:
             directions = subspace_maps(source, known & (np.abs(frequency) <= WIDEST_MAP_LINE))

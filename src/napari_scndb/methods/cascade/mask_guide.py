@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.fft import fft, ifft, ifftshift
 
 from napari_scndb.methods.cascade.image_guide import FLOOR
-from napari_scndb.physics.coils.power import power_of
+from napari_scndb.physics.coils.power import power_of, weighted_sum
 from napari_scndb.physics.smoothing import Smoother
 
 
@@ -52,14 +52,14 @@ class MaskGuide:
         with torch.no_grad():
             ghost_power = power_of(ghosts)
             self._fit_coherence(direct, ghosts, ghost_power)
-            incoherent = _weighted_sum(self.incoherence, ghost_power)
-        coherent = direct + _weighted_sum(self.coherence, ghosts)
+            incoherent = weighted_sum(self.incoherence, ghost_power)
+        coherent = direct + weighted_sum(self.coherence, ghosts)
         predicted = torch.sqrt(power_of(coherent) + incoherent + FLOOR)
         residual = self.zero_filled - predicted
         along = residual * (coherent / predicted).detach()
         # The adjoint's conjugate has the same real part, and conjugates only this one image.
         along = along.conj_physical()
-        spread = _weighted_sum(self.segments[:, 1:], ifft(along * self.coherence))
+        spread = weighted_sum(self.segments[:, 1:], ifft(along * self.coherence))
         step = fft(spread + ifft(along) * self.segments[:, :1]).real
 
         without_phase = ifft(spectrum * self.mask)
@@ -83,9 +83,9 @@ class MaskGuide:
                 self.zero_filled,
             )
         )
-        coherent = direct + _weighted_sum(coherence, ghosts)
+        coherent = direct + weighted_sum(coherence, ghosts)
         coherent_power = power_of(coherent)
-        power = coherent_power + _weighted_sum(incoherence, ghost_power) + FLOOR
+        power = coherent_power + weighted_sum(incoherence, ghost_power) + FLOOR
         relative = zero_filled * power.rsqrt() - 1
         slope = self.smooth.to_knots(ghosts * (coherent * relative).conj_physical(), rows).conj()
         curvature = self.smooth.to_knots(ghost_power * (coherent_power / power), rows) / 2
@@ -109,12 +109,3 @@ def calibration_mask(mask: Tensor) -> Tensor:
 
 def uncentred_mask(mask: Tensor) -> Tensor:
     return ifftshift(mask.float(), dim=-1)[:, None, None, :]
-
-
-def _weighted_sum(weights: Tensor, images: Tensor) -> Tensor:
-    """Over channels. Adding one at a time keeps the sum in the processor's cache."""
-    pairs = zip(weights.split(1, dim=1), images.split(1, dim=1), strict=True)
-    total = torch.mul(*next(pairs))
-    for weight, image in pairs:
-        total.addcmul_(weight, image)
-    return total

@@ -23,6 +23,7 @@ from napari_scndb.physics.coils.plane_maps import plane_maps, take_block, unit_l
 from napari_scndb.physics.coils.power import coil_power, row_power
 from napari_scndb.physics.coils.unfolding import Unfolding
 from napari_scndb.physics.encoding import PlaneEncoding
+from napari_scndb.physics.tensors import on_device
 
 # Steps of SENSE: before the first stage, for each fill, and for the hint in a weak kernel's place.
 _FIRST_STEPS, _FILL_STEPS, _HINT_STEPS = 3, 2, 5
@@ -123,7 +124,7 @@ class _PlaneGhostLevel:
         spread = np.abs(np.fft.ifft2(encoding.measured & ~encoding.calibration)) ** 2
         spread *= np.hypot(*np.ix_(*map(np.fft.fftfreq, spread.shape))) > 1 / 24
         transfer = np.fft.rfft2(spread / max(spread.sum(), 1e-9)).real
-        self.transfer = torch.from_numpy(transfer.astype(np.float32)).to(device)
+        self.transfer = on_device(transfer.astype(np.float32), device)
 
     def __call__(self, power: Tensor) -> Tensor:
         return irfft2(rfft2(power.detach()) * self.transfer, power.shape[-2:]).clamp(min=0).sqrt()

@@ -57,7 +57,7 @@ class BridgeNetwork(nn.Module):
         """Images are ``[batch, 1, row, column]``, scaled to about one; ``m`` is ``[batch]``."""
         height, width = state.shape[-2:]
         padded = padded_shape(state, self.patch, len(self.unet.encoder))
-        angles = m[:, None] * torch.pi * torch.tensor([0.5, 1, 2, 4], device=m.device)
+        angles = m[:, None] * torch.pi * 2.0 ** torch.arange(-1, 3, device=m.device)
         embedding = self.embed(torch.cat([angles.sin(), angles.cos()], dim=1))
         seen = [self.read_state(pad_to(state, padded))]
         if self.cdem:

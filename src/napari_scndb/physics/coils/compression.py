@@ -9,6 +9,7 @@ from napari_scndb.physics.coils.algebra import eigenvectors, orthonormal
 from napari_scndb.physics.coils.kernel import NearbyRows, take_lines
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.masks import Lines
+from napari_scndb.physics.tensors import on_device
 
 
 def compress_coils(
@@ -50,7 +51,7 @@ def compress_plane(
     basis = eigenvectors(samples @ samples.mH)[..., -n_kept:]
     kept = basis.mH @ samples
     rest = (samples - basis @ kept).view_as(coil_images)
-    places = torch.from_numpy(np.flatnonzero(np.fft.ifftshift(measured))).to(rest.device)
+    places = on_device(np.flatnonzero(np.fft.ifftshift(measured)), rest.device)
     noise = coil_power(fft2(rest, norm="forward")).flatten(2)[..., places].median(dim=-1).values
     noise = noise * int((full_lines & ~measured).sum())
     kept = kept.unflatten(2, coil_images.shape[2:])

@@ -17,6 +17,7 @@ from napari_scndb.physics.coils.algebra import solve_from_right
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.masks import Lines
 from napari_scndb.physics.smoothing import mix_rows
+from napari_scndb.physics.tensors import on_device
 
 _LONGEST_GAP = 20
 _WEIGHTS_AT_ONCE = 4_000_000
@@ -31,7 +32,7 @@ class NearbyRows:
         gaussian = np.exp(-0.5 * (distance / spacing) ** 2) * (distance < 3 * spacing)
         linear = np.maximum(1 - distance.T * n_intervals / max(height - 1, 1), 0)
         self.pooling, self.interpolation = (
-            torch.from_numpy((weights / weights.sum(axis=1, keepdims=True)).astype("f")).to(device)
+            on_device((weights / weights.sum(axis=1, keepdims=True)).astype("f"), device)
             for weights in (gaussian, linear)
         )
 
@@ -55,7 +56,7 @@ class ReadoutPoints:
         self.n_points = n_points
         lags = torch.arange(1 - n_points, n_points, device=device)
         self.waves = torch.exp(
-            2j * torch.pi / height * lags[:, None] * torch.arange(height).to(lags)
+            2j * torch.pi / height * lags[:, None] * torch.arange(height, device=device)
         )
 
     def smoothed(self, power: Tensor) -> Tensor:
@@ -140,7 +141,7 @@ class Calibration:
         # Where each line stands among the filled ones; the others take a zero from the end.
         order = np.full(self.width, len(lines))
         order[lines] = np.arange(len(lines))
-        uncentred = torch.from_numpy(np.fft.ifftshift(order)).to(self.device)
+        uncentred = on_device(np.fft.ifftshift(order), self.device)
         return Kernel(sources, weights, uncentred, self.rows)
 
 
@@ -201,7 +202,7 @@ def take_lines(spectrum: Tensor, lines: NDArray) -> Tensor:
 
 
 def _uncentred(lines: NDArray, width: int, device: torch.device) -> Tensor:
-    return torch.from_numpy((lines - width // 2) % width).to(device)
+    return on_device((lines - width // 2) % width, device)
 
 
 def _lines(spectrum: Tensor, indices: Tensor) -> Tensor:

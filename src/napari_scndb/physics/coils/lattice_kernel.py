@@ -14,6 +14,7 @@ from napari_scndb.physics.coils.algebra import solve_from_right
 from napari_scndb.physics.coils.plane_maps import balanced, take_block
 from napari_scndb.physics.encoding import PlaneEncoding
 from napari_scndb.physics.patterns import Lattice
+from napari_scndb.physics.tensors import on_device
 
 _FEWEST_SOURCES = 6
 # So many targets' sources stay in a CPU's caches.
@@ -69,13 +70,13 @@ class LatticeCalibration:
             for value in np.unique(own):
                 system = coset.gram + float(value) * identity
                 weights.append(solve_from_right(system, coset.cross).mT.contiguous())
-                sources.append(torch.from_numpy(coset.sources[own == value]).to(self.device))
+                sources.append(on_device(coset.sources[own == value], self.device))
                 filled.append(coset.targets[own == value])
         targets = np.concatenate(filled)
         # Where each sample stands among the filled ones; the others take a zero from the end.
         order = np.full(len(strengths), len(targets))
         order[targets] = np.arange(len(targets))
-        return LatticeKernel(sources, weights, torch.from_numpy(order).to(self.device))
+        return LatticeKernel(sources, weights, on_device(order, self.device))
 
     def _with_sources(
         self, targets: NDArray, offsets: NDArray, measured: NDArray

@@ -11,6 +11,7 @@ from napari_scndb.physics.coils.algebra import shifted_inverse
 from napari_scndb.physics.coils.kernel import NearbyRows, take_lines, window_power
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.masks import Lines
+from napari_scndb.physics.tensors import on_device
 
 _MOST_TAPS = 6
 # Directions with less than this fraction of the mean power count as outside the subspace.
@@ -39,7 +40,7 @@ def subspace_maps(spectrum: Tensor, known: Lines) -> Tensor:
     lags = np.subtract.outer(np.arange(n_taps), np.arange(n_taps))
     waves = np.exp(2j * np.pi * lags[..., None] * np.arange(n_knots) / n_knots).astype("F")
     outside = outside.unflatten(3, (n_coils, n_taps)).unflatten(2, (n_coils, n_taps))
-    distance = torch.einsum("bnaicj,ijx->bnxac", outside, torch.from_numpy(waves).to(device))
+    distance = torch.einsum("bnaicj,ijx->bnxac", outside, on_device(waves, device))
     nearness = shifted_inverse(distance, 1e-4)
     # Inverse iteration from one common vector, so that neighbouring knots agree in phase.
     common = covariance.sum(dim=1)[:, ::n_taps, ::n_taps]
@@ -51,4 +52,4 @@ def subspace_maps(spectrum: Tensor, known: Lines) -> Tensor:
     offset = np.arange(width) * n_knots / width - np.arange(n_knots)[:, None]
     across = np.maximum(1 - np.abs((offset + n_knots / 2) % n_knots - n_knots / 2), 0)
     maps = rows.interpolated(maps[..., 0]).permute(0, 3, 1, 2).contiguous()
-    return maps @ torch.from_numpy(across.astype("F")).to(device)
+    return maps @ on_device(across.astype("F"), device)

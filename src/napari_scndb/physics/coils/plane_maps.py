@@ -10,6 +10,7 @@ from torch import Tensor
 from napari_scndb.physics.coils.algebra import shifted_inverse
 from napari_scndb.physics.coils.maps import SUBSPACE_THRESHOLD
 from napari_scndb.physics.coils.power import coil_power
+from napari_scndb.physics.tensors import on_device
 
 _MOST_TAPS, _N_KNOTS = 5, 32
 # ESPIRiT's second eigenvalue must be this near to one for the second set to count at all.
@@ -50,7 +51,7 @@ def plane_maps(block: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
     # At each knot, how far a point with each set of coil weights lies outside the subspace.
     lags = np.subtract.outer(np.arange(n_taps), np.arange(n_taps))
     phases = np.exp(2j * np.pi * lags[..., None] * np.arange(_N_KNOTS) / _N_KNOTS) / n_taps
-    waves = torch.from_numpy(phases.astype("F")).to(device)
+    waves = on_device(phases.astype("F"), device)
     outside = outside.view(-1, *(n_coils, n_taps, n_taps) * 2)
     by_row = torch.einsum("baikcjl,ijy->byackl", outside, waves)
     distance = torch.einsum("byackl,klx->byxac", by_row, waves)
@@ -67,7 +68,7 @@ def plane_maps(block: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
         second = nearness @ (second - first * (first.mH @ second))
         second = unit_length(second - first * (first.mH @ second), dim=-2)
     second = second * (1 - (second.mH @ distance @ second).real / _FURTHEST_SECOND).clamp(min=0)
-    down, across = (_cubic(_N_KNOTS, size).to(first) for size in shape)
+    down, across = (_cubic(_N_KNOTS, size, device).to(first.dtype) for size in shape)
     first, second = (down @ own[..., 0].permute(0, 3, 1, 2) @ across.T for own in (first, second))
     return [unit_length(first), second]
 
@@ -76,9 +77,10 @@ def unit_length(maps: Tensor, dim: int = 1) -> Tensor:
     return maps * (coil_power(maps, dim) + 1e-30).rsqrt()
 
 
-def _cubic(n_knots: int, size: int) -> Tensor:
+def _cubic(n_knots: int, size: int, device: torch.device) -> Tensor:
     """``[pixel, knot]``: Keys's interpolation between knots that lie on a circle."""
-    offset = torch.arange(size)[:, None] * n_knots / size - torch.arange(n_knots)
+    pixels, knots = (torch.arange(count, device=device) for count in (size, n_knots))
+    offset = pixels[:, None] * n_knots / size - knots
     x = ((offset + n_knots / 2) % n_knots - n_knots / 2).abs()
     near, far = 1.5 * x**3 - 2.5 * x**2 + 1, -0.5 * x**3 + 2.5 * x**2 - 4 * x + 2
     return torch.where(x < 1, near, far * (x < 2))
