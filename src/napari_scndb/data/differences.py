@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 # Detail is the image under the first blur less the image under the second, in pixels.
-_BLURS = 0.7, 4.0
+DETAIL_BLURS = 0.7, 4.0
 _LEAST_CONTRAST, _FEWEST_PIXELS, _SKIN_PIXELS = 0.05, 8, 4
 # In deviations of white noise. Detail keeps 0.39 of them, so this is 2.3 deviations of its own.
 _NOISE_FLOOR = 0.9
@@ -79,7 +79,7 @@ def _white_noise(error: NDArray, inside: NDArray[np.bool_]) -> float:
 
 
 def _detail(plane: NDArray) -> NDArray:
-    fine, coarse = (ndimage.gaussian_filter(plane, blur) for blur in _BLURS)
+    fine, coarse = (ndimage.gaussian_filter(plane, blur) for blur in DETAIL_BLURS)
     return fine - coarse
 
 

@@ -172,3 +172,17 @@ def test_a_card_names_2d_masks_only_where_they_were_trained():
         assert "poisson" not in make_card("", recipe, {}, None).masks
     with pytest.raises(InputError, match="under plane_masks"):
         small("default", masks=("poisson",))
+
+
+@pytest.mark.parametrize("setting", ["invented_weight", "lost_weight"])
+def test_the_structures_loss_adds_to_the_rest_by_its_weight(setting):
+    plain = small("default", guides=("mask",), walk_steps=(1,))
+    networks, batch = stirred(plain.architecture), Batches(SLICES, plain)[0]
+    without = cascade_loss(networks, batch, plain)
+    terms = cascade_loss(networks, batch, replace(plain, **{setting: 0.5}))
+    assert "structures" not in without
+    torch.testing.assert_close(terms["loss"], without["loss"] + 0.5 * terms["structures"])
+    terms["structures"].backward()
+    assert networks.image.stages[0].output.weight.grad.abs().max() > 0
+    with pytest.raises(InputError, match=setting):
+        replace(plain, **{setting: -1.0})

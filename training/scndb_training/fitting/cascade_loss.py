@@ -15,6 +15,7 @@ from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.smoothing import patch_rms
 from scndb_training.data.batches import Batch
 from scndb_training.data.noisy_batches import NoisyBatch
+from scndb_training.fitting.structure_errors import StructureErrors
 from scndb_training.recipes.recipe import CascadeRecipe, Recipe
 
 _COVERAGE = 0.9
@@ -37,6 +38,8 @@ def cascade_loss(
         batch["coil_images"] if guide == "raw" else None,
     )
     errors = WeightedErrors(target, recipe.l2_share)
+    structure_weight = recipe.invented_weight + recipe.lost_weight
+    structures = StructureErrors(target, errors.is_body) if structure_weight else None
 
     def draw_noise() -> Tensor:
         return torch.from_numpy(rng.standard_normal(target.shape, np.float32)).to(target.device)
@@ -53,6 +56,11 @@ def cascade_loss(
             shape = errors.of_bound_shape(step.estimate, prediction.log_bound)
             terms["bound"] = terms["bound"] + shape
         loss = terms["restore"] + _BOUND_WEIGHT * terms["bound"]
+        if structures:
+            invented, lost = structures.powers(prediction.image)
+            power = torch.lerp(lost, invented, recipe.invented_weight / structure_weight)
+            terms["structures"] = _log_size((power + 1e-10).sqrt())
+            loss = loss + structure_weight * terms["structures"]
         if isinstance(prediction.memory, CoilState):
             terms["coils"] = errors.of_coils(prediction.memory.coils - batch["target_coils"])
             loss = loss + _COIL_WEIGHT * terms["coils"]
@@ -74,8 +82,8 @@ class WeightedErrors:
 
     def __init__(self, target: Tensor, rms_fraction: float) -> None:
         self.target, self.rms_fraction = target, rms_fraction
-        is_body = functional.avg_pool2d(target, 7, 1, 3, count_include_pad=False) > 0.13
-        weight = torch.where(is_body, 1, _AIR_WEIGHT)
+        self.is_body = functional.avg_pool2d(target, 7, 1, 3, count_include_pad=False) > 0.13
+        weight = torch.where(self.is_body, 1, _AIR_WEIGHT)
         self.weight = weight / _mean(weight)[:, None, None, None]
 
     def of_image(self, image: Tensor) -> Tensor:

@@ -136,6 +136,10 @@ class CascadeRecipe(MaskRecipe):
 
     Only the first four are trained, since later ones all start from the fourth.
     """
+    invented_weight: float = 0.0
+    """Of a further loss on detail that the image has and the target lacks."""
+    lost_weight: float = 0.0
+    """The same for the reverse. Without it, the network avoids inventions by blurring."""
     plane_share: float = 0.0
     """Fraction of the batches for the guide ``raw`` that are pieces under a 2-D mask."""
     plane_masks: tuple[str, ...] = ("poisson", "caipirinha") * 3 + PLANE_KINDS
@@ -146,6 +150,8 @@ class CascadeRecipe(MaskRecipe):
         n_times = self.architecture.n_times
         if not (self.walk_steps and all(1 <= count <= n_times for count in self.walk_steps)):
             raise InputError(f"walk_steps must be from 1 to {n_times}")
+        if min(self.invented_weight, self.lost_weight) < 0:
+            raise InputError("invented_weight and lost_weight must not be below 0")
         if not self.plane_masks or {*self.plane_masks} - {*PLANE_KINDS}:
             raise InputError(f"plane_masks takes some of {', '.join(PLANE_KINDS)}")
 
