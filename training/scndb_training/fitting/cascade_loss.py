@@ -13,6 +13,7 @@ from napari_scndb.methods.cascade.denoiser import Denoiser
 from napari_scndb.methods.cascade.networks import LAST_REMEMBERED_STEP, CascadeNetworks
 from napari_scndb.physics.coils.power import coil_power
 from napari_scndb.physics.smoothing import patch_rms
+from napari_scndb.physics.tensors import on_device
 from scndb_training.data.batches import Batch
 from scndb_training.data.noisy_batches import NoisyBatch
 from scndb_training.fitting.structure_errors import StructureErrors
@@ -42,7 +43,7 @@ def cascade_loss(
     structures = StructureErrors(target, errors.is_body) if structure_weight else None
 
     def draw_noise() -> Tensor:
-        return torch.from_numpy(rng.standard_normal(target.shape, np.float32)).to(target.device)
+        return on_device(rng.standard_normal(target.shape, np.float32), target.device)
 
     losses = []
     steps = networks.sample(measurement, int(rng.choice(recipe.walk_steps)), draw_noise)
