@@ -66,6 +66,16 @@ def test_caipirinha_shifts_the_partitions_from_line_to_line():
     assert (usual.line_step, usual.partition_step, usual.shift) == (2, 2, 1)
 
 
+def test_the_furthest_skipped_sample_lies_inside_the_rim_and_outside_the_padding():
+    lines, frequency = Mask("regular", 4).lines(128), np.arange(128) - 64
+    assert encoding_of(lines & (np.abs(frequency) <= 60)).furthest_skipped == 2
+    cut = np.abs(frequency) <= 40
+    assert encoding_of(lines & cut).furthest_skipped == 20
+    assert encoding_of(lines & cut, cut).furthest_skipped == 2
+    shutter = np.hypot(*np.ix_(frequency, frequency)) <= 64
+    assert encoding_of(Mask("caipirinha").plane((128, 128)) & shutter).furthest_skipped == 1
+
+
 def test_the_default_centre_shrinks_on_a_small_grid():
     assert Mask("poisson", 8).fitted((64, 64)).center_lines == 16
     assert Mask("poisson", 8).plane((64, 64)).sum() == 512

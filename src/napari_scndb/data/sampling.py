@@ -1,5 +1,6 @@
 """Which parts of k-space a scan has."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -97,5 +98,12 @@ class Sampling:
     @cached_property
     def n_calibration_lines(self) -> int:
         """The length of the unbroken run at the centre, in the slice where it is shortest."""
-        distinct = range(len(self.lines) if self.lines.ndim > 1 else 1)
-        return min(self[index].n_calibration_lines for index in distinct)
+        return min(own.n_calibration_lines for own in self._distinct())
+
+    @cached_property
+    def furthest_skipped(self) -> float:
+        """As :attr:`Encoding.furthest_skipped`, in the slice where it is furthest."""
+        return max(own.furthest_skipped for own in self._distinct())
+
+    def _distinct(self) -> Iterator[Encoding]:
+        return map(self.__getitem__, range(len(self.lines) if self.lines.ndim > 1 else 1))

@@ -130,6 +130,12 @@ class Scan:
         """Whether its mask is 2-D."""
         return self.sampling is not None and self.sampling.is_plane
 
+    @cached_property
+    def n_coils(self) -> int:
+        """Those of its raw data, or else of its simulation."""
+        raw = (self.planes or self).volume.raw
+        return len(raw.read(0) if raw else self._sensitivities)
+
     @property
     def lines(self) -> Lines | None:
         """As :attr:`Sampling.lines`."""

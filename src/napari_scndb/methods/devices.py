@@ -48,9 +48,10 @@ def batch_size_for(device: str, scan: Scan) -> int:
 
 def slice_load(scan: Scan) -> float:
     """A slice's pixels, which count more with many coils. Memory follows this number."""
-    first = scan[0]
-    n_coils = 1 if first.coil_images is None else len(first.coil_images)
-    return first.zero_filled.size * max(n_coils / _USUAL_COILS, 1)
+    rows, columns = scan.turned_shape
+    n_coils = scan.n_coils if "raw" in scan.guides else 1
+    width = scan.sampling.width if scan.sampling else columns
+    return rows * width * max(n_coils / _USUAL_COILS, 1)
 
 
 def is_out_of_memory(error: Exception) -> bool:

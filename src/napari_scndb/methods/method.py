@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.options import Options, from_text
 from napari_scndb.data.sampling import Sampling
-from napari_scndb.data.scan import Acquisition
+from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.errors import InputError
 from napari_scndb.physics.arrays import as_numpy
 from napari_scndb.physics.encoding import LineEncoding
@@ -140,7 +140,7 @@ class Method(ABC):
     def max_steps(self) -> int:
         return 1
 
-    def default_steps(self, guide: str) -> int:
+    def default_steps(self, scan: Scan, guide: str) -> int:
         return 1
 
     def cautions(self, sampling: Sampling) -> Iterator[str]:

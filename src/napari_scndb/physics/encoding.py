@@ -7,11 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from napari_scndb.physics.fourier import Images, keep_lines, keep_samples, to_image, to_kspace
 from napari_scndb.physics.masks import Lines, calibration_lines, true_acceleration
 from napari_scndb.physics.mirroring import MIRRORS, Axes
 from napari_scndb.physics.patterns import Lattice, calibration_region, find_lattice
+
+# In cycles a pixel. Beyond it an even pattern may end early, and a shutter cuts the corners.
+_RIM = 15 / 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +81,13 @@ class Encoding(ABC):
     def true_acceleration(self) -> float:
         """A full scan's samples over the measured ones. Padding counts as neither."""
         return true_acceleration(self.measured[self.full_lines])
+
+    @property
+    def furthest_skipped(self) -> float:
+        """The most samples from a skipped one to the nearest measured one, inside k-space's rim."""
+        axes = np.ix_(*(np.fft.fftshift(np.fft.fftfreq(size)) for size in self.measured.shape))
+        is_inside = self.full_lines & (sum(axis**2 for axis in axes) <= _RIM**2)
+        return float(ndimage.distance_transform_edt(~self.measured)[is_inside].max(initial=0))
 
     def is_same(self, other: "Encoding | None") -> bool:
         return (

@@ -220,7 +220,7 @@ def _indices(lines: np.ndarray) -> tuple:
 
 
 def _steps(scan: Scan, method: Method, guide: str, options: Options) -> int:
-    steps = method.default_steps(guide) if options.steps is None else options.steps
+    steps = method.default_steps(scan, guide) if options.steps is None else options.steps
     if method.max_steps == 1 and (steps, options.samples) != (1, 1):
         raise InputError(f"{method.label} has one step and one sample only")
     if not 1 <= steps <= method.max_steps:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from builders import TINY_CASCADE
 
-from napari_scndb import load_model, reconstruct
+from napari_scndb import Mask, load_model, reconstruct
 from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.checkpoints import save_model
@@ -15,7 +15,8 @@ from scndb_training.cli import main
 @pytest.fixture
 def raw_path(tmp_path):
     torch.manual_seed(1)
-    networks = CascadeNetworks(replace(TINY_CASCADE, widths=(4, 4), raw_widths=(4, 8)))
+    changes = {"widths": (4, 4), "raw_widths": (4, 8), "well_posed_steps": 2}
+    networks = CascadeNetworks(replace(TINY_CASCADE, **changes))
     card = ModelCard(
         "raw",
         ["random", "magic", "poisson"],
@@ -27,6 +28,16 @@ def raw_path(tmp_path):
     )
     save_model(networks, card, tmp_path / "raw.safetensors")
     return tmp_path / "raw.safetensors"
+
+
+@pytest.mark.parametrize(("options", "steps"), [([], 2), (["--default-raw-steps", 3], 3)])
+def test_named_steps_hold_for_well_posed_scans_too(
+    command, cascade_path, raw_path, volume, tmp_path, options, steps
+):
+    both = tmp_path / "both.safetensors"
+    assert command(main, "combine", cascade_path, raw_path, "-o", both, *options)[0] == 0
+    result = reconstruct(volume, Mask("regular", 2), model=both, simulation="coils+noise")
+    assert result.settings.steps == steps
 
 
 def test_each_guide_draws_what_its_own_run_drew(command, cascade, raw_path, volume, tmp_path):

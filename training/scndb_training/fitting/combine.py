@@ -31,6 +31,7 @@ def combined(
         fits_sensitivities=ours.fits_sensitivities,
         default_steps=steps or ours.default_steps,
         default_raw_steps=raw_steps or theirs.default_raw_steps,
+        well_posed_steps=0 if raw_steps else theirs.well_posed_steps,
     )
     if max(architecture.default_steps, architecture.default_raw_steps) > architecture.n_times:
         raise InputError(f"these networks take at most {architecture.n_times} steps")

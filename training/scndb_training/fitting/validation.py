@@ -33,10 +33,10 @@ def validate(
         return _validate_denoiser(model, raw + images, device)
     gains: dict[str, list[float]] = {}
     picture = None
+    steps = _MAX_STEPS if model.architecture.default_steps > _MAX_STEPS else None
     for seed, entry in enumerate(raw + images):
         volume = thinned(entry.volume, 1)
         for guide in model.guides:
-            steps = min(model.default_steps(guide), _MAX_STEPS)
             simulation = NOISY_COILS if guide == "raw" else "coils"
             settings: dict[str, Any] = {
                 "guide": guide,

@@ -30,6 +30,8 @@ class CascadeArchitecture:
     """Sampling steps on a magnitude image when the user names none."""
     default_raw_steps: int = 4
     """The same on raw data."""
+    well_posed_steps: int = 0
+    """Above 0, the steps in its place where the coils and the calibration suffice for the mask."""
 
     @property
     def usable_guides(self) -> tuple[str, ...]:

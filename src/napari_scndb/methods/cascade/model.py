@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_scndb.data.scan import Acquisition
+from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.networks import CascadeNetworks, weight_of_step
 from napari_scndb.methods.method import Step, unchanged_step
@@ -21,6 +21,8 @@ from napari_scndb.physics.masks import Lines
 # Where k-space is only cut, a magnitude shows little of what is missing. On val this fraction of
 # the network's change gains as much on average as all of it, and halves the worst loss.
 _KEPT_SHARPENING = 0.8
+# Within these limits, a third and a fourth step gain under 0.1 dB on real val scans on average.
+_FEWEST_CALIBRATION_LINES, _FURTHEST_SKIPPED, _HIGHEST_RATE = 20, 3, 6
 
 
 class CascadeModel(Model[CascadeNetworks]):
@@ -38,9 +40,13 @@ class CascadeModel(Model[CascadeNetworks]):
     def max_steps(self) -> int:
         return self.networks.architecture.n_times
 
-    def default_steps(self, guide: str) -> int:
+    def default_steps(self, scan: Scan, guide: str) -> int:
         architecture = self.networks.architecture
-        return architecture.default_raw_steps if guide == "raw" else architecture.default_steps
+        if guide != "raw":
+            return architecture.default_steps
+        if architecture.well_posed_steps and _is_well_posed(scan):
+            return architecture.well_posed_steps
+        return architecture.default_raw_steps
 
     def _sample(
         self,
@@ -118,6 +124,17 @@ class CascadeModel(Model[CascadeNetworks]):
             return coil_images, None, None
         compress = compress_coils if lines.ndim == 1 else compress_plane
         return compress(coil_images, lines, full_lines, most)
+
+
+def _is_well_posed(scan: Scan) -> bool:
+    """Whether the coils can bridge every gap, and the measured centre calibrates them well."""
+    sampling = scan.sampling
+    return (
+        sampling is not None
+        and sampling.n_calibration_lines >= _FEWEST_CALIBRATION_LINES
+        and sampling.furthest_skipped <= _FURTHEST_SKIPPED
+        and sampling.true_acceleration <= min(scan.n_coils, _HIGHEST_RATE)
+    )
 
 
 def _own_coils(

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_scndb.data.scan import Acquisition
+from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.methods.method import Step
 from napari_scndb.methods.model import Model, Networks, ScaledBatch
 from napari_scndb.methods.scndb.baselines import PROCESSES
@@ -23,7 +23,7 @@ class BridgeSampler(Model[Networks]):
     def max_steps(self) -> int:
         return self.architecture.n_times
 
-    def default_steps(self, guide: str) -> int:
+    def default_steps(self, scan: Scan, guide: str) -> int:
         return self.architecture.default_steps
 
     @abstractmethod

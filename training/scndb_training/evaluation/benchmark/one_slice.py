@@ -15,6 +15,7 @@ from napari_scndb.cli.terminal import markdown_table, warn
 from napari_scndb.data.metrics import score
 from napari_scndb.data.options import Options
 from napari_scndb.data.volume import Volume
+from napari_scndb.methods.cascade import model as cascade_model
 from napari_scndb.methods.cascade import view
 from napari_scndb.methods.cascade.model import CascadeModel
 from napari_scndb.methods.checkpoints import load_model
@@ -35,12 +36,14 @@ class Contender:
     image: NDArray
 
     def __init__(self, volume: Volume, is_tuned: bool = True, **settings: Any) -> None:
-        self.run, self._is_tuned = Run(volume, Options.of(**settings)), is_tuned
+        self._tuning = nullcontext if is_tuned else _untuned
+        with self._tuning():
+            self.run = Run(volume, Options.of(**settings))
         self.acquisition = self.run.scan[0]
 
     def __call__(self) -> None:
         settings = self.run.result.settings
-        with nullcontext() if self._is_tuned else _untuned():
+        with self._tuning():
             *_, last = self.run.method.restore(
                 [as_given(self.acquisition, settings)],
                 sample=0,
@@ -49,6 +52,11 @@ class Contender:
                 device=settings.device,
             )
         self.image = last.estimate[0]
+
+    @property
+    def title(self) -> str:
+        settings = self.run.result.settings
+        return f"`{settings.guide}`, {settings.steps} steps"
 
     def tissue_psnr(self) -> str:
         scores = score(self.run.scan.volume.image[0], self.image)
@@ -101,7 +109,7 @@ def one_slice_table(setup: Setup) -> str:
 
     default, with_mask = ours(guide="raw"), ours(guide="mask")
     pairs: list[tuple[str, Contender, str, Contender]] = []
-    title = "`raw`, default steps"
+    title = default.title
     if find_spec("pygrappa"):
         pairs.append((title, default, "pygrappa's `mdgrappa`", Pygrappa(volume)))
     else:
@@ -119,13 +127,13 @@ def one_slice_table(setup: Setup) -> str:
     pairs += [
         (title, default, "the method `grappa`", Contender(volume, method="grappa")),
         (title, default, "untuned", ours(guide="raw", is_tuned=False)),
-        ("`mask`, default steps", with_mask, "untuned", ours(guide="mask", is_tuned=False)),
-        (f"{title}, 8 coils", few, "32 coils", many),
+        (with_mask.title, with_mask, "untuned", ours(guide="mask", is_tuned=False)),
+        (f"{few.title}, 8 coils", few, "32 coils", many),
     ]
     if which("bart") and PlaneEncoding.kind in model.encodings:
         for kind in ("caipirinha", "poisson"):
-            bart = Contender(volume, mask=kind, method="bart")
-            pairs.append((f"{title}, 2-D mask `{kind}`", ours(mask=kind), "BART", bart))
+            plane, bart = ours(mask=kind), Contender(volume, mask=kind, method="bart")
+            pairs.append((f"{plane.title}, 2-D mask `{kind}`", plane, "BART", bart))
     contenders = list(dict.fromkeys(item for pair in pairs for item in (pair[1], pair[3])))
     if setup.device != "cpu":
         default()  # a GPU takes seconds to start, which would pass for a slow method
@@ -144,6 +152,7 @@ def _untuned() -> Iterator[None]:
     with (
         patch.object(CascadeModel, "most_coils", np.inf),
         patch.object(CascadeModel, "skips_air", False),
+        patch.object(cascade_model, "_is_well_posed", lambda _: False),
         patch.object(view, "_has_bfloat16", lambda _: False),
     ):
         yield

@@ -22,11 +22,13 @@ def paragraphs(setup: Setup, n_slices: int, with_variants: bool) -> Iterator[str
     yield (
         "The sample's middle slice under equispaced_fraction at 4×: as an image of "
         f"{rows} × {rows} with the simulation coils, and as raw data of {rows} × {columns} from "
-        f"{KNEE_COILS} simulated coils with noise. Weights {model.sha256[:8]}; default steps: "
-        f"{model.default_steps('mask')} with mask, {model.default_steps('raw')} with raw. "
+        f"{KNEE_COILS} simulated coils with noise. Weights {model.sha256[:8]}. "
         f"{hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}."
     )
-    yield "One slice of raw data, the method alone. Untuned is float32 on all coils and rows."
+    yield (
+        "One slice of raw data, the method alone, at its default steps. Untuned is float32 on all "
+        "coils and rows, with as many steps as the hardest scan takes."
+    )
     yield one_slice_table(setup)
     yield "The convolutions of one step on that slice, on the CPU."
     yield convolution_table(setup)

@@ -1,6 +1,7 @@
 """Time and memory of whole volumes, each run in a fresh process."""
 
 import multiprocessing
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -48,16 +49,16 @@ class TimedRun:
 
 
 def plan_runs(n_slices: int, device: str, with_variants: bool) -> list[TimedRun]:
-    third, sixth, eighteenth = (max(n_slices // part, 1) for part in (3, 6, 18))
+    third, ninth = (max(n_slices // part, 1) for part in (3, 9))
     runs = [TimedRun("image", count) for count in (n_slices, third)]
-    runs += [TimedRun("raw data", count, is_raw=True) for count in (sixth, eighteenth)]
+    runs += [TimedRun("raw data", count, is_raw=True) for count in (third, ninth)]
     if device != "cpu":
         runs.append(TimedRun("image, on the CPU", third, device="cpu"))
     else:
         count, cores = (2, "two cores") if torch.get_num_threads() == 1 else (1, "one core")
         runs += [
             TimedRun(f"image, on {cores}", n_slices, n_threads=count),
-            TimedRun(f"raw data, on {cores}", sixth, is_raw=True, n_threads=count),
+            TimedRun(f"raw data, on {cores}", third, is_raw=True, n_threads=count),
         ]
     if with_variants:
         few, size = (1, 4) if device == "cpu" else (n_slices, 1)
@@ -75,7 +76,7 @@ def scaling_table(runs: list[TimedRun], setup: Setup) -> str:
     spawn = multiprocessing.get_context("spawn")
     with progress("runs", len(runs)) as advance:
         for timed in runs:
-            with ProcessPoolExecutor(1, spawn) as pool:
+            with ProcessPoolExecutor(1, spawn, _keep_to_cores, (timed, setup)) as pool:
                 run = pool.submit(measure, timed, setup)
             advance()
             if timed.variant and (error := run.exception()):
@@ -87,6 +88,13 @@ def scaling_table(runs: list[TimedRun], setup: Setup) -> str:
             figures = [f"{seconds:.2f}", f"{each:.3f}", f"{each / pace:.2f}", f"{memory / 1e6:.0f}"]
             lines.append([timed.title, str(timed.n_slices), *figures, f"{psnr:.2f}"])
     return markdown_table(_TITLES, lines)
+
+
+def _keep_to_cores(timed: TimedRun, setup: Setup) -> None:
+    """Or the threads that read ahead would give a run on one core the use of a second."""
+    if (timed.device or setup.device) == "cpu" and hasattr(os, "sched_setaffinity"):
+        count = timed.n_threads or torch.get_num_threads()
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
 
 
 def measure(timed: TimedRun, setup: Setup) -> tuple[float, float, float | None]:
