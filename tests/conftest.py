@@ -1,6 +1,7 @@
 import os
 import sys
 import warnings
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -94,6 +95,13 @@ def paper_path(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cascade(cascade_path):
     return load_model(cascade_path)
+
+
+@pytest.fixture(scope="session")
+def quick_path(tmp_path_factory):
+    """A cascade that takes two steps on well-posed raw data, as the packaged one does."""
+    architecture = replace(TINY_CASCADE, well_posed_steps=2)
+    return untrained(CascadeNetworks, architecture, tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,20 @@ import pytest
 import torch
 from builders import TINY_CASCADE, coil_kspace, write_h5
 
-from napari_scndb import InputError, Mask, Volume, acquire, open_sample, open_volumes, reconstruct
+from napari_scndb import (
+    InputError,
+    Mask,
+    Volume,
+    acquire,
+    load_model,
+    open_sample,
+    open_volumes,
+    reconstruct,
+)
 from napari_scndb.data.options import Options
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.model import CascadeModel
-from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.physics.encoding import encoding_of
 from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares, to_image
 from napari_scndb.pipeline.run import Run
@@ -104,14 +112,15 @@ def test_raw_data_takes_its_own_number_of_steps(cascade, raw_volume):
         (Mask("poisson", 8), 16, False),
     ],
 )
-def test_only_a_well_posed_scan_takes_fewer_steps(cascade, mask, n_coils, is_well_posed):
-    networks = CascadeNetworks(replace(TINY_CASCADE, well_posed_steps=2))
+def test_only_well_posed_scans_take_fewer_steps(
+    cascade, quick_path, mask, n_coils, is_well_posed
+):
     volume = Volume.from_kspace(coil_kspace((1, n_coils, 128, 128)))
 
     def steps(**settings):
         return Run(volume, Options.of(mask, **settings)).result.settings.steps
 
-    model = CascadeModel(networks, cascade.card)
+    model = load_model(quick_path)
     assert steps(model=model) == (2 if is_well_posed else 4)
     assert (steps(model=model, steps=3), steps(model=cascade)) == (3, 4)
     assert mask.is_plane or steps(model=model, guide="mask") == 4

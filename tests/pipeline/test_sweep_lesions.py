@@ -6,6 +6,7 @@ from builders import coil_kspace, phantom
 
 from napari_scndb import InputError, Lesion, Mask, Volume, reconstruct, sweep
 from napari_scndb.display.comparison import Comparison
+from napari_scndb.display.row_names import RowNames
 from napari_scndb.io.tables import read_table
 from napari_scndb.physics.simulate import with_noise
 
@@ -131,3 +132,14 @@ def test_a_folder_whose_lesions_0_3_0_scattered_keeps_its_rows(raw, tmp_path):
     assert found.rows == rows and "0.3.0 began this folder" in found.warnings[0]
     with pytest.raises(InputError, match="other lesions"):
         sweep(raw, lesion_size=3, **settings)
+
+
+@pytest.mark.parametrize(
+    ("steps", "names"), [(None, ["SC-NDB"]), ([2, 4], ["SC-NDB, 2 steps", "SC-NDB, 4 steps"])]
+)
+def test_default_steps_that_follow_the_rate_stay_one_curve(quick_path, steps, names):
+    volume = Volume.from_kspace(coil_kspace((1, 4, 48, 96)))
+    settings = {"mask": "regular", "acceleration": [2, 8], "model": quick_path, "lesions": False}
+    protocols = sweep(volume, steps=steps, **settings).protocols
+    assert {row["steps"] for row in protocols} == {2, 4}
+    assert sorted(RowNames(protocols).curves(protocols)) == names

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from napari_scndb.data.captions import GUIDE_WORDS
 from napari_scndb.pipeline.pooling import grouped
-from napari_scndb.pipeline.rows import Row
+from napari_scndb.pipeline.rows import Row, asked_steps
 
 _METHOD_DETAILS = {
     "model": "{}",
@@ -99,7 +99,7 @@ def _details(row: Row, forms: dict[str, str]) -> dict[str, str]:
 
 def _method_details(row: Row) -> dict[str, str]:
     parameters = {text.partition("=")[0]: text for text in row["parameters"].split()}
-    return parameters | _details(row, _METHOD_DETAILS)
+    return parameters | _details(row | {"steps": asked_steps(row)}, _METHOD_DETAILS)
 
 
 def _center(row: Row) -> dict[str, str]:

@@ -10,12 +10,12 @@ import numpy as np
 from napari_scndb.data.metrics import SCORE_NAMES
 from napari_scndb.data.options import LATTICE_SETTINGS, MASK_SETTINGS
 from napari_scndb.physics.intervals import PassRate
-from napari_scndb.pipeline.rows import NOISE_COLUMNS, Row, lesion_columns
+from napari_scndb.pipeline.rows import NOISE_COLUMNS, Row, asked_steps, lesion_columns
 
 Key = TypeVar("Key", bound=Hashable)
 
 _PROTOCOL = (
-    *("title", "method", "method_version", "parameters", "model", "model_sha256", "guide", "steps"),
+    *("title", "method", "method_version", "parameters", "model", "model_sha256", "guide"),
     *(
         "samples",
         "mask",
@@ -94,7 +94,7 @@ def pooled(rows: Sequence[Row], rule: PassRule) -> list[Row]:
 
 def _protocol(row: Row) -> tuple:
     own_mask = _mask(row) if row.get("mask") == "custom" else None
-    return *map(row.get, _PROTOCOL), row.get("denoise") or 0, own_mask
+    return *map(row.get, _PROTOCOL), asked_steps(row), row.get("denoise") or 0, own_mask
 
 
 def _mask(row: Row) -> object:

@@ -52,6 +52,11 @@ def scored_row(result: Result, metrics: Metrics | None) -> Row:
     }
 
 
+def asked_steps(row: Row) -> int | str | None:
+    """A model's default follows the mask, and is still one setting of a sweep."""
+    return "default" if row.get("has_default_steps") else row.get("steps")
+
+
 def score_columns(metrics: Metrics) -> dict[str, float | None]:
     before = {f"zero_filled_{name}": value for name, value in asdict(metrics.zero_filled).items()}
     return asdict(metrics.reconstruction) | before

@@ -206,6 +206,7 @@ class Sweep:
         except InputError as error:
             message = self._redacted(str(error), options)
             return {**_asked(options), "id": key, "status": "failed", "message": message}, None
+        row["has_default_steps"] = options.steps is None
         return json.loads(json.dumps(row | rule.columns(row))), picture
 
     def _keep(self, row: Row, picture: NDArray | None, folder: SweepFolder | None) -> Row:

@@ -1,12 +1,7 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from builders import TINY_CASCADE
 
-from napari_scndb.methods.cascade.networks import CascadeNetworks
-from napari_scndb.methods.checkpoints import as_model
 from scndb_training.cli import main
 from scndb_training.evaluation.benchmark.convolutions import ConvolutionMeter
 from scndb_training.evaluation.benchmark.one_slice import Contender
@@ -43,9 +38,8 @@ def test_untuned_neither_compresses_nor_rounds(cascade, monkeypatch):
     assert not np.array_equal(tuned.image, untuned.image)
 
 
-def test_untuned_takes_all_steps_where_the_default_takes_fewer(cascade):
-    model = as_model(CascadeNetworks(replace(TINY_CASCADE, well_posed_steps=2)), cascade.card)
-    volume, settings = Setup(64, None, "cpu").raw(), {"model": model, "mask": "regular"}
+def test_untuned_takes_all_steps_where_the_default_takes_fewer(quick_path):
+    volume, settings = Setup(64, None, "cpu").raw(), {"model": quick_path, "mask": "regular"}
     titles = [Contender(volume, is_tuned, **settings).title for is_tuned in (True, False)]
     assert titles == ["`raw`, 2 steps", "`raw`, 4 steps"]
 

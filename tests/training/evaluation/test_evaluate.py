@@ -80,6 +80,18 @@ def test_each_file_has_its_rival_at_its_best_under_each_protocol(evaluate, tiny_
     assert Image.open(tmp_path / "a.png").width > 5 * 220  # the reference and all four masks
 
 
+def test_scans_whose_default_steps_differ_share_their_mean(evaluate, quick_path, tmp_path):
+    (tmp_path / "scans").mkdir()
+    for name, n_coils in (("array", 4), ("single", 1)):
+        write_h5(tmp_path / f"scans/{name}.h5", kspace=coil_kspace((1, n_coils, 48, 64)))
+    options = ["--model", quick_path, "--protocol", "R2", "--guide", "raw", "--split", "all"]
+    code, tables, _ = evaluate(tmp_path / "scans", *options)
+    rows = read_table(tmp_path / "scores.csv", "file")
+    assert (code, sorted(row["steps"] for row in rows)) == (0, ["2", "4"])
+    (line,) = tables.splitlines()[2:]
+    assert "| raw | 2 or 4 |" in line
+
+
 def test_a_rival_that_needs_coils_shares_its_data_with_the_model(evaluate, scan_file, tiny_path):
     code, tables, _ = evaluate(scan_file, "--model", tiny_path, "--method", "grappa")
     assert code == 0

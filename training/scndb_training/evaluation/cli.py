@@ -116,6 +116,8 @@ def evaluate(
     shown = at_their_best(rows) if best else rows
     if figure:
         first_cases.save(figure, shown, sorted({entry.credit for entry in entries} - {""}))
+    if all(condition.steps is None for condition in contest.conditions):
+        shown = summary.at_default_steps(shown)
     if time_figure:
         save_time_figure(shown, time_figure)
     tables = [summary.summary_table(shown)]

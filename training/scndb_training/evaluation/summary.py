@@ -42,6 +42,15 @@ def seconds_per_slice(rows: Rows) -> float:
     return float(np.median([row["seconds"] / row["slices"] for row in rows]))
 
 
+def at_default_steps(rows: Rows) -> Rows:
+    """Where a model's default follows the scan, its rows still belong together: ``2 or 4``."""
+    methods, named = by_columns(rows, ("model", "guide")), []
+    for row in rows:
+        counts = sorted({own["steps"] for own in methods[row["model"], row["guide"]]})
+        named.append(row | {"steps": " or ".join(map(str, counts))} if len(counts) > 1 else row)
+    return named
+
+
 def summary_table(rows: Rows) -> str:
     """Means over volumes, as zero-filled → result. p is Wilcoxon's, on each subject's mean gain."""
     group = ("model",) * (len(by_columns(rows, ["model"])) > 1) + _GROUP
