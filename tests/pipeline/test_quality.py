@@ -101,6 +101,7 @@ def test_real_kspace_improves(shared, packaged, guide, least):
 def test_raw_data_beside_grappa_and_within_its_bound(packaged, rate, margin):
     volume, mask = open_sample(raw=True), Mask("regular", rate)
     ours = reconstruct(volume, mask, model=packaged)
+    assert ours.settings.steps == 2
     assert gain(ours) > gain(reconstruct(volume, mask, method="grappa")) + margin
     is_covered = np.abs(ours.image - volume.image) <= ours.error_bound
     assert 0.85 < is_covered[0][ours.body(0)].mean() < 0.98
