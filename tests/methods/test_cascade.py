@@ -112,9 +112,7 @@ def test_raw_data_takes_its_own_number_of_steps(cascade, raw_volume):
         (Mask("poisson", 8), 16, False),
     ],
 )
-def test_only_well_posed_scans_take_fewer_steps(
-    cascade, quick_path, mask, n_coils, is_well_posed
-):
+def test_only_well_posed_scans_take_fewer_steps(cascade, quick_path, mask, n_coils, is_well_posed):
     volume = Volume.from_kspace(coil_kspace((1, n_coils, 128, 128)))
 
     def steps(**settings):
