@@ -273,6 +273,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.scenes) - {scene.__name__ for scene in SCENES}:
         parser.error(f"there is no scene {unknown.pop()}")
+    arguments.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         # Neither the user's reviews and sweeps nor their napari settings are read or changed.
         os.environ["SCNDB_REVIEWS"] = str(Path(scratch, "reviews"))
