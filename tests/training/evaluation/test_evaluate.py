@@ -92,6 +92,14 @@ def test_scans_whose_default_steps_differ_share_their_mean(evaluate, quick_path,
     assert "| raw | 2 or 4 |" in line
 
 
+def test_the_figure_gives_default_steps_one_row_under_all_masks(evaluate, quick_path, tmp_path):
+    path = write_h5(tmp_path / "raw.h5", kspace=coil_kspace((1, 4, 48, 64)))
+    options = [path, "--model", quick_path, "--protocol", "R2,8x", "--guide", "raw", "--overwrite"]
+    for name, steps in (("default.png", []), ("four.png", ["--steps", 4])):
+        assert evaluate(*options, *steps, "--figure", tmp_path / name)[0] == 0
+    assert Image.open(tmp_path / "default.png").size == Image.open(tmp_path / "four.png").size
+
+
 def test_a_rival_that_needs_coils_shares_its_data_with_the_model(evaluate, scan_file, tiny_path):
     code, tables, _ = evaluate(scan_file, "--model", tiny_path, "--method", "grappa")
     assert code == 0

@@ -114,9 +114,11 @@ def evaluate(
     rows = evaluate(contest, entries, repeats, first_cases.add)
     write_scores(output, rows, overwrite)
     shown = at_their_best(rows) if best else rows
+    has_default_steps = all(condition.steps is None for condition in contest.conditions)
+    shown = [row | {"has_default_steps": has_default_steps} for row in shown]
     if figure:
         first_cases.save(figure, shown, sorted({entry.credit for entry in entries} - {""}))
-    if all(condition.steps is None for condition in contest.conditions):
+    if has_default_steps:
         shown = summary.at_default_steps(shown)
     if time_figure:
         save_time_figure(shown, time_figure)
