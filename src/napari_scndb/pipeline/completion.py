@@ -33,7 +33,7 @@ def completed_by_grappa(volume: Volume) -> Volume:
             f"the reference would be GRAPPA's image of all lines, but {error}"
         ) from error
     assert run.scan.sampling
-    rate, n_coils = line_step(run.scan.sampling), len(run.scan.coil_images(0))
+    rate, n_coils = line_step(run.scan.sampling), run.scan.n_coils
     if n_coils < rate:
         raise InputError(
             f"{volume.label} needs a full scan as its reference: GRAPPA takes at least {rate} "
