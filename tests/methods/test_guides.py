@@ -4,6 +4,7 @@ import torch
 from builders import phantom
 
 from napari_scndb import Mask
+from napari_scndb.methods.cascade.aliased_waves import N_WAVES, AliasedWaves
 from napari_scndb.methods.cascade.mask_guide import MaskGuide
 from napari_scndb.methods.cascade.sensitivity_guide import SensitivityGuide
 from napari_scndb.methods.released.guides import Evidence, reacquire, start_guide
@@ -73,3 +74,15 @@ def test_the_sensitivity_guides_step_leads_towards_the_true_image():
 def test_the_sensitivity_guide_takes_an_empty_image():
     empty = torch.zeros(1, 1, 3, 64)
     assert not SensitivityGuide(empty, torch.from_numpy(Mask().lines(64))[None])(empty).any()
+
+
+@pytest.mark.parametrize("width", [2, 31, 64])
+def test_shifted_spectra_alias_the_waves_as_the_mask_does(width):
+    generator = torch.Generator().manual_seed(width)
+    mask = torch.rand(2, width, generator=generator) < 0.6
+    images, waves = torch.randn(2, 5, width, generator=generator), AliasedWaves(mask)
+    expected = keep_lines(images[:, :, None] * waves.values, mask)
+    torch.testing.assert_close(waves.forward(images), expected)
+    back = torch.randn(2, 5, N_WAVES, width, dtype=torch.complex64, generator=generator)
+    expected = (keep_lines(back, mask) * waves.values.conj()).sum(dim=2).real
+    torch.testing.assert_close(waves.adjoint(back), expected)

@@ -8,6 +8,8 @@ from napari_scndb.methods.cascade.image_guide import FLOOR
 from napari_scndb.physics.coils.power import power_of, weighted_sum
 from napari_scndb.physics.smoothing import Smoother
 
+N_SEGMENTS = 8
+
 
 class MaskGuide:
     r"""Explains the zero-filled image by the known mask and unknown phase and coils.
@@ -22,17 +24,18 @@ class MaskGuide:
     :math:`K = 1`, as masking the FFT of a magnitude image does, would be wrong on real scans.
     """
 
-    N_SEGMENTS = 8
     N_KNOTS = 10
 
-    def __init__(self, zero_filled: Tensor, mask: Tensor, fit_stride: int = 1) -> None:
+    def __init__(
+        self, zero_filled: Tensor, mask: Tensor, fit_stride: int = 1, n_segments: int = N_SEGMENTS
+    ) -> None:
         """Each fit takes one row in ``fit_stride``, and the next fit the rows after those."""
         self.zero_filled, self.fit_stride, self.n_fits = zero_filled, fit_stride, 0
         self.mask = uncentred_mask(mask)
         width = mask.shape[-1]
         lag = torch.arange(width, device=mask.device) / width
-        centers = torch.arange(self.N_SEGMENTS, device=mask.device)[:, None] / self.N_SEGMENTS
-        distance = ((lag - centers + 0.5) % 1 - 0.5).abs() * self.N_SEGMENTS
+        centers = torch.arange(n_segments, device=mask.device)[:, None] / n_segments
+        distance = ((lag - centers + 0.5) % 1 - 0.5).abs() * n_segments
         windows = torch.cos(torch.pi / 2 * distance.clamp(max=1)) ** 2
         # The calibration lines blur rather than alias, so they all stay in segment 0.
         center = uncentred_mask(calibration_mask(mask))
@@ -46,8 +49,7 @@ class MaskGuide:
         self.incoherence = torch.ones_like(self.coherence.real)
 
     def __call__(self, estimate: Tensor) -> Tensor:
-        spectrum = fft(estimate)
-        parts = ifft(spectrum * self.segments)
+        parts = ifft(fft(estimate) * self.segments)
         direct, ghosts = parts[:, :1], parts[:, 1:]
         with torch.no_grad():
             ghost_power = power_of(ghosts)
@@ -56,15 +58,16 @@ class MaskGuide:
         coherent = direct + weighted_sum(self.coherence, ghosts)
         predicted = torch.sqrt(power_of(coherent) + incoherent + FLOOR)
         residual = self.zero_filled - predicted
-        along = residual * (coherent / predicted).detach()
+        along = coherent.detach() * (residual / predicted.detach())
         # The adjoint's conjugate has the same real part, and conjugates only this one image.
         along = along.conj_physical()
         spread = weighted_sum(self.segments[:, 1:], ifft(along * self.coherence))
         step = fft(spread + ifft(along) * self.segments[:, :1]).real
 
-        without_phase = ifft(spectrum * self.mask)
+        # The segments add up to the mask.
+        without_phase = parts.sum(dim=1, keepdim=True)
         magnitude = torch.sqrt(power_of(without_phase) + FLOOR)
-        lacking = (self.zero_filled - magnitude) * (without_phase / magnitude).detach()
+        lacking = without_phase.detach() * ((self.zero_filled - magnitude) / magnitude.detach())
         plain_step = ifft(fft(lacking) * self.mask).real
         return torch.cat([step, residual, plain_step, self.zero_filled - direct.real], dim=1)
 

@@ -2,15 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.fft import fft, ifft
 
-from napari_scndb.methods.cascade.mask_guide import uncentred_mask
+from napari_scndb.methods.cascade.aliased_waves import N_WAVES, AliasedWaves, real_inner
 from napari_scndb.physics.coils.algebra import solve_from_right
 from napari_scndb.physics.smoothing import Smoother
 
-_N_WAVES = 8
-# The waves repeat beyond the field of view, since a coil differs between its two sides.
-_PERIOD = 1.15
 _KNOTS_PER_WIDTH, _FIT_STRIDE = 12, 4
 _REGULARISATION, _NORM_WEIGHT = 1e-5, 1.0
 # Pixels darker than this count as this bright when the fit weighs them.
@@ -33,38 +29,35 @@ class SensitivityGuide:
 
     def __init__(self, zero_filled: Tensor, mask: Tensor, knots: Tensor | None = None) -> None:
         """``knots`` are those of an earlier fit to go on from."""
-        self.zero_filled, self.mask, self.n_fits = zero_filled[:, 0], uncentred_mask(mask), 0
-        self.waves = _waves(mask.shape[-1], mask.device)
+        self.zero_filled, self.n_fits = zero_filled[:, 0], 0
+        self.waves = AliasedWaves(mask)
         self.to_knots, self.from_knots = Smoother(zero_filled, _KNOTS_PER_WIDTH).rows
         # Unrelated waves: ghosts from afar add in power, as they do on average over all coils.
-        self.prior = torch.eye(_N_WAVES, device=mask.device).flatten()
+        self.prior = torch.eye(N_WAVES, device=mask.device).flatten()
         start = self.prior.expand(len(zero_filled), len(self.to_knots), -1)
         self.knots = start if knots is None else knots
-        norms = _products(self.waves)
+        norms = _products(self.waves.values)
         unit_norm = _NORM_WEIGHT * norms @ norms.T / mask.shape[-1]
         self.system = unit_norm + _REGULARISATION * torch.eye(len(norms), device=mask.device)
 
     def __call__(self, estimate: Tensor) -> Tensor:
         """The step that lessens the misfit, and the misfit: ``[batch, 2, row, column]``."""
-        aliased = self._aliased(estimate[:, 0, :, None] * self.waves)
+        aliased = self.waves.forward(estimate[:, 0])
         with torch.no_grad():
             self._fit(aliased)
-            mixed = self._gram(slice(None)) @ aliased
-        power = _inner(mixed, aliased)
+            mixed = self._gram() @ aliased
+        power = real_inner(mixed, aliased)
         # A fitted G need not be positive.
         size = (self.zero_filled + power.detach().abs().sqrt()) / 2 + _FLOOR
         # y less its prediction. ``mixed`` has no gradient, so ``power`` counts twice for that.
         misfit = (self.zero_filled.square() + power.detach() - 2 * power) / (2 * size)
-        step = _inner(self._aliased(mixed * (misfit / size)[:, :, None]), self.waves)
+        step = self.waves.adjoint(mixed * (misfit / size)[:, :, None])
         # Under very few lines a fit can go astray, and unbounded hints would then grow and grow.
         return torch.stack([step, misfit], dim=1).clamp(-1, 1)
 
-    def _aliased(self, images: Tensor) -> Tensor:
-        return ifft(fft(images).mul_(self.mask))
-
-    def _gram(self, rows: slice) -> Tensor:
+    def _gram(self) -> Tensor:
         """A real matrix holds a Hermitian one: its symmetric part is the real part."""
-        packed = (self.from_knots[rows] @ self.knots).unflatten(-1, (_N_WAVES, _N_WAVES))
+        packed = (self.from_knots @ self.knots).unflatten(-1, (N_WAVES, N_WAVES))
         return torch.complex(packed + packed.mT, packed - packed.mT) / 2
 
     def _fit(self, aliased: Tensor) -> None:
@@ -84,23 +77,9 @@ class SensitivityGuide:
         self.knots = self.knots + solve_from_right(system, slope[:, :, None])[:, :, 0]
 
 
-def _waves(width: int, device: torch.device) -> Tensor:
-    """``[wave, column]``. The faster ones are weaker, so that the fit prefers the slow ones."""
-    cycles = (torch.arange(_N_WAVES, device=device)[:, None] - (_N_WAVES - 1) / 2) / _PERIOD
-    power = (1 + (cycles / 2) ** 2) ** -1.5
-    angle = 2 * torch.pi * cycles * torch.arange(width, device=device) / width
-    return torch.polar((power / power.sum()).sqrt(), angle)
-
-
 def _products(values: Tensor) -> Tensor:
     """``[..., wave², column]``: what each entry of a packed Gram matrix multiplies."""
     real, imaginary = values.real.contiguous(), values.imag.contiguous()
     plus, minus = (real + imaginary)[..., :, None, :], (imaginary - real)[..., :, None, :]
     products = (plus * real[..., None, :, :]).addcmul_(minus, imaginary[..., None, :, :])
     return products.flatten(-3, -2)
-
-
-def _inner(one: Tensor, other: Tensor) -> Tensor:
-    """The real part of the inner product over the waves."""
-    summed = (torch.view_as_real(one) * torch.view_as_real(other)).sum(dim=-3)
-    return summed[..., 0] + summed[..., 1]
