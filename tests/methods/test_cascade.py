@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ from napari_scndb.data.options import Options
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.model import CascadeModel
+from napari_scndb.methods.cascade.networks import CascadeNetworks
+from napari_scndb.physics.coils.compression import compress_coils
 from napari_scndb.physics.encoding import encoding_of
 from napari_scndb.physics.fourier import keep_lines, root_sum_of_squares, to_image
 from napari_scndb.pipeline.run import Run
@@ -84,6 +87,43 @@ def test_slices_under_different_masks_share_a_batch(cascade, raw_volume):
     np.testing.assert_array_equal(restore(slices), np.vstack([restore([s]) for s in slices]))
 
 
+def changed(cascade, **settings):
+    networks = CascadeNetworks(replace(cascade.architecture, **settings)).eval()
+    networks.load_state_dict(cascade.networks.state_dict())
+    return replace(cascade, networks=networks)
+
+
+@pytest.mark.parametrize("first", [1, 0.3])
+def test_the_estimate_is_the_weighted_mean_of_the_steps(cascade, first):
+    networks = changed(cascade, first_step_weight=first).networks
+    with torch.no_grad():
+        steps = list(networks.sample(measurement((1, 4, 16, 64), MASKS[0]), 3, lambda: 0))
+    mean = np.average([step.prediction.image for step in steps], axis=0, weights=[first, 2, 3])
+    np.testing.assert_allclose(steps[-1].estimate, mean, atol=1e-5)
+
+
+@pytest.mark.parametrize(("fewest", "n_restored"), [(8, [8, 8]), (6, [6, 8])])
+def test_only_a_noisy_slice_is_compressed_further(cascade, monkeypatch, fewest, n_restored):
+    rng, encoding = np.random.default_rng(0), encoding_of(MASKS[0].lines(64))
+    clean = to_image(coil_kspace((1, 16, 48, 64))[0])
+    coils = [encoding.normal(clean + size * rng.normal(size=clean.shape)) for size in (9, 1e-4)]
+    slices = [Acquisition(root_sum_of_squares(own), encoding, own.astype("F")) for own in coils]
+    compress = Mock(wraps=compress_coils)
+    monkeypatch.setattr("napari_scndb.methods.cascade.model.compress_coils", compress)
+    model = changed(cascade, fewest_coils=fewest)
+    (step,) = model.restore(slices, steps=1, sample=0, rngs=[rng, rng], device="cpu")
+    counts = [call.args[-1] for call in compress.call_args_list for _ in call.args[0]]
+    assert (counts, step.estimate.shape) == (n_restored, (2, 48, 64))
+
+
+@pytest.mark.parametrize("guide", ["mask", "raw"])
+def test_a_run_finds_the_bound_once(cascade, monkeypatch, raw_volume, guide):
+    bound = cascade.networks.raw.bound if guide == "raw" else cascade.networks.image.bound
+    monkeypatch.setattr(bound, "forward", Mock(wraps=bound.forward))
+    *_, last = Run(raw_volume, Options(model=cascade, guide=guide, steps=6)).trace(0)
+    assert bound.forward.call_count == 1 and last.error_bound.min() > 0
+
+
 def test_samples_work_at_one_step(cascade, volume):
     assert reconstruct(volume, model=cascade, steps=1, samples=4).spread.max() > 0
     with pytest.raises(InputError, match="4 different samples"):
@@ -137,7 +177,7 @@ def test_skipping_the_air_keeps_the_body_and_the_airs_level(packaged, monkeypatc
     head = np.pad(open_sample().image[12, 30:226:4, ::3], [(40, 39), (0, 0)])
     volume, settings = Volume.from_array(head), {"simulation": "coils+noise", "steps": 1}
     quick = reconstruct(volume, MASKS[0], model=packaged, guide=guide, **settings)
-    monkeypatch.setattr(CascadeModel, "skips_air", False)
+    monkeypatch.setattr(CascadeModel, "skips_noise", False)
     whole = reconstruct(volume, MASKS[0], model=packaged, guide=guide, **settings)
     scores = [result.metrics.reconstruction.tissue_psnr for result in (quick, whole)]
     assert scores[0] == pytest.approx(scores[1], abs=0.3) and scores[0] != scores[1]

@@ -4,7 +4,7 @@ import torch
 from builders import coil_kspace, phantom
 
 from napari_scndb import Mask
-from napari_scndb.physics.coils.compression import compress_coils
+from napari_scndb.physics.coils.compression import compress_coils, n_needed_coils
 from napari_scndb.physics.coils.kernel import Calibration, NearbyRows, ReadoutPoints
 from napari_scndb.physics.coils.maps import subspace_maps
 from napari_scndb.physics.fourier import keep_lines, to_image
@@ -64,6 +64,19 @@ def test_subspace_maps_explain_the_coils_under_steep_phase(turns):
     maps = subspace_maps(spectrum, calibration_lines(lines))
     explained = (maps.conj() * coils).sum(dim=1).abs() / maps.norm(dim=1) / coils.norm(dim=1)
     assert explained[phantom((1, 48, 96)) > 30].mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("n_strong", "rate", "n_needed"), [(2, 2, 4), (2, 4, 6), (2, 8, 8), (7, 2, 7), (11, 2, 8)]
+)
+def test_coils_are_needed_for_their_signal_or_for_the_rate(n_strong, rate, n_needed):
+    rng, lines = np.random.default_rng(0), Mask(acceleration=rate).lines(128)
+    sources = rng.normal(size=(16, 48, 128, 2)).astype("f").view("F")[..., 0]
+    sources[:n_strong] *= 20
+    mixed = np.einsum("cs,srx->crx", np.linalg.qr(rng.normal(size=(16, 16)))[0], sources)
+    measured = keep_lines(mixed, lines).astype("F")
+    assert {n_needed_coils(unit * measured, lines, 8) for unit in (1e-25, 1, 1e25)} == {n_needed}
+    assert n_needed_coils(0 * measured, lines, 8) <= n_needed
 
 
 def test_compression_keeps_the_signal_in_few_coils_and_accounts_for_the_rest():

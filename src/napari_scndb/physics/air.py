@@ -29,10 +29,10 @@ def with_air(part: NDArray, whole: NDArray, rows: slice) -> NDArray:
     """``part`` in these ``rows`` of ``whole``, whose other rows take the level of its margins."""
     joined = whole.copy()
     joined[:, rows] = part
-    change = part - whole[:, rows]
     for air, margin in (
-        (joined[:, : rows.start], change[:, : _MARGIN // 2]),
-        (joined[:, rows.stop :], change[:, -_MARGIN // 2 :]),
+        (joined[:, : rows.start], slice(None, _MARGIN // 2)),
+        (joined[:, rows.stop :], slice(-_MARGIN // 2, None)),
     ):
-        np.maximum(air + margin.mean(axis=(1, 2), keepdims=True), 0, out=air)
+        change = part[:, margin] - whole[:, rows][:, margin]
+        np.maximum(air + change.mean(axis=(1, 2), keepdims=True), 0, out=air)
     return joined

@@ -150,6 +150,8 @@ class CascadeRecipe(MaskRecipe):
         n_times = self.architecture.n_times
         if not (self.walk_steps and all(1 <= count <= n_times for count in self.walk_steps)):
             raise InputError(f"walk_steps must be from 1 to {n_times}")
+        if not self.architecture.first_step_weight > 0:
+            raise InputError("first_step_weight must be above 0")
         if min(self.invented_weight, self.lost_weight) < 0:
             raise InputError("invented_weight and lost_weight must not be below 0")
         if not self.plane_masks or {*self.plane_masks} - {*PLANE_KINDS}:

@@ -17,6 +17,8 @@ class CascadeArchitecture:
     """Its hints also come from a fit of the phase and coils."""
     n_raw_stages: int = 4
     raw_widths: tuple[int, ...] = (48, 64, 96)
+    fewest_coils: int = 8
+    """Over eight coils may be compressed to so few, where the others hold little but noise."""
     locates_errors: bool = False
     """A further network refines the error bound from the steps' disagreement."""
     locates_raw_errors: bool = False
@@ -26,6 +28,8 @@ class CascadeArchitecture:
     """Multiplies the standard deviation of the bridge's noise."""
     n_times: int = 20
     """T, the bridge's length."""
+    first_step_weight: float = 1.0
+    """In the mean of the steps, where the second counts 2, the third 3 and so on."""
     default_steps: int = 4
     """Sampling steps on a magnitude image when the user names none."""
     default_raw_steps: int = 4
@@ -36,3 +40,8 @@ class CascadeArchitecture:
     @property
     def usable_guides(self) -> tuple[str, ...]:
         return GUIDES
+
+    def weight_of_step(self, index: int) -> float:
+        """Its fraction of the running mean of the steps."""
+        weights = [self.first_step_weight, *range(2, index + 2)]
+        return weights[-1] / sum(weights)

@@ -1,5 +1,6 @@
 """What a step receives and what it gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -74,8 +75,13 @@ class Prediction(Generic[Kept]):
     """One pass of θ1. Both images are ``[batch, 1, row, column]``."""
 
     image: Tensor
-    log_bound: Tensor
+    find_log_bound: Callable[[], Tensor]
+    """Called only on demand, since a run needs the bound of one step alone."""
     memory: Kept
+
+    @cached_property
+    def log_bound(self) -> Tensor:
+        return self.find_log_bound()
 
 
 def _describe(lines: Lines, full_lines: Lines) -> list[float]:

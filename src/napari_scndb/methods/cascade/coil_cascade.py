@@ -113,10 +113,14 @@ class CoilCascade(nn.Module):
         # What the missing lines held and nothing can recover, mostly noise, adds to a magnitude.
         unknown = coils.missing_fraction * coils.n_coils * size.square() * lost.clamp(max=6).exp()
         magnitude = (power + unknown + 1e-12).sqrt()
-        signs = [magnitude, magnitude - whole.sqrt(), unknown.sqrt(), size.expand_as(power)]
-        with view.fast_convolutions():
-            bound = self.bound(levels, torch.cat(signs, dim=1), embedding, view)
-        return Prediction(magnitude, bound + (size.log() + np.log(50)) / 2, coils)
+
+        def log_bound() -> Tensor:
+            signs = [magnitude, magnitude - whole.sqrt(), unknown.sqrt(), size.expand_as(power)]
+            with view.fast_convolutions():
+                bound = self.bound(levels, torch.cat(signs, dim=1), embedding, view)
+            return bound + (size.log() + np.log(50)) / 2
+
+        return Prediction(magnitude, log_bound, coils)
 
 
 def _saturated(details: Tensor, size: Tensor) -> Tensor:

@@ -1,11 +1,13 @@
 """Points a cascade's error bound at the doubtful places, from how its steps disagree."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from napari_scndb.methods.cascade.batch import N_CONDITIONS, MeasuredBatch
+from napari_scndb.methods.cascade.batch import N_CONDITIONS, MeasuredBatch, Prediction
+from napari_scndb.methods.cascade.image_cascade import ImageMemory
 from napari_scndb.methods.cascade.layers import detail
 from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.unet import UNet, embedding_layers
@@ -34,11 +36,11 @@ class ErrorLocator(nn.Module):
         m: float,
         images: Sequence[Tensor],
         estimate: Tensor,
-        misfit: Tensor | None,
-        log_bound: Tensor,
+        last: Prediction[Any],
     ) -> Tensor:
-        """A better ``log_bound`` for ``estimate``, the mean of the steps' ``images`` so far."""
-        misfit = torch.zeros_like(estimate) if misfit is None else misfit
+        """A better bound than ``last``'s for ``estimate``, the mean of the steps' ``images``."""
+        log_bound, memory = last.log_bound, last.memory
+        misfit = memory.misfit if isinstance(memory, ImageMemory) else torch.zeros_like(estimate)
         differences = [estimate - measurement.zero_filled, detail(estimate), misfit]
         sizes = patch_rms(torch.cat([*differences, *(image - estimate for image in images)], dim=1))
         spread = sizes[:, len(differences) :].square().mean(dim=1, keepdim=True).sqrt()

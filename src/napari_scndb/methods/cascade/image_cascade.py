@@ -14,7 +14,7 @@ from napari_scndb.methods.cascade.layers import (
     next_context,
     stages_of_step,
 )
-from napari_scndb.methods.cascade.mask_guide import MaskGuide
+from napari_scndb.methods.cascade.mask_guide import N_SEGMENTS, MaskGuide
 from napari_scndb.methods.cascade.sensitivity_guide import N_FITTED_HINTS, SensitivityGuide
 from napari_scndb.methods.cascade.view import PATCH, NetworkView
 from napari_scndb.methods.scndb.cdem import ContourletEmbedding
@@ -26,6 +26,7 @@ from napari_scndb.physics.tensors import on_device
 _DETAIL_GAIN = 8.0
 # The coherences are smooth, and a fit on every third row scores the same.
 _FIT_STRIDE = 3
+_SEGMENTS_BESIDE_SENSITIVITIES = 4
 _N_INPUTS = 5 + N_HINTS
 
 
@@ -77,7 +78,9 @@ class ImageCascade(nn.Module):
             guide, ghosts = ImageGuide(end), None
         else:
             mask = on_device(lines[None], end.device)
-            guide, ghosts = MaskGuide(end, mask, _FIT_STRIDE), GhostLevel(lines, end.device)
+            n_segments = _SEGMENTS_BESIDE_SENSITIVITIES if self.fits_sensitivities else N_SEGMENTS
+            guide = MaskGuide(end, mask, _FIT_STRIDE, n_segments)
+            ghosts = GhostLevel(lines, end.device)
             if memory and memory.coherences is not None:
                 guide.take_knots(memory.coherences)
             if self.fits_sensitivities:
@@ -109,13 +112,16 @@ class ImageCascade(nn.Module):
             change = view.images(correction) / _DETAIL_GAIN
             change = change + (steps * hints).sum(dim=1, keepdim=True)
             estimate = estimate + change
-        signs = torch.cat([estimate, estimate - end, change, hints[:, 1:2]], dim=1)
-        with view.fast_convolutions():
-            bound = self.bound(levels, signs, embedding, view)
+
+        def log_bound() -> Tensor:
+            signs = torch.cat([estimate, estimate - end, change, hints[:, 1:2]], dim=1)
+            with view.fast_convolutions():
+                return self.bound(levels, signs, embedding, view)
+
         coherences = guide.knots if isinstance(guide, MaskGuide) else None
         sensitivities = fitted.knots if fitted else None
         kept = ImageMemory(estimate.detach(), coherences, sensitivities, hints[:, 1:2].detach())
-        return Prediction(estimate, bound, kept)
+        return Prediction(estimate, log_bound, kept)
 
 
 def _joined(coarse: Tensor, fitted: Tensor | None) -> tuple[Tensor, Tensor]:

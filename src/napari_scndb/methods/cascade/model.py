@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,19 +11,30 @@ from torch import Tensor
 
 from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.methods.cascade.batch import MeasuredBatch
-from napari_scndb.methods.cascade.networks import CascadeNetworks, weight_of_step
+from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.method import Step, unchanged_step
 from napari_scndb.methods.model import Model, ScaledBatch
 from napari_scndb.physics.air import busy_rows, with_air
-from napari_scndb.physics.coils.compression import compress_coils, compress_plane, expand_coils
+from napari_scndb.physics.coils.compression import (
+    compress_coils,
+    compress_plane,
+    expand_coils,
+    n_needed_coils,
+)
 from napari_scndb.physics.encoding import ENCODINGS, PlaneEncoding
-from napari_scndb.physics.masks import Lines
 
 # Where k-space is only cut, a magnitude shows little of what is missing. On val this fraction of
 # the network's change gains as much on average as all of it, and halves the worst loss.
 _KEPT_SHARPENING = 0.8
 # Within these limits, a third and a fourth step gain under 0.1 dB on real val scans on average.
 _FEWEST_CALIBRATION_LINES, _FURTHEST_SKIPPED, _HIGHEST_RATE = 20, 3, 6
+
+
+class _Part(NamedTuple):
+    """What the networks restore of a slice."""
+
+    rows: slice
+    most_coils: int
 
 
 class CascadeModel(Model[CascadeNetworks]):
@@ -33,7 +45,8 @@ class CascadeModel(Model[CascadeNetworks]):
     """More are compressed to this many."""
     most_plane_coils = 16
     """Under a 2-D mask the whole slice shares its virtual coils, so it needs more."""
-    skips_air = True
+    skips_noise = True
+    """Rows of air, and further virtual coils that hold little else."""
     encodings = ENCODINGS
 
     @property
@@ -55,46 +68,53 @@ class CascadeModel(Model[CascadeNetworks]):
         rngs: Sequence[np.random.Generator],
         device: str,
     ) -> Iterator[Step]:
-        first, rows = acquisitions[0], [self._rows(item, device) for item in acquisitions]
-        if rows.count(rows[0]) == len(rows) and all(_have_one_mask(first, a) for a in acquisitions):
-            yield from self._restore_alike(acquisitions, rows[0], steps, rngs, device)
+        first, parts = acquisitions[0], [self._restored_part(item, device) for item in acquisitions]
+        is_alike = parts.count(parts[0]) == len(parts)
+        if is_alike and all(_have_one_mask(first, item) for item in acquisitions):
+            yield from self._restore_alike(acquisitions, parts[0], steps, rngs, device)
             return
         apart = [
             self._restore_alike([item], own, steps, [rng], device)
-            for item, own, rng in zip(acquisitions, rows, rngs, strict=True)
+            for item, own, rng in zip(acquisitions, parts, rngs, strict=True)
         ]
-        for parts in zip(*apart, strict=True):
-            yield Step.joined(parts)
+        yield from map(Step.joined, zip(*apart, strict=True))
 
-    def _rows(self, acquisition: Acquisition, device: str) -> slice:
-        """Those that the network restores. A GPU gains more from whole batches."""
-        image = acquisition.zero_filled
+    def _restored_part(self, acquisition: Acquisition, device: str) -> _Part:
+        """A CPU leaves out air and noise. A GPU gains more from whole batches."""
+        image, coils, lines = acquisition.zero_filled, acquisition.coil_images, acquisition.mask
         is_plane = isinstance(acquisition.encoding, PlaneEncoding)
-        if self.skips_air and not is_plane and device == "cpu":
-            return busy_rows(image, acquisition.scale)
-        return slice(0, len(image))
+        rows = slice(0, len(image))
+        n_coils = self.most_plane_coils if is_plane else self.most_coils
+        if self.skips_noise and not is_plane and device == "cpu":
+            rows = busy_rows(image, acquisition.scale)
+            if coils is not None and lines is not None and lines.any() and len(coils) > n_coils:
+                needed = n_needed_coils(coils[:, rows], lines, n_coils)
+                n_coils = max(needed, self.architecture.fewest_coils)
+        return _Part(rows, n_coils)
 
     @torch.inference_mode()
     def _restore_alike(
         self,
         acquisitions: Sequence[Acquisition],
-        rows: slice,
+        part: _Part,
         steps: int,
         rngs: Sequence[np.random.Generator],
         device: str,
     ) -> Iterator[Step]:
         first, batch = acquisitions[0], ScaledBatch(acquisitions, device)
-        encoding, lines = first.encoding, first.mask
+        encoding, lines, (rows, n_coils) = first.encoding, first.mask, part
         full_lines = np.ones_like(lines) if first.full_lines is None else first.full_lines
         images = np.stack([item.zero_filled for item in acquisitions])
         if lines is not None and (not lines.any() or np.array_equal(lines, full_lines)):
             unchanged = unchanged_step(self.max_steps, acquisitions)
-            yield from [replace(unchanged, error_bound=np.zeros_like(images))] * steps
+            yield from [unchanged] * (steps - 1)
+            yield replace(unchanged, error_bound=np.zeros_like(images))
             return
         coil_images = batch.coil_images()[:, :, rows] if first.guide == "raw" else None
         other_coils = basis = mean_coils = None
-        if lines is not None and coil_images is not None:
-            coil_images, other_coils, basis = self._compressed(coil_images, lines, full_lines)
+        if lines is not None and coil_images is not None and coil_images.shape[1] > n_coils:
+            compress = compress_coils if lines.ndim == 1 else compress_plane
+            coil_images, other_coils, basis = compress(coil_images, lines, full_lines, n_coils)
         measurement = MeasuredBatch(batch.zero_filled()[:, :, rows], lines, full_lines, coil_images)
         is_only_cut = encoding and np.array_equal(encoding.measured, encoding.calibration)
 
@@ -106,24 +126,20 @@ class CascadeModel(Model[CascadeNetworks]):
             if other_coils is not None:
                 estimate = (estimate.square() + other_coils).sqrt()
             state, image = (
-                with_air(batch.unscaled(part), images, rows) for part in (step.state, estimate)
+                with_air(batch.unscaled(own), images, rows) for own in (step.state, estimate)
             )
-            bound = batch.unscaled(step.prediction.log_bound.exp())
-            made = Step(step.t, state, self.checked(image), with_air(bound, 0 * images, rows))
+            made = Step(step.t, state, self.checked(image))
+            if index == steps - 1:
+                bound = batch.unscaled(step.prediction.log_bound.exp())
+                made = replace(made, error_bound=with_air(bound, 0 * images, rows))
             if first.wants_coil_images:
-                coils, weight = step.prediction.memory.coils, weight_of_step(index)
+                coils, weight = (
+                    step.prediction.memory.coils,
+                    self.architecture.weight_of_step(index),
+                )
                 mean_coils = coils if mean_coils is None else mean_coils.lerp(coils, weight)
                 made = replace(made, coil_images=_own_coils(mean_coils, basis, rows, batch))
             yield made
-
-    def _compressed(
-        self, coil_images: Tensor, lines: Lines, full_lines: Lines
-    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        most = self.most_coils if lines.ndim == 1 else self.most_plane_coils
-        if coil_images.shape[1] <= most:
-            return coil_images, None, None
-        compress = compress_coils if lines.ndim == 1 else compress_plane
-        return compress(coil_images, lines, full_lines, most)
 
 
 def _is_well_posed(scan: Scan) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from napari_scndb.methods.cascade.architecture import CascadeArchitecture
 from napari_scndb.methods.cascade.batch import MeasuredBatch, Prediction
 from napari_scndb.methods.cascade.coil_cascade import CoilCascade
 from napari_scndb.methods.cascade.error_locator import ErrorLocator
-from napari_scndb.methods.cascade.image_cascade import ImageCascade, ImageMemory
+from napari_scndb.methods.cascade.image_cascade import ImageCascade
 from napari_scndb.methods.scndb.bridge import reverse_step, step_times
 from napari_scndb.physics.mirroring import mirror_axes
 
@@ -53,28 +54,21 @@ class CascadeNetworks(nn.Module):
         locator = self.locator_for(measurement)
         n_times = self.architecture.n_times
         state = estimate = measurement.zero_filled
-        memory, images, last_located = None, [], min(n_steps, LAST_REMEMBERED_STEP) - 1
+        memory = None
+        images: list[Tensor] = []
         for index, (m_now, m_next) in enumerate(step_times(n_steps, n_times)):
             prediction = cascade(state, m_now, measurement, memory, mirror_axes(index))
-            estimate = estimate.lerp(prediction.image.detach(), weight_of_step(index))
+            weight = self.architecture.weight_of_step(index)
+            estimate = estimate.lerp(prediction.image.detach(), weight)
             if locator:
                 # Later steps barely change the estimate, so they keep the bound that it has.
-                if index <= last_located:
-                    images.append(prediction.image.detach())
-                    kept, log_bound = prediction.memory, prediction.log_bound
-                    # Only training looks at the bounds of the steps before that one.
-                    if index == last_located or self.training:
-                        misfit = kept.misfit if isinstance(kept, ImageMemory) else None
-                        log_bound = locator(measurement, m_now, images, estimate, misfit, log_bound)
-                prediction = replace(prediction, log_bound=log_bound)
+                if index < LAST_REMEMBERED_STEP:
+                    images = [*images, prediction.image.detach()]
+                    located = partial(locator, measurement, m_now, images, estimate, prediction)
+                prediction = replace(prediction, find_log_bound=located)
             yield CascadeStep(round(m_now * n_times), state, prediction, estimate)
             if m_next > 0:
                 if index < LAST_REMEMBERED_STEP:
                     memory = prediction.memory
                 noise = self.architecture.noise_scale * draw_noise()
                 state = reverse_step(state, estimate, m_now, m_next, noise)
-
-
-def weight_of_step(index: int) -> float:
-    """The estimate is a running mean of the steps, in which the early ones count less."""
-    return 2 / (index + 2)

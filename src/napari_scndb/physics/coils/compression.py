@@ -2,14 +2,19 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.fft import fft, fft2
 
 from napari_scndb.physics.coils.algebra import eigenvectors, orthonormal
 from napari_scndb.physics.coils.kernel import NearbyRows, take_lines
-from napari_scndb.physics.coils.power import coil_power
+from napari_scndb.physics.coils.power import coil_power, large_coil_power, power_of
 from napari_scndb.physics.masks import Lines
 from napari_scndb.physics.tensors import on_device
+
+# In units of the noise's power. On val, leaving out weaker coils costs under 0.1 dB.
+_LEAST_SIGNAL = 30
+_N_BANDS, _ROWS_OF_A_BAND = 8, 6
 
 
 def compress_coils(
@@ -20,10 +25,10 @@ def compress_coils(
     The change of coils is unitary, so the first two hold all that was measured. The others are
     nearly all noise, and their sum includes the noise that the missing lines would have added.
     """
-    _, _, height, width = coil_images.shape
+    height = coil_images.shape[2]
     by_row = coil_images.transpose(1, 2)
     rows = NearbyRows(height, max(height / 24, 2), coil_images.device)
-    covariance = rows.pooled(by_row @ by_row.mH)
+    covariance = rows.pooled(torch.cat([own @ own.mH for own in by_row.split(16, dim=1)], dim=1))
     whole = covariance.mean(dim=1, keepdim=True)
     # Rows of air borrow the whole slice's coils.
     local = eigenvectors(covariance + 1e-3 * whole)[..., -n_kept:]
@@ -33,14 +38,40 @@ def compress_coils(
         aligned.append(basis @ orthonormal(basis.mH @ aligned[-1]))
     basis = orthonormal(rows.interpolated(torch.stack(aligned, dim=1)))
     kept = basis.mH @ by_row
-    rest = (by_row - basis @ kept).transpose(1, 2)
 
-    measured = np.flatnonzero(lines)
-    outer = measured[np.argsort(np.abs(measured - width // 2))[len(measured) // 2 :]]
-    some_rows = take_lines(fft(rest[:, :, :: max(height // 32, 1)], norm="forward"), outer)
-    noise = coil_power(some_rows).mean(dim=-1).median(dim=-1).values
+    some = slice(None, None, max(height // 32, 1))
+    rest = (by_row[:, some] - basis[:, some] @ kept[:, some]).transpose(1, 2)
+    rest = take_lines(fft(rest, norm="forward"), _outer_half(lines))
+    noise = coil_power(rest).mean(dim=-1).median(dim=-1).values
     noise = noise * int((full_lines & ~lines).sum())
-    return kept.transpose(1, 2).contiguous(), coil_power(rest) + noise[..., None, None], basis
+    kept = kept.transpose(1, 2).contiguous()
+    rest_power = (large_coil_power(coil_images) - large_coil_power(kept)).clamp_(min=0)
+    return kept, rest_power + noise[..., None, None], basis
+
+
+def n_needed_coils(coil_images: NDArray, lines: Lines, most: int) -> int:
+    """How many virtual coils of ``[coil, row, column]`` to keep, up to ``most``.
+
+    Unfolding needs more coils than the rate, and gains from any that stand well above the noise.
+    """
+    height, measured = coil_images.shape[1], np.flatnonzero(lines)
+    some_rows = np.linspace(0, height - 1, _N_BANDS * _ROWS_OF_A_BAND).round().astype(int)
+    samples = coil_images[:, some_rows]
+    # In the scan's own units, squares can overflow or vanish.
+    samples = samples / (np.abs(samples).max() or 1)
+    spectrum = take_lines(fft(torch.from_numpy(samples)), measured)
+    bands = spectrum.unflatten(1, (_N_BANDS, -1)).transpose(0, 1).flatten(2)
+    virtual = eigenvectors(bands @ bands.mH).mH @ bands
+    power = power_of(virtual).unflatten(2, (_ROWS_OF_A_BAND, -1)).mean(dim=(0, 2))
+    noise = power[:-most, np.isin(measured, _outer_half(lines))].mean(dim=1).median()
+    n_clear = int((power[-most:].mean(dim=1) > _LEAST_SIGNAL * noise).sum())
+    return min(max(n_clear, round(len(lines) / len(measured)) + 2), most)
+
+
+def _outer_half(lines: Lines) -> NDArray:
+    """Of the measured lines: those with the least signal."""
+    measured = np.flatnonzero(lines)
+    return measured[np.argsort(np.abs(measured - len(lines) // 2))[len(measured) // 2 :]]
 
 
 def compress_plane(

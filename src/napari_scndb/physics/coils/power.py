@@ -16,6 +16,13 @@ def coil_power(coils: Tensor, dim: int = 1) -> Tensor:
     return squares[..., 0] + squares[..., 1]
 
 
+def large_coil_power(coils: Tensor) -> Tensor:
+    """The same over the second axis, for more coils than fit the processor's cache."""
+    parts = torch.view_as_real(coils)
+    squares = weighted_sum(parts, parts)
+    return squares[..., 0] + squares[..., 1]
+
+
 def row_power(coils: Tensor) -> Tensor:
     """The sum of squares over coils and columns, ``[batch, 1, row, 1]``, without a gradient."""
     norms = torch.linalg.vector_norm(torch.view_as_real(coils.detach()), dim=(3, 4))

@@ -151,7 +151,7 @@ def _untuned() -> Iterator[None]:
     """Without the approximations, which users cannot turn off."""
     with (
         patch.object(CascadeModel, "most_coils", np.inf),
-        patch.object(CascadeModel, "skips_air", False),
+        patch.object(CascadeModel, "skips_noise", False),
         patch.object(cascade_model, "_is_well_posed", lambda _: False),
         patch.object(view, "_has_bfloat16", lambda _: False),
     ):
