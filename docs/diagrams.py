@@ -120,7 +120,7 @@ def cascade() -> Figure:
         first, *_, last = sheet.chain(y, boxes)
         sheet.arrow((last, y + 0.47), (last, y + 0.8), (first, y + 0.8), (first, y + 0.47))
         sheet.text((5, y + 0.95), "to the next stage")
-    sheet.title(4.65, "Four steps, each through the stages")
+    sheet.title(4.65, "Two to four steps, each through the stages")
     mirrors = ("as it is", "turned by 180°", "upside down", "left and right\nswapped")
     steps = [(f"Step {number}\n{mirror}", _NETWORK) for number, mirror in enumerate(mirrors, 1)]
     sheet.chain(5.4, [*steps, ("Their mean,\nand its error bound", _IMAGE)])

@@ -35,7 +35,7 @@ def head():
 
 @pytest.mark.parametrize(
     ("rate", "guide", "least"),
-    [(4, "none", 15.7), (4, "mask", 15.7), (4, "raw", 21.5), (8, "mask", 12.5), (8, "raw", 17.7)],
+    [(4, "none", 15.3), (4, "mask", 15.3), (4, "raw", 21.5), (8, "mask", 12.7), (8, "raw", 18.0)],
 )
 def test_the_sample_improves(packaged, head, rate, guide, least):
     simulation = "coils+noise" if guide == "raw" else "coils"
@@ -77,7 +77,7 @@ def test_no_held_out_volume_comes_back_harmed(shared, packaged):
 def test_every_anatomy_of_the_test_split_improves(shared, packaged):
     entries = [e for e in read_corpus(shared / "mri", ("test",), print) if not e.volume.raw]
     by_anatomy = {entry.anatomy: entry.volume for entry in entries}
-    least = {"brain": 8.0, "knee": 10.5, "prostate": 8.1, "limb": 8.3}
+    least = {"brain": 7.7, "knee": 10.5, "prostate": 8.0, "limb": 7.9}
     assert by_anatomy.keys() == least.keys()
     for seed, (anatomy, volume) in enumerate(by_anatomy.items()):
         assert gain(reconstruct(thinned(volume, 1), model=packaged, seed=seed)) > least[anatomy]
