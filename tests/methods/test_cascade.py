@@ -174,7 +174,7 @@ def test_bands_of_rows_give_the_whole_slices_image(cascade, raw_volume, monkeypa
 
 @pytest.mark.parametrize("guide", ["mask", "raw"])
 def test_skipping_the_air_keeps_the_body_and_the_airs_level(packaged, monkeypatch, guide):
-    head = np.pad(open_sample().image[12, 30:226:4, ::3], [(40, 39), (0, 0)])
+    head = np.pad(open_sample().image[12, ::5, ::3], [(38, 38), (0, 0)])
     volume, settings = Volume.from_array(head), {"simulation": "coils+noise", "steps": 1}
     quick = reconstruct(volume, MASKS[0], model=packaged, guide=guide, **settings)
     monkeypatch.setattr(CascadeModel, "skips_noise", False)
