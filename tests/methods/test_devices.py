@@ -142,7 +142,7 @@ def test_no_step_of_a_cascade_waits_for_the_device(guide, kind):
     networks = CascadeNetworks(TINY_CASCADE).to("meta")
     with NoBlockingCopy(), torch.no_grad():
         steps = networks.sample(given, 2, lambda: given.zero_filled)
-        assert [step.estimate.shape for step in steps] == [(2, 1, 32, 64)] * 2
+        assert [step.prediction.log_bound.shape for step in steps] == [(2, 1, 32, 64)] * 2
 
 
 @pytest.mark.parametrize("process", PROCESSES)

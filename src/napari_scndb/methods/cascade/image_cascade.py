@@ -26,6 +26,7 @@ from napari_scndb.physics.tensors import on_device
 _DETAIL_GAIN = 8.0
 # The coherences are smooth, and a fit on every third row scores the same.
 _FIT_STRIDE = 3
+# Beside the fitted sensitivities, more segments score no better.
 _SEGMENTS_BESIDE_SENSITIVITIES = 4
 _N_INPUTS = 5 + N_HINTS
 

@@ -133,10 +133,8 @@ class CascadeModel(Model[CascadeNetworks]):
                 bound = batch.unscaled(step.prediction.log_bound.exp())
                 made = replace(made, error_bound=with_air(bound, 0 * images, rows))
             if first.wants_coil_images:
-                coils, weight = (
-                    step.prediction.memory.coils,
-                    self.architecture.weight_of_step(index),
-                )
+                coils = step.prediction.memory.coils
+                weight = self.architecture.weight_of_step(index)
                 mean_coils = coils if mean_coils is None else mean_coils.lerp(coils, weight)
                 made = replace(made, coil_images=_own_coils(mean_coils, basis, rows, batch))
             yield made

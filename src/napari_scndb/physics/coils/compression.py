@@ -12,7 +12,7 @@ from napari_scndb.physics.coils.power import coil_power, large_coil_power, power
 from napari_scndb.physics.masks import Lines
 from napari_scndb.physics.tensors import on_device
 
-# In units of the noise's power. On val, leaving out weaker coils costs under 0.1 dB.
+# In units of the noise's power. On val, leaving out weaker coils costs about 0.1 dB at most.
 _LEAST_SIGNAL = 30
 _N_BANDS, _ROWS_OF_A_BAND = 8, 6
 
