@@ -107,14 +107,14 @@ class ScaledBatch:
         self.acquisitions, self.device = acquisitions, device
         self.scales = np.array([item.scale for item in acquisitions], np.float32)[:, None, None]
         # An empty slice goes in as it is, and its scale of zero keeps it empty on the way out.
-        self._factors = self.tensor(1 / np.where(self.scales > 0, self.scales, 1)[:, None])
+        self._divisors = np.where(self.scales > 0, self.scales, 1)[:, None]
 
     def tensor(self, array: NDArray) -> Tensor:
         return on_device(array, self.device)
 
     def scaled(self, images: NDArray) -> Tensor:
         """``[batch, channel, row, column]`` in the input's units."""
-        return self.tensor(images) * self._factors
+        return self.tensor(images / self._divisors)
 
     def zero_filled(self) -> Tensor:
         return self.scaled(self._stacked("zero_filled")[:, None])

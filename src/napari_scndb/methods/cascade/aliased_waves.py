@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.fft import fft, ifft
 
 from napari_scndb.methods.cascade.mask_guide import uncentred_mask
+from napari_scndb.physics.coils.power import real_inner
 from napari_scndb.physics.tensors import on_device
 
 # In cycles across the field of view. Not whole ones, since a coil differs between its two sides.
@@ -41,10 +42,4 @@ class AliasedWaves:
         *shifted, spectra = fft(aliased.unflatten(2, (-1, _N_SHIFTS))).mul_(self.masks).unbind(3)
         for shift, spectrum in enumerate(reversed(shifted), 1):
             spectra = spectrum.roll(-shift, -1).add_(spectra)
-        return real_inner(ifft(spectra), self.carriers)
-
-
-def real_inner(one: Tensor, other: Tensor) -> Tensor:
-    """The real part of the inner product over the waves."""
-    summed = (torch.view_as_real(one) * torch.view_as_real(other)).sum(dim=-3)
-    return summed[..., 0] + summed[..., 1]
+        return real_inner(ifft(spectra), self.carriers, dim=2).squeeze(2)

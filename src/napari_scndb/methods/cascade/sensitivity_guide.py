@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from napari_scndb.methods.cascade.aliased_waves import N_WAVES, AliasedWaves, real_inner
+from napari_scndb.methods.cascade.aliased_waves import N_WAVES, AliasedWaves
 from napari_scndb.physics.coils.algebra import solve_from_right
+from napari_scndb.physics.coils.power import real_inner
 from napari_scndb.physics.smoothing import Smoother
 
 _KNOTS_PER_WIDTH, _FIT_STRIDE = 12, 4
@@ -46,7 +47,7 @@ class SensitivityGuide:
         with torch.no_grad():
             self._fit(aliased)
             mixed = self._gram() @ aliased
-        power = real_inner(mixed, aliased)
+        power = real_inner(mixed, aliased, dim=2).squeeze(2)
         # A fitted G need not be positive.
         size = (self.zero_filled + power.detach().abs().sqrt()) / 2 + _FLOOR
         # y less its prediction. ``mixed`` has no gradient, so ``power`` counts twice for that.

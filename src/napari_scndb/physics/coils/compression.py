@@ -28,7 +28,7 @@ def compress_coils(
     height = coil_images.shape[2]
     by_row = coil_images.transpose(1, 2)
     rows = NearbyRows(height, max(height / 24, 2), coil_images.device)
-    covariance = rows.pooled(torch.cat([own @ own.mH for own in by_row.split(16, dim=1)], dim=1))
+    covariance = rows.pooled(by_row @ by_row.mH)
     whole = covariance.mean(dim=1, keepdim=True)
     # Rows of air borrow the whole slice's coils.
     local = eigenvectors(covariance + 1e-3 * whole)[..., -n_kept:]

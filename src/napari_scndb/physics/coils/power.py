@@ -11,13 +11,17 @@ def power_of(values: Tensor) -> Tensor:
 
 def coil_power(coils: Tensor, dim: int = 1) -> Tensor:
     """The sum of squares over the coils' axis ``dim``, which stays with a length of one."""
-    parts = torch.view_as_real(coils)
-    squares = (parts * parts).sum(dim=dim % coils.ndim, keepdim=True)
-    return squares[..., 0] + squares[..., 1]
+    return real_inner(coils, coils, dim % coils.ndim)
+
+
+def real_inner(one: Tensor, other: Tensor, dim: int) -> Tensor:
+    """The real part of the inner product over ``one``'s axis ``dim``, counted from the first."""
+    summed = (torch.view_as_real(one) * torch.view_as_real(other)).sum(dim=dim, keepdim=True)
+    return summed[..., 0] + summed[..., 1]
 
 
 def large_coil_power(coils: Tensor) -> Tensor:
-    """The same over the second axis, for more coils than fit the processor's cache."""
+    """:func:`coil_power` over the second axis, for more coils than fit the processor's cache."""
     parts = torch.view_as_real(coils)
     squares = weighted_sum(parts, parts)
     return squares[..., 0] + squares[..., 1]
