@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_scndb.errors import InputError
+from napari_scndb.physics.arrays import Images, converted, device_of, library_of
 
 SSIM_WINDOW = 7
 _SSIM_MARGIN, _SSIM_BAND_ROWS = SSIM_WINDOW // 2, 32
@@ -72,46 +73,71 @@ def body_of(plane: NDArray, threshold: float) -> NDArray[np.bool_]:
     return (outside != outside[0, 0])[1:-1, 1:-1]
 
 
-def local_ssim(truth: NDArray, estimate: NDArray) -> NDArray[np.float64]:
-    """scikit-image's map of structural similarity, for slices in units of the data range.
-
-    It is over twice as fast, because it works on bands of rows that stay in the caches.
-    """
-    margins = [(0, 0), (_SSIM_MARGIN,) * 2, (_SSIM_MARGIN,) * 2]
-    pair = np.pad(np.array([truth, estimate], np.float64), margins, "symmetric")
-    similarity = np.empty(truth.shape)
-    for top in range(0, len(truth), _SSIM_BAND_ROWS):
-        x, y = pair[:, top : top + _SSIM_BAND_ROWS + SSIM_WINDOW - 1]
-        mean_x, mean_y, power, error = _window_means(np.stack([x, y, x * x + y * y, (x - y) ** 2]))
+def local_ssim(truth: Images, estimate: Images) -> Images:
+    """scikit-image's map of structural similarity, for ``[..., row, column]`` in units of the data
+    range. In NumPy it is over twice as fast, because bands of rows stay in the caches."""
+    library, height = library_of(truth), truth.shape[-2]
+    pair = _with_mirrored_margins(converted(library.stack([truth, estimate]), "float64"))
+    n_rows, bands = height if device_of(truth) else _SSIM_BAND_ROWS, []
+    for top in range(0, height, n_rows):
+        x, y = pair[..., top : top + n_rows + SSIM_WINDOW - 1, :]
+        moments = library.stack([x, y, x * x + y * y, (x - y) ** 2])
+        mean_x, mean_y, power, error = _window_means(moments)
         bias, level = (mean_x - mean_y) ** 2, mean_x**2 + mean_y**2
         luminance = 1 - bias / (level + _SSIM_C1)
         structure = 1 - (error - bias) / (power - level + _SSIM_C2)
-        similarity[top : top + _SSIM_BAND_ROWS] = luminance * structure
-    return similarity
+        bands.append(luminance * structure)
+    return library.concatenate(bands, -2)
 
 
-def _window_means(planes: NDArray) -> NDArray:
-    """Over each whole 7 × 7 window of ``[plane, row, column]``: three pairs and one, each way."""
+def _with_mirrored_margins(planes: Images) -> Images:
+    library = library_of(planes)
     for _ in range(2):
-        pairs = planes[:, :-1] + planes[:, 1:]
-        sums = pairs[:, :-5] + pairs[:, 2:-3]
-        sums += pairs[:, 4:-1]
-        sums += planes[:, 6:]
-        planes = sums.swapaxes(1, 2)
+        ends = planes[..., :_SSIM_MARGIN], planes[..., -_SSIM_MARGIN:]
+        before, after = (library.flip(end, (-1,)) for end in ends)
+        planes = library.concatenate([before, planes, after], -1).swapaxes(-1, -2)
+    return planes
+
+
+def _window_means(planes: Images) -> Images:
+    """Over each whole 7 × 7 window of ``[..., row, column]``: three pairs and one, each way."""
+    for _ in range(2):
+        pairs = planes[..., :-1, :] + planes[..., 1:, :]
+        sums = pairs[..., :-5, :] + pairs[..., 2:-3, :]
+        sums += pairs[..., 4:-1, :]
+        sums += planes[..., 6:, :]
+        planes = sums.swapaxes(-1, -2)
     return planes * SSIM_WINDOW**-2
+
+
+def slice_errors(
+    references: Images, images: Images, data_range: float, bodies: Images
+) -> list[SliceError]:
+    """Of each slice in ``[slice, row, column]``."""
+    library, (_, rows, columns) = library_of(images), images.shape
+    truth, estimate = (converted(own, "float64") / data_range for own in (references, images))
+    squares, has_ssim = (truth - estimate) ** 2, min(rows, columns) >= SSIM_WINDOW
+    similarity = local_ssim(truth, estimate) if has_ssim else library.zeros_like(truth)
+    inner = similarity[:, _SSIM_MARGIN:-_SSIM_MARGIN, _SSIM_MARGIN:-_SSIM_MARGIN]
+    planes = squares, truth**2, inner, bodies, squares * bodies, similarity * bodies
+    sums = library.stack([own.sum((1, 2), dtype=library.float64) for own in planes], 1).tolist()
+    n_pixels, n_inner = rows * columns, inner.shape[1] * inner.shape[2]
+    return [
+        SliceError(
+            error / n_pixels,
+            power / n_pixels,
+            ssim / n_inner if has_ssim else None,
+            round(n_tissue),
+            *(total / max(n_tissue, 1) for total in in_tissue),
+        )
+        for error, power, ssim, n_tissue, *in_tissue in sums
+    ]
 
 
 def slice_error(
     reference: NDArray, image: NDArray, data_range: float, body: NDArray[np.bool_]
 ) -> SliceError:
-    truth, estimate = (np.asarray(plane, np.float64) / data_range for plane in (reference, image))
-    squares, ssim, similarity = (truth - estimate) ** 2, None, np.zeros(truth.shape)
-    if min(truth.shape) >= SSIM_WINDOW:
-        similarity, inner = local_ssim(truth, estimate), slice(_SSIM_MARGIN, -_SSIM_MARGIN)
-        ssim = float(similarity[inner, inner].mean())
-    n_tissue = int(body.sum())
-    in_tissue = (float(values[body].sum()) / max(n_tissue, 1) for values in (squares, similarity))
-    return SliceError(float(squares.mean()), float(np.mean(truth**2)), ssim, n_tissue, *in_tissue)
+    return slice_errors(reference[None], image[None], data_range, body[None])[0]
 
 
 def combine(errors: Sequence[SliceError]) -> Scores:

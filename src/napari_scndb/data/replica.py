@@ -9,6 +9,7 @@ from scipy import ndimage
 from napari_scndb.data.metrics import body_of, body_threshold
 from napari_scndb.data.scan import Scan
 from napari_scndb.errors import InputError
+from napari_scndb.physics.arrays import placed
 from napari_scndb.physics.encoding import encoding_of
 from napari_scndb.physics.fourier import center_crop, root_sum_of_squares, to_image
 from napari_scndb.physics.masks import Lines
@@ -30,7 +31,8 @@ class Replica(Scan):
         return cls(**{own.name: getattr(scan, own.name) for own in fields(Scan)}, noise=noise)
 
     def coil_images(self, index: int, lines: Lines | None = None) -> NDArray[np.complex64]:
-        noise = self.noise if lines is None else encoding_of(lines).normal(self.noise)
+        noise = placed(self.noise, self.device)
+        noise = noise if lines is None else encoding_of(lines).normal(noise)
         return super().coil_images(index, lines) + noise
 
 

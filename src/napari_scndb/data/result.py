@@ -1,7 +1,8 @@
 """A reconstruction with its settings and its metrics."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,12 +20,14 @@ from napari_scndb.data.metrics import (
     body_threshold,
     combine,
     slice_error,
+    slice_errors,
 )
 from napari_scndb.data.noise import NoiseEstimate, check_denoise
 from napari_scndb.data.record import Record, Settings, encode_record
 from napari_scndb.data.trust import BEYOND_TRUST, SliceTrust, is_beyond_trust, slice_trust
 from napari_scndb.data.volume import Volume
 from napari_scndb.errors import InputError
+from napari_scndb.physics.arrays import placed
 from napari_scndb.physics.fourier import center_crop
 
 # For an image whose mask is unknown.
@@ -37,6 +40,17 @@ Region = tuple[slice, slice]
 class Metrics:
     zero_filled: Scores
     reconstruction: Scores
+
+
+@dataclass
+class NewSlice:
+    """One slice on its way into a result."""
+
+    index: int
+    zero_filled: NDArray[np.float32]
+    image: NDArray[np.float32]
+    spread: NDArray[np.float32] | None = None
+    error_bound: NDArray[np.float32] | None = None
 
 
 @dataclass(eq=False)
@@ -104,40 +118,58 @@ class Result:
         self._errors: dict[int, tuple[SliceError, SliceError]] = {}
         self._differences: dict[int, list[Difference]] = {}
 
-    def add_slice(
-        self, index: int, zero_filled: NDArray, image: NDArray, spread: NDArray | None = None
+    def add_slices(
+        self, slices: Sequence[NewSlice], device: str | None = None, each: Callable[..., Any] = map
     ) -> None:
-        """If :attr:`noise` has the slice, ``image`` loses the settings' fraction of it."""
-        if noise := self.noise.get(index):
-            image = noise.image(self.settings.denoise)
-        if self.spread is not None:
-            self.spread[index] = spread
-        self.zero_filled[index], self.image[index] = zero_filled, image
+        """Keep and score them. Those that :attr:`noise` has lose the settings' fraction of it.
+
+        The scores are computed on ``device``, if any. ``each`` may be a pool of threads' ``map``.
+        """
+        indices, slices = [own.index for own in slices], list(each(self._denoised, slices))
+        if self.error_bound is None and any(own.error_bound is not None for own in slices):
+            self.error_bound = np.full(self.volume.shape, np.nan, np.float32)
+        trusts = list(each(self._keep, slices))
         if self.reference and self.data_range:
-            before, after = self._slice_errors(index, zero_filled, image)
-            self._errors[index] = before, after
-        self._differences.pop(index, None)
-        self.finished[index] = True
+            truths = self._scored_region(self.reference.image[indices])
+            bodies = np.stack([*each(partial(body_of, threshold=self._body_threshold), truths)])
+            truths, bodies = placed(truths, device), placed(bodies, device)
+            before, after = (
+                slice_errors(truths, placed(images, device), self.data_range, bodies)
+                for images in (
+                    self._scored_region(x[indices]) for x in (self.zero_filled, self.image)
+                )
+            )
+            self._errors.update(zip(indices, zip(before, after, strict=True), strict=True))
+        self._trust.update(pair for pair in zip(indices, trusts, strict=True) if pair[1])
+        if self._trust:
+            self.set_caution(BEYOND_TRUST, is_beyond_trust(self._trust.values()))
+        for index in indices:
+            self._differences.pop(index, None)
+        self.finished[indices] = True
+
+    def _denoised(self, new: NewSlice) -> NewSlice:
+        if not (noise := self.noise.get(new.index)):
+            return new
+        strength = self.settings.denoise
+        return replace(new, image=noise.image(strength), error_bound=noise.error_bound(strength))
+
+    def _keep(self, new: NewSlice) -> SliceTrust | None:
+        index, bound = new.index, new.error_bound
+        if self.spread is not None:
+            self.spread[index] = new.spread
+        self.zero_filled[index], self.image[index] = new.zero_filled, new.image
+        if bound is None or self.error_bound is None:
+            return None
+        self.error_bound[index] = bound
+        rate = 1 if self.is_left_alone else self.true_acceleration or _USUAL_RATE
+        return slice_trust(self.image[index], bound, rate)
 
     def add_coil_images(self, index: int, coil_images: NDArray, phase: NDArray) -> None:
-        """Before :meth:`add_slice`, which marks the slice as finished."""
+        """Before :meth:`add_slices`, which marks the slice as finished."""
         if self.coil_images is None or self.phase is None:
             self.phase = np.full(self.volume.shape, np.nan, np.float32)
             self.coil_images = np.full((len(self.phase), *coil_images.shape), np.nan, np.complex64)
         self.coil_images[index], self.phase[index] = coil_images, phase
-
-    def add_error_bound(self, index: int, bound: NDArray | None) -> None:
-        """After :meth:`add_slice`, since the bound is judged against that image."""
-        if noise := self.noise.get(index):
-            bound = noise.error_bound(self.settings.denoise)
-        if bound is None:
-            return
-        if self.error_bound is None:
-            self.error_bound = np.full(self.volume.shape, np.nan, np.float32)
-        self.error_bound[index] = bound
-        rate = 1 if self.is_left_alone else self.true_acceleration or _USUAL_RATE
-        self._trust[index] = slice_trust(self.image[index], bound, rate)
-        self.set_caution(BEYOND_TRUST, is_beyond_trust(self._trust.values()))
 
     def set_caution(self, text: str, holds: bool = True) -> None:
         """Add a warning that the finished slices show, or take it back."""
@@ -172,8 +204,7 @@ class Result:
         other.spread, other.coil_images, other.phase = None, self.coil_images, self.phase
         other.noise = dict(self.noise)
         for index in self._finished_slices:
-            other.add_slice(index, self.zero_filled[index], self.image[index])
-            other.add_error_bound(index, None)
+            other.add_slices([NewSlice(index, self.zero_filled[index], self.image[index])])
         other.spread = self.spread
         return other
 
@@ -244,7 +275,11 @@ class Result:
 
     def tissue_psnr_of(self, index: int, image: NDArray) -> float | None:
         """The score of any image of this slice, such as an earlier step's estimate."""
-        return combine(self._slice_errors(index, image)).tissue_psnr if self.data_range else None
+        if not (self.reference and self.data_range):
+            return None
+        truth, image = map(self._scored_region, (self.reference.image[index], image))
+        body = body_of(truth, self._body_threshold)
+        return combine([slice_error(truth, image, self.data_range, body)]).tissue_psnr
 
     def region_metrics(self, index: int, region: Region) -> Metrics | None:
         """The scores within a rectangle of one slice, relative to the whole volume's peak."""
@@ -314,12 +349,6 @@ class Result:
             return None
         before, after = zip(*(self._errors[index] for index in indices), strict=True)
         return Metrics(combine(before), combine(after))
-
-    def _slice_errors(self, index: int, *images: NDArray) -> list[SliceError]:
-        assert self.reference and self.data_range
-        truth = self._scored_region(self.reference.image[index])
-        body = body_of(truth, self._body_threshold)
-        return [slice_error(truth, self._scored_region(x), self.data_range, body) for x in images]
 
     def _scored_region(self, images: NDArray) -> NDArray:
         if self.volume.raw and self.volume.raw.square_metrics:

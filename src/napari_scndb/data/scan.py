@@ -12,6 +12,7 @@ from napari_scndb.data.options import Options
 from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.volume import Volume, from_planes, require_volume
 from napari_scndb.errors import InputError
+from napari_scndb.physics.arrays import as_numpy, placed
 from napari_scndb.physics.encoding import Encoding, encoding_of
 from napari_scndb.physics.fourier import (
     center_crop,
@@ -82,6 +83,8 @@ class Acquisition:
 
     def mirrored(self, axes: Axes) -> "Acquisition":
         """What the same mask would record of the mirrored anatomy."""
+        if not axes:
+            return self
         coils = None if self.coil_images is None else mirrored(self.coil_images, axes)
         return replace(self, zero_filled=mirrored(self.zero_filled, axes), coil_images=coils)
 
@@ -101,6 +104,8 @@ class Scan:
     planes: "Scan | None" = None
     """What methods get of a 3-D scan under a 2-D mask. ``sampling`` is then that of these planes,
     and a slice's acquisition has only its zero-filled image."""
+    device: str | None = None
+    """Where to simulate and mask. With one, coil images are torch's tensors on it."""
 
     def __len__(self) -> int:
         return self.volume.shape[0]
@@ -115,7 +120,7 @@ class Scan:
             return Acquisition(self._magnitude(index), encoding)
         measured = self.coil_images(index, encoding.measured)
         given = measured if "raw" in self.guides else None
-        return Acquisition(root_sum_of_squares(measured), encoding, given)
+        return Acquisition(as_numpy(root_sum_of_squares(measured)), encoding, given)
 
     @property
     def guides(self) -> tuple[str, ...]:
@@ -165,16 +170,16 @@ class Scan:
     def coil_images(self, index: int, lines: Lines | None = None) -> NDArray[np.complex64]:
         """Turned like an acquisition. Without ``lines`` they are full, so never for a method."""
         if self.volume.raw:
-            kspace = self.turned(self.volume.raw.read(index))
+            kspace = self.turned(placed(self.volume.raw.read(index), self.device))
             # Oversampling can go only along an axis that does not alias, or before the mask.
             n_rows = self.turned_shape[0]
             if self.sampling and self.sampling.is_plane:
                 n_rows = self.sampling.measured.shape[1]
             if lines is not None and lines.shape == kspace.shape[-lines.ndim :]:
-                kspace, lines = kspace * lines, None
+                kspace, lines = kspace * placed(lines, self.device), None
             images = center_crop(to_image(kspace), (n_rows, kspace.shape[-1]))
         else:
-            images = self._magnitude(index) * self._sensitivities
+            images = placed(self._magnitude(index), self.device) * self._sensitivities
         if self.simulation == NOISY_COILS:
             images = with_noise(
                 images, self._noise, np.random.default_rng([self.seed, index, 0, 1])
@@ -204,9 +209,9 @@ class Scan:
     @cached_property
     def _sensitivities(self) -> NDArray[np.complex64]:
         if self.simulation == "plain":
-            return np.ones((1, 1, 1), np.complex64)
+            return placed(np.ones((1, 1, 1), np.complex64), self.device)
         rows, columns = map(unit_axis, self.turned_shape)
-        return sensitivities(rows, columns, np.random.default_rng(self.seed))
+        return placed(sensitivities(rows, columns, np.random.default_rng(self.seed)), self.device)
 
 
 def acquire(volume: Volume, mask: Mask | NDArray | None = None, **settings: Any) -> Scan:

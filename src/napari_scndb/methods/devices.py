@@ -46,6 +46,11 @@ def batch_size_for(device: str, scan: Scan) -> int:
     return 1 if device == "cpu" else max(int(_GPU_BATCH_PIXELS / slice_load(scan)), 1)
 
 
+def array_device(device: str) -> str | None:
+    """For a run's masks, simulation and scores; None means NumPy. MPS lacks their float64."""
+    return device if device.startswith("cuda") else None
+
+
 def slice_load(scan: Scan) -> float:
     """A slice's pixels, which count more with many coils. Memory follows this number."""
     rows, columns = scan.turned_shape

@@ -13,7 +13,7 @@ from napari_scndb.data.options import Options, from_text
 from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.errors import InputError
-from napari_scndb.physics.arrays import as_numpy
+from napari_scndb.physics.arrays import as_numpy, library_of
 from napari_scndb.physics.encoding import LineEncoding
 from napari_scndb.physics.fourier import root_sum_of_squares
 
@@ -49,8 +49,10 @@ class Step:
     @classmethod
     def joined(cls, parts: Sequence["Step"]) -> "Step":
         """The same step of several batches, as one."""
-        names = parts[0]._arrays()
-        arrays = {name: np.vstack([getattr(part, name) for part in parts]) for name in names}
+        arrays = {
+            name: library_of(first).vstack([getattr(part, name) for part in parts])
+            for name, first in parts[0]._arrays().items()
+        }
         cautions = tuple(dict.fromkeys(text for part in parts for text in part.cautions))
         return cls(parts[0].t, **arrays, cautions=cautions)
 
@@ -107,6 +109,8 @@ class Method(ABC):
     """Whether its coil images are the measured ones, so that it has them under any guide."""
     runs_side_by_side: ClassVar[bool] = False
     """Whether several threads may call :meth:`restore` at once, each for its own slices."""
+    takes_tensors: ClassVar[bool] = False
+    """Whether coil images may be tensors on its device. It then gives its own as such too."""
 
     @property
     def title(self) -> str:
@@ -257,4 +261,5 @@ def unchanged_step(t: int, acquisitions: Sequence[Acquisition]) -> Step:
     images = np.stack([item.zero_filled for item in acquisitions])
     if not acquisitions[0].wants_coil_images:
         return Step(t, images, images)
-    return Step(t, images, images, None, np.array([item.coil_images for item in acquisitions]))
+    coils = [item.coil_images for item in acquisitions]
+    return Step(t, images, images, None, library_of(coils[0]).stack(coils))

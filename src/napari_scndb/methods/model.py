@@ -1,9 +1,11 @@
 """What the learned methods share: a card, weights on a device, and scaled batches."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -17,6 +19,7 @@ from napari_scndb.data.scan import Acquisition
 from napari_scndb.methods.card import ModelCard
 from napari_scndb.methods.cautions import outside_training
 from napari_scndb.methods.method import Checkpoint, Method, Step
+from napari_scndb.physics.arrays import as_numpy, device_of, placed
 from napari_scndb.physics.mirroring import MIRRORS, mirror_axes, mirrored
 from napari_scndb.physics.tensors import on_device
 
@@ -30,6 +33,7 @@ class Model(Method, Generic[Networks]):
     kind: ClassVar[str]
     is_learned = True
     runs_side_by_side = True
+    takes_tensors = True
 
     networks: Networks = field(repr=False)
     card: ModelCard
@@ -100,21 +104,36 @@ class Model(Method, Generic[Networks]):
         return self._copies[device]
 
 
+@dataclass
+class ScaledStep:
+    """A :class:`Step` whose images are still scaled ``[batch, 1, row, column]`` on the device."""
+
+    t: int
+    state: Tensor
+    estimate: Tensor
+    error_bound: Tensor | None = None
+    coil_images: NDArray[np.complex64] | None = None
+
+    def fetched(self, fetch: Callable[[Tensor], NDArray]) -> Step:
+        bound = None if self.error_bound is None else fetch(self.error_bound)
+        return Step(self.t, fetch(self.state), fetch(self.estimate), bound, self.coil_images)
+
+
 class ScaledBatch:
     """Acquisitions as tensors on a device, each divided by its own zero-filled slice's scale."""
 
     def __init__(self, acquisitions: Sequence[Acquisition], device: str) -> None:
         self.acquisitions, self.device = acquisitions, device
-        self.scales = np.array([item.scale for item in acquisitions], np.float32)[:, None, None]
+        scales = np.array([item.scale for item in acquisitions], np.float32)[:, None, None, None]
         # An empty slice goes in as it is, and its scale of zero keeps it empty on the way out.
-        self._divisors = np.where(self.scales > 0, self.scales, 1)[:, None]
+        self._scales, self._divisors = map(self.tensor, (scales, np.where(scales > 0, scales, 1)))
 
     def tensor(self, array: NDArray) -> Tensor:
         return on_device(array, self.device)
 
     def scaled(self, images: NDArray) -> Tensor:
         """``[batch, channel, row, column]`` in the input's units."""
-        return self.tensor(images / self._divisors)
+        return self.tensor(images) / self._divisors
 
     def zero_filled(self) -> Tensor:
         return self.scaled(self._stacked("zero_filled")[:, None])
@@ -123,7 +142,11 @@ class ScaledBatch:
         return self.tensor(self._stacked("mask"))
 
     def coil_images(self) -> Tensor:
-        return self.scaled(self._stacked("coil_images"))
+        given: list[Any] = [item.coil_images for item in self.acquisitions]
+        coils = torch.stack([own if device_of(own) else placed(own, self.device) for own in given])
+        # A complex division would square the divisor, which can overflow or vanish.
+        torch.view_as_real(coils).div_(self._divisors[..., None])
+        return coils
 
     def noise(self, rngs: Sequence[np.random.Generator]) -> Tensor:
         """NumPy's generators give a slice the same noise on every device and in every batch."""
@@ -132,13 +155,33 @@ class ScaledBatch:
 
     def unscaled(self, images: Tensor) -> NDArray[np.float32]:
         """``[batch, 1, row, column]`` back in the input's units, without its channel."""
-        return images[:, 0].cpu().numpy() * self.scales
+        return as_numpy((images * self._scales)[:, 0])
+
+    def fetched(self, steps: Iterable[ScaledStep]) -> Iterator[Step]:
+        """In the input's units. A GPU works on the next step while the caller takes this one."""
+        if not self.device.startswith("cuda"):
+            yield from (step.fetched(self.unscaled) for step in steps)
+            return
+        under_way: deque[tuple[Step, torch.Event]] = deque()
+        for step in chain(steps, [None]):
+            if step:
+                made = step.fetched(self._begin_to_fetch)
+                under_way.append((made, torch.cuda.current_stream(self.device).record_event()))
+            if under_way and (len(under_way) > 1 or not step):
+                made, arrival = under_way.popleft()
+                arrival.synchronize()
+                yield made
+
+    def _begin_to_fetch(self, images: Tensor) -> NDArray[np.float32]:
+        return (images * self._scales)[:, 0].to("cpu", non_blocking=True).numpy()
 
     def wanted_coil_images(self, coils: Tensor) -> NDArray[np.complex64] | None:
-        """Back in the input's units, if the acquisitions want them."""
-        if not self.acquisitions[0].wants_coil_images:
+        """Back in the input's units and library, if the acquisitions want them."""
+        first = self.acquisitions[0]
+        if not first.wants_coil_images:
             return None
-        return coils.cpu().numpy() * self.scales[:, None]
+        unscaled: Any = coils * self._scales
+        return unscaled if device_of(first.coil_images) else as_numpy(unscaled)
 
     def _stacked(self, name: str) -> NDArray:
         return np.ascontiguousarray([getattr(item, name) for item in self.acquisitions])

@@ -27,6 +27,8 @@ def busy_rows(zero_filled: NDArray, scale: float) -> slice:
 
 def with_air(part: NDArray, whole: NDArray, rows: slice) -> NDArray:
     """``part`` in these ``rows`` of ``whole``, whose other rows take the level of its margins."""
+    if part.shape == whole.shape:
+        return part
     joined = whole.copy()
     joined[:, rows] = part
     for air, margin in (

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_scndb.physics.fourier import Images, keep_lines, keep_samples, to_image, to_kspace
+from napari_scndb.physics.arrays import Images, beside
+from napari_scndb.physics.fourier import keep_lines, keep_samples, to_image, to_kspace
 from napari_scndb.physics.masks import Lines, calibration_lines, true_acceleration
 from napari_scndb.physics.mirroring import MIRRORS, Axes
 from napari_scndb.physics.patterns import Lattice, calibration_region, find_lattice
@@ -52,8 +53,7 @@ class Encoding(ABC):
 
     def filtered(self, images: Images, weights: NDArray) -> Images:
         """The images with their k-space multiplied by ``weights``, which are shaped like a mask."""
-        is_numpy = isinstance(images, np.ndarray)
-        return self._filtered(images, weights if is_numpy else images.new_tensor(weights))
+        return self._filtered(images, beside(weights, images))
 
     def consistent(self, estimate: Images, measured: Images) -> Images:
         """Data consistency: the estimate's coil images, with the samples that were measured."""

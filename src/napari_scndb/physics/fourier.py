@@ -1,15 +1,14 @@
 """The centred orthonormal Fourier transform, over the last two axes."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-_PLANE = (-2, -1)
+from napari_scndb.physics.arrays import Images, converted, library_of
 
-Images = TypeVar("Images", bound=Any)
-"""A NumPy array or a torch tensor."""
+_PLANE = (-2, -1)
 
 
 def to_kspace(image: NDArray) -> NDArray:
@@ -17,9 +16,10 @@ def to_kspace(image: NDArray) -> NDArray:
     return fft.fftshift(fft.fft2(fft.ifftshift(image, _PLANE), norm="ortho"), _PLANE)
 
 
-def to_image(kspace: NDArray) -> NDArray:
+def to_image(kspace: Images) -> Images:
     """The inverse of :func:`to_kspace`."""
-    return fft.fftshift(fft.ifft2(fft.ifftshift(kspace, _PLANE), norm="ortho"), _PLANE)
+    library = _fft_of(kspace)
+    return library.fftshift(library.ifft2(library.ifftshift(kspace, _PLANE), norm="ortho"), _PLANE)
 
 
 def keep_lines(images: Images, lines: Any) -> Images:
@@ -28,7 +28,7 @@ def keep_lines(images: Images, lines: Any) -> Images:
     ``lines`` is ``[column]``, or ``[batch, column]`` for ``[batch, coil, row, column]`` images.
     This is a circular convolution along each row, so it needs one axis and no image shifts.
     """
-    library = _library(images)
+    library = _fft_of(images)
     uncentred = library.ifftshift(lines, -1)
     if lines.ndim == 2:
         uncentred = uncentred[:, None, None]
@@ -37,16 +37,12 @@ def keep_lines(images: Images, lines: Any) -> Images:
 
 def keep_samples(images: Images, mask: Any) -> Images:
     """The same for a 2-D mask, ``[row, column]``."""
-    library = _library(images)
+    library = _fft_of(images)
     return library.ifft2(library.fft2(images) * library.ifftshift(mask))
 
 
-def _library(images: Any) -> Any:
-    if isinstance(images, np.ndarray):
-        return fft
-    import torch
-
-    return torch.fft
+def _fft_of(images: Any) -> Any:
+    return fft if isinstance(images, np.ndarray) else library_of(images).fft
 
 
 def mismatch(measured: Images, estimate: Images, lines: Any) -> Images:
@@ -59,14 +55,15 @@ def with_measured_lines(estimate: Images, measured: Images, lines: Any) -> Image
     return estimate + measured - keep_lines(estimate, lines)
 
 
-def root_sum_of_squares(coil_images: NDArray) -> NDArray[np.float32]:
-    """Combine ``[..., coil, row, column]`` into a magnitude image."""
+def root_sum_of_squares(coil_images: Any) -> Any:
+    """Combine ``[..., coil, row, column]`` into a float32 magnitude image."""
     # Squares of float32 overflow or vanish long before the values do.
-    power = np.square(np.abs(coil_images), dtype=np.float64).sum(axis=-3)
-    return np.sqrt(power).astype(np.float32)
+    sizes = converted(abs(coil_images), "float64")
+    sizes *= sizes
+    return converted(library_of(sizes).sqrt(sizes.sum(-3)), "float32")
 
 
-def center_crop(images: NDArray, shape: tuple[int, int]) -> NDArray:
+def center_crop(images: Images, shape: tuple[int, int]) -> Images:
     """fastMRI's crop of the last two axes, which starts at ``(size - crop) // 2``."""
     top, left = (images.shape[-2] - shape[0]) // 2, (images.shape[-1] - shape[1]) // 2
     return images[..., top : top + shape[0], left : left + shape[1]]

@@ -1,7 +1,6 @@
 """Mirror images of a slice that lie under the same mask."""
 
-import numpy as np
-from numpy.typing import NDArray
+from napari_scndb.physics.arrays import Images, library_of
 
 Axes = tuple[int, ...]
 MIRRORS: tuple[Axes, ...] = ((), (-2, -1), (-2,), (-1,))
@@ -17,6 +16,8 @@ def conjugates(axes: Axes) -> bool:
     return -1 in axes
 
 
-def mirrored(images: NDArray, axes: Axes) -> NDArray:
+def mirrored(images: Images, axes: Axes) -> Images:
     """Real or complex ``[..., row, column]``. A second call undoes the first."""
-    return np.flip(images.conj() if conjugates(axes) else images, axes)
+    if not axes:
+        return images
+    return library_of(images).flip(images.conj() if conjugates(axes) else images, axes)

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from napari_scndb.physics.arrays import Images, beside
+
 NOISY_COILS = "coils+noise"
 """The simulation that also gives a method the coils' data, as a scanner's raw file would."""
 SIMULATIONS = ("coils", NOISY_COILS, "plain")
@@ -17,10 +19,10 @@ def unit_axis(size: int) -> NDArray[np.float32]:
     return ((2 * np.arange(size) + 1) / size - 1).astype(np.float32)
 
 
-def with_noise(coil_images: NDArray, rms: float, rng: Generator) -> NDArray[np.complex64]:
+def with_noise(coil_images: Images, rms: float, rng: Generator) -> Images:
     """``[coil, row, column]`` plus white noise. ``rms`` is that of all coils' noise together."""
     drawn = rng.standard_normal((*coil_images.shape, 2), np.float32).view(np.complex64)[..., 0]
-    return coil_images + rms / (2 * len(coil_images)) ** 0.5 * drawn
+    return coil_images + rms / (2 * len(coil_images)) ** 0.5 * beside(drawn, coil_images)
 
 
 def smooth_field(rows: NDArray, columns: NDArray, rng: Generator) -> NDArray[np.float32]:

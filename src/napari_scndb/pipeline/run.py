@@ -16,7 +16,7 @@ from napari_scndb.data.echoes import as_echoes
 from napari_scndb.data.noise import NoiseEstimate
 from napari_scndb.data.options import Options
 from napari_scndb.data.reference import pick_reference, reference_cautions
-from napari_scndb.data.result import Result
+from napari_scndb.data.result import NewSlice, Result
 from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.data.trust import BEYOND_TRUST
 from napari_scndb.data.volume import Volume, from_planes, require_volume
@@ -24,9 +24,10 @@ from napari_scndb.errors import InputError
 from napari_scndb.methods import load_method
 from napari_scndb.methods.allocator import keep_freed_memory
 from napari_scndb.methods.cores import n_side_by_side, side_by_side
-from napari_scndb.methods.devices import batch_size_for, is_out_of_memory
+from napari_scndb.methods.devices import array_device, batch_size_for, is_out_of_memory
 from napari_scndb.methods.method import Method, Step, unchanged_step
 from napari_scndb.methods.own import guarded_steps
+from napari_scndb.physics.arrays import as_numpy
 from napari_scndb.physics.masks import Mask
 from napari_scndb.pipeline.phase import CoilCombination, as_in_file
 from napari_scndb.pipeline.settings import (
@@ -120,16 +121,9 @@ class BatchStep:
 
 
 @dataclass
-class _Restored:
-    """One slice on its way into the result."""
-
-    index: int
-    zero_filled: NDArray[np.float32]
-    image: NDArray[np.float32]
-    spread: NDArray[np.float32] | None
-    error_bound: NDArray[np.float32] | None
-    noise: NoiseEstimate | None
-    cautions: Sequence[str]
+class _Restored(NewSlice):
+    noise: NoiseEstimate | None = None
+    cautions: Sequence[str] = ()
     coil_images_and_phase: tuple[NDArray, NDArray] | None = None
 
 
@@ -145,6 +139,7 @@ class Run:
         self.scan = scan = scan_for(volume, method, options)
         prepared = prepare(scan, method, options)
         settings = prepared.settings
+        self._array_device = array_device(settings.device) if method.takes_tensors else None
         self.batch_size = options.batch_size or batch_size_for(settings.device, scan.planes or scan)
         self.planes: Run | None = self._run_of_planes(scan.planes) if scan.planes else None
         """For a 3-D scan under a 2-D mask: the run of its planes, which all slices need."""
@@ -193,7 +188,7 @@ class Run:
         keep_freed_memory()
         n_batches = -(-len(indices) // self.batch_size)
         count = min(n_batches, self.n_side_by_side()) if n_batches > 1 else 1
-        # One thread simulates and scores more slowly than a GPU restores.
+        # One thread reads and scores more slowly than a GPU restores.
         with ThreadPoolExecutor() as helpers:
             batches = self._batches(list(indices), rank, helpers)
             clock = time.perf_counter()
@@ -222,7 +217,7 @@ class Run:
         """The first sample's steps for one slice, as the network sees them: turned, not cropped."""
         if self.planes:
             raise InputError(STEPS_ARE_IN_PLANES)
-        for step in self._steps([self.scan[index]], [index], 0):
+        for step in self._steps([self._reader()(index)], [index], 0):
             yield step.of_slice(0)
 
     def round_trip(self, index: int, image: NDArray) -> NDArray[np.float32]:
@@ -276,22 +271,37 @@ class Run:
     ) -> Iterator[_Batch]:
         """While one is restored, the likely next one is read."""
         ahead: _Batch = {}
+        read = self._reader()
         while pending:
             pending.sort(key=rank)
             size, known = self.batch_size, ahead
             batch, ahead = (
-                {i: known.get(i) or readers.submit(self.scan.__getitem__, i) for i in part}
+                {i: known.get(i) or readers.submit(read, i) for i in part}
                 for part in (pending[:size], pending[size : 2 * size])
             )
             del pending[:size]
             yield batch
 
+    def _reader(self) -> Callable[[int], Acquisition]:
+        """It gives what the method may see of a slice, made where the method works."""
+        scan = replace(self.scan, device=self._array_device) if self._array_device else self.scan
+
+        def read(index: int) -> Acquisition:
+            acquisition = as_given(scan[index], self.result.settings)
+            if self.method.is_learned:
+                _ = acquisition.scale  # in this thread, so that a GPU does not wait for it
+            return acquisition
+
+        return read
+
     def _restore_batch(self, batch: _Batch) -> Generator[BatchStep, None, list[_Restored]]:
         """It leaves the result alone, since other threads may be restoring other slices."""
-        restored: list[_Restored] = []
-        while indices := list(batch)[len(restored) :][: self.batch_size]:
+        wanted, restored, read = list(batch), list[_Restored](), self._reader()
+        while indices := wanted[len(restored) :][: self.batch_size]:
             try:
-                restored += yield from self._sample(indices, [batch[i].result() for i in indices])
+                restored += yield from self._sample(
+                    indices, [batch[i].result() if batch else read(i) for i in indices]
+                )
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -299,6 +309,7 @@ class Run:
                     device = self.result.settings.device
                     raise InputError(f"{device} has too little free memory for one slice") from None
                 self.batch_size = len(indices) // 2
+                batch.clear()  # what was read takes up the device's memory too
         return restored
 
     def _sample(
@@ -329,7 +340,8 @@ class Run:
 
     def _coils(self, acquisition: Acquisition, samples: Sequence[Step]) -> NDArray:
         made = [step.coil_images for step in samples if step.coil_images is not None]
-        shape = np.asarray(acquisition.coil_images).shape
+        assert acquisition.coil_images is not None
+        shape = tuple(acquisition.coil_images.shape)
         if not made or made[0].shape != shape:
             raise InputError(
                 f"{self.method.label} gave no coil images {shape}, which complex output needs"
@@ -347,20 +359,17 @@ class Run:
 
         return estimate_noise(self._denoiser, image, bound, self.result.settings.device)
 
-    def _add(self, slices: Sequence[_Restored], scorers: Executor | None = None) -> None:
+    def _add(self, slices: Sequence[_Restored], helpers: Executor | None = None) -> None:
         result = self.result
         for own in slices:
             if own.noise:
                 result.noise[own.index] = own.noise
             if own.coil_images_and_phase:
                 result.add_coil_images(own.index, *own.coil_images_and_phase)
-
-        def score(own: _Restored) -> None:
-            result.add_slice(own.index, own.zero_filled, own.image, own.spread)
-
-        list((scorers.map if scorers and len(slices) > 1 else map)(score, slices))
+        each = helpers.map if helpers and len(slices) > 1 else map
+        for first in range(0, len(slices), self.batch_size):  # which shrinks if memory runs out
+            result.add_slices(slices[first:][: self.batch_size], self._array_device, each)
         for own in slices:
-            result.add_error_bound(own.index, own.error_bound)
             for caution in own.cautions:
                 result.set_caution(caution)
         is_classical = not self.method.is_learned and result.settings.guide == "raw"
@@ -368,10 +377,15 @@ class Run:
             result.set_caution(_BELOW_ZERO_FILLED, result.is_below_zero_filled)
 
     def _steps(
-        self, acquisitions: Sequence[Acquisition], indices: Sequence[int], sample: int
+        self, given: Sequence[Acquisition], indices: Sequence[int], sample: int
+    ) -> Iterator[Step]:
+        for step in self._method_steps(given, indices, sample):
+            yield step.mapped(as_numpy)
+
+    def _method_steps(
+        self, given: Sequence[Acquisition], indices: Sequence[int], sample: int
     ) -> Iterator[Step]:
         settings, method = self.result.settings, self.method
-        given = [as_given(item, settings) for item in acquisitions]
         if self.result.is_left_alone:
             yield from [unchanged_step(method.max_steps, given)] * settings.steps
             return

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_scndb.data.result import Result
+from napari_scndb.data.result import NewSlice, Result
 from napari_scndb.io.atomic import remove_all_drafts, write_atomically
 from napari_scndb.io.reading import reading
 
@@ -82,9 +82,7 @@ def load_slices(folder: Path, result: Result) -> None:
                 image, zero_filled, spread, bound = (file.get(f"{index}_{n}") for n in _ARRAYS)
                 if spread is None:
                     result.spread = None
-                result.add_slice(index, zero_filled, image, spread)
-                if bound is not None:
-                    result.add_error_bound(index, bound)
+                result.add_slices([NewSlice(index, zero_filled, image, spread, bound)])
 
 
 def _files(folder: Path) -> list[Path]:

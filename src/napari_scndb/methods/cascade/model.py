@@ -13,8 +13,9 @@ from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.methods.cascade.batch import MeasuredBatch
 from napari_scndb.methods.cascade.networks import CascadeNetworks
 from napari_scndb.methods.method import Step, unchanged_step
-from napari_scndb.methods.model import Model, ScaledBatch
+from napari_scndb.methods.model import Model, ScaledBatch, ScaledStep
 from napari_scndb.physics.air import busy_rows, with_air
+from napari_scndb.physics.arrays import as_numpy
 from napari_scndb.physics.coils.compression import (
     compress_coils,
     compress_plane,
@@ -88,7 +89,7 @@ class CascadeModel(Model[CascadeNetworks]):
         if self.skips_noise and not is_plane and device == "cpu":
             rows = busy_rows(image, acquisition.scale)
             if coils is not None and lines is not None and lines.any() and len(coils) > n_coils:
-                needed = n_needed_coils(coils[:, rows], lines, n_coils)
+                needed = n_needed_coils(as_numpy(coils[:, rows]), lines, n_coils)
                 n_coils = max(needed, self.architecture.fewest_coils)
         return _Part(rows, n_coils)
 
@@ -101,15 +102,27 @@ class CascadeModel(Model[CascadeNetworks]):
         rngs: Sequence[np.random.Generator],
         device: str,
     ) -> Iterator[Step]:
-        first, batch = acquisitions[0], ScaledBatch(acquisitions, device)
-        encoding, lines, (rows, n_coils) = first.encoding, first.mask, part
-        full_lines = np.ones_like(lines) if first.full_lines is None else first.full_lines
+        lines, full_lines = acquisitions[0].mask, acquisitions[0].full_lines
         images = np.stack([item.zero_filled for item in acquisitions])
-        if lines is not None and (not lines.any() or np.array_equal(lines, full_lines)):
+        if lines is not None and (not lines.any() or np.array_equal(lines, np.array(full_lines))):
             unchanged = unchanged_step(self.max_steps, acquisitions)
             yield from [unchanged] * (steps - 1)
             yield replace(unchanged, error_bound=np.zeros_like(images))
             return
+        batch = ScaledBatch(acquisitions, device)
+        for step in batch.fetched(self._steps(batch, part, steps, rngs)):
+            state, image = (with_air(own, images, part.rows) for own in (step.state, step.estimate))
+            bound = step.error_bound
+            bound = None if bound is None else with_air(bound, np.zeros_like(images), part.rows)
+            yield replace(step, state=state, estimate=self.checked(image), error_bound=bound)
+
+    def _steps(
+        self, batch: ScaledBatch, part: _Part, steps: int, rngs: Sequence[np.random.Generator]
+    ) -> Iterator[ScaledStep]:
+        """Of the rows that are restored."""
+        first, (rows, n_coils) = batch.acquisitions[0], part
+        encoding, lines = first.encoding, first.mask
+        full_lines = np.ones_like(lines) if first.full_lines is None else first.full_lines
         coil_images = batch.coil_images()[:, :, rows] if first.guide == "raw" else None
         other_coils = basis = mean_coils = None
         if lines is not None and coil_images is not None and coil_images.shape[1] > n_coils:
@@ -118,25 +131,22 @@ class CascadeModel(Model[CascadeNetworks]):
         measurement = MeasuredBatch(batch.zero_filled()[:, :, rows], lines, full_lines, coil_images)
         is_only_cut = encoding and np.array_equal(encoding.measured, encoding.calibration)
 
-        sampler = self._on(device).sample(measurement, steps, lambda: batch.noise(rngs)[:, :, rows])
+        networks = self._on(batch.device)
+        sampler = networks.sample(measurement, steps, lambda: batch.noise(rngs)[:, :, rows])
         for index, step in enumerate(sampler):
             estimate = step.estimate.clamp(min=0)
             if coil_images is None and is_only_cut:
                 estimate = measurement.zero_filled.lerp(estimate, _KEPT_SHARPENING)
             if other_coils is not None:
                 estimate = (estimate.square() + other_coils).sqrt()
-            state, image = (
-                with_air(batch.unscaled(own), images, rows) for own in (step.state, estimate)
-            )
-            made = Step(step.t, state, self.checked(image))
+            made = ScaledStep(step.t, step.state, estimate)
             if index == steps - 1:
-                bound = batch.unscaled(step.prediction.log_bound.exp())
-                made = replace(made, error_bound=with_air(bound, 0 * images, rows))
+                made.error_bound = step.prediction.log_bound.exp()
             if first.wants_coil_images:
                 coils = step.prediction.memory.coils
                 weight = self.architecture.weight_of_step(index)
                 mean_coils = coils if mean_coils is None else mean_coils.lerp(coils, weight)
-                made = replace(made, coil_images=_own_coils(mean_coils, basis, rows, batch))
+                made.coil_images = _own_coils(mean_coils, basis, rows, batch)
             yield made
 
 

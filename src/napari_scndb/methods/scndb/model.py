@@ -10,7 +10,7 @@ from torch import Tensor
 
 from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.methods.method import Step
-from napari_scndb.methods.model import Model, Networks, ScaledBatch
+from napari_scndb.methods.model import Model, Networks, ScaledBatch, ScaledStep
 from napari_scndb.methods.scndb.baselines import PROCESSES
 from napari_scndb.methods.scndb.nested import Network
 from napari_scndb.methods.scndb.network import NestedBridge
@@ -47,9 +47,10 @@ class BridgeSampler(Model[Networks]):
             return architecture.noise_scale * batch.noise(rngs)
 
         sample = PROCESSES[architecture.process].sample
-        for t, state, estimate in sample(predict, end, steps, architecture.n_times, draw_noise):
-            image = self.checked(batch.unscaled(estimate.clamp(min=0)))
-            yield Step(t, batch.unscaled(state), image)
+        made = sample(predict, end, steps, architecture.n_times, draw_noise)
+        for step in batch.fetched(ScaledStep(t, state, x.clamp(min=0)) for t, state, x in made):
+            self.checked(step.estimate)
+            yield step
 
 
 class BridgeModel(BridgeSampler[NestedBridge]):

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from napari_scndb.physics.arrays import Images, as_numpy, beside, library_of
+
 # In variances of the typical coil. A dead coil has none, and must not be magnified without end.
 _QUIETEST, _NOISIEST = 1e-3, 9
 _SENSITIVITY_BLUR = 1 / 32
@@ -47,11 +49,11 @@ class Whitening:
         variances = variances / np.quantile(alive, 0.5, method="lower")
         return cls(directions, np.sqrt(np.maximum(variances, _QUIETEST)))
 
-    def whitened(self, coil_images: NDArray) -> NDArray[np.complex64]:
+    def whitened(self, coil_images: Images) -> Images:
         """``[coil, row, column]``. Of all mixtures that whiten, this changes the coils least."""
         return _mixed(self.directions / self.deviations @ self.directions.conj().T, coil_images)
 
-    def undone(self, coil_images: NDArray) -> NDArray[np.complex64]:
+    def undone(self, coil_images: Images) -> Images:
         """Whitened coil images, without aliasing, in the coils that they came from.
 
         A faulty coil's noise would drown their root sum of squares again. So the noise along a
@@ -60,16 +62,17 @@ class Whitening:
         """
         images = _mixed(self.directions.conj().T, coil_images)
         is_noisy = self.deviations**2 > _NOISIEST
-        quiet = images[~is_noisy]
         for index in np.flatnonzero(is_noisy):
-            signal = _predicted(images[index], quiet)
+            on_host = as_numpy(images)
+            signal = beside(_predicted(on_host[index], on_host[~is_noisy]), images)
             kept = np.sqrt(_NOISIEST) / self.deviations[index]
             images[index] = signal + kept * (images[index] - signal)
         return _mixed(self.directions * self.deviations, images)
 
 
-def _mixed(matrix: NDArray, coil_images: NDArray) -> NDArray[np.complex64]:
-    return np.tensordot(matrix.astype(np.complex64), coil_images, 1)
+def _mixed(matrix: NDArray, coil_images: Images) -> Images:
+    weights = beside(matrix.astype(np.complex64), coil_images)
+    return library_of(coil_images).tensordot(weights, coil_images, 1)
 
 
 def _predicted(image: NDArray, others: NDArray) -> NDArray:
