@@ -4,6 +4,7 @@ import torch
 from builders import coil_kspace, phantom
 
 from napari_scndb import Mask
+from napari_scndb.physics.coils import algebra
 from napari_scndb.physics.coils.compression import compress_coils, n_needed_coils
 from napari_scndb.physics.coils.kernel import Calibration, NearbyRows, ReadoutPoints
 from napari_scndb.physics.coils.maps import subspace_maps
@@ -93,3 +94,11 @@ def test_compression_keeps_the_signal_in_few_coils_and_accounts_for_the_rest():
     kept, rest, _ = compress_coils(measured, lines, full, 6)
     torch.testing.assert_close(keep_lines(kept, torch.tensor(lines)), kept, rtol=0, atol=1e-3)
     assert rest.mean() == pytest.approx(10, rel=0.15)
+
+
+@pytest.mark.parametrize("overlap", [0, 0.3, 1])
+def test_halfway_between_two_bases_products_give_the_decomposition_s_result(overlap):
+    drawn = torch.randn(3, 40, 16, dtype=torch.complex64, generator=torch.Generator())
+    one, apart = algebra.orthonormal(drawn).chunk(2, dim=-1)
+    halfway = one.lerp(overlap * one + (1 - overlap**2) ** 0.5 * apart, 0.5)
+    torch.testing.assert_close(algebra.made_orthonormal(halfway), algebra.orthonormal(halfway))

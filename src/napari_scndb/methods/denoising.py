@@ -1,8 +1,9 @@
 """The step that follows any learned method: the packaged denoiser, or the user's own."""
 
-from numpy.typing import NDArray
+from collections.abc import Sequence
 
 from napari_scndb.data.noise import NoiseEstimate
+from napari_scndb.data.result import NewSlice
 from napari_scndb.data.scan import Acquisition
 from napari_scndb.errors import InputError
 from napari_scndb.io import PathLike
@@ -19,9 +20,13 @@ def load_denoiser(path: PathLike | None) -> DenoiserModel:
 
 
 def estimate_noise(
-    denoiser: DenoiserModel, image: NDArray, bound: NDArray | None, device: str
-) -> NoiseEstimate:
-    """``image`` is a method's result for one slice, and ``bound`` its error bound."""
-    (step,) = denoiser.restore([Acquisition(image)], steps=1, sample=0, rngs=[], device=device)
+    denoiser: DenoiserModel, slices: Sequence[NewSlice], device: str
+) -> list[NoiseEstimate]:
+    """Of a method's results, as one batch."""
+    given = [Acquisition(own.image) for own in slices]
+    (step,) = denoiser.restore(given, steps=1, sample=0, rngs=[], device=device)
     assert step.error_bound is not None
-    return NoiseEstimate(image, step.estimate[0], step.error_bound[0], bound, denoiser.sha256)
+    return [
+        NoiseEstimate(own.image, clean, bound, own.error_bound, denoiser.sha256)
+        for own, clean, bound in zip(slices, step.estimate, step.error_bound, strict=True)
+    ]

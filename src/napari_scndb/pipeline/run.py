@@ -122,8 +122,8 @@ class BatchStep:
 
 @dataclass
 class _Restored(NewSlice):
-    noise: NoiseEstimate | None = None
     cautions: Sequence[str] = ()
+    noise: NoiseEstimate | None = None
     coil_images_and_phase: tuple[NDArray, NDArray] | None = None
 
 
@@ -261,9 +261,10 @@ class Run:
                 None if images is None else slices(images)[index].copy()
                 for images in (made.spread, made.error_bound)
             )
-            started, noise = time.perf_counter(), self._noise_of(image, bound)
+            started = time.perf_counter()
+            new = self._with_noise([_Restored(index, zero_filled, image, spread, bound, cautions)])
             result.seconds += time.perf_counter() - started
-            self._add([_Restored(index, zero_filled, image, spread, bound, noise, cautions)])
+            self._add(new)
             yield index
 
     def _batches(
@@ -320,10 +321,11 @@ class Run:
             for number, step in enumerate(self._steps(acquisitions, indices, sample), 1):
                 yield BatchStep(indices, sample, number, step)
             samples.append(step)
-        return [
+        restored = [
             self._averaged(index, acquisition, [step.of_slice(place) for step in samples])
             for place, (index, acquisition) in enumerate(zip(indices, acquisitions, strict=True))
         ]
+        return self._with_noise(restored)
 
     def _averaged(self, index: int, acquisition: Acquisition, samples: list[Step]) -> _Restored:
         to_frame, estimates = self.scan.to_volume_frame, np.stack([s.estimate for s in samples])
@@ -331,8 +333,8 @@ class Run:
         spread = to_frame(_spread(estimates)) if len(samples) > 1 else None
         bounds = [step.error_bound for step in samples if step.error_bound is not None]
         bound = to_frame(np.mean(bounds, axis=0)) if bounds else None
-        zero_filled, noise = to_frame(acquisition.zero_filled), self._noise_of(image, bound)
-        restored = _Restored(index, zero_filled, image, spread, bound, noise, samples[0].cautions)
+        zero_filled = to_frame(acquisition.zero_filled)
+        restored = _Restored(index, zero_filled, image, spread, bound, samples[0].cautions)
         if self._combination:
             coils = as_in_file(self.scan.volume, index, to_frame(self._coils(acquisition, samples)))
             restored.coil_images_and_phase = coils, self._combination.phase(index, coils)
@@ -352,12 +354,13 @@ class Run:
     def _denoiser(self) -> Any:
         return denoiser_for(self._options)
 
-    def _noise_of(self, image: NDArray, bound: NDArray | None) -> NoiseEstimate | None:
+    def _with_noise(self, slices: list[_Restored]) -> list[_Restored]:
         if not self.estimates_noise:
-            return None
+            return slices
         from napari_scndb.methods.denoising import estimate_noise  # it needs torch
 
-        return estimate_noise(self._denoiser, image, bound, self.result.settings.device)
+        noises = estimate_noise(self._denoiser, slices, self.result.settings.device)
+        return [replace(own, noise=noise) for own, noise in zip(slices, noises, strict=True)]
 
     def _add(self, slices: Sequence[_Restored], helpers: Executor | None = None) -> None:
         result = self.result

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _WITHOUT_COMPLEX_ALGEBRA = ("mps",)
+_NEWTON_SCHULZ_STEPS = 5
 
 
 def _where_supported(operation: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -47,3 +48,13 @@ def orthonormal(matrices: Tensor) -> Tensor:
     """The nearest matrices whose columns are orthonormal."""
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
     return left @ right
+
+
+def made_orthonormal(matrices: Tensor) -> Tensor:
+    """The same for singular values from 0.7 to 1, as between two aligned bases (Newton-Schulz).
+
+    A GPU decomposes matrices of over 32 rows one at a time, but multiplies them all at once.
+    """
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        matrices = matrices.lerp(matrices @ (matrices.mH @ matrices), -0.5)
+    return matrices

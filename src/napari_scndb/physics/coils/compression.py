@@ -1,12 +1,14 @@
 """Fewer, virtual coils, chosen row by row (Zhang et al., 2013). Each row sees only nearby coils."""
 
+from itertools import accumulate
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.fft import fft, fft2
 
-from napari_scndb.physics.coils.algebra import eigenvectors, orthonormal
+from napari_scndb.physics.coils.algebra import eigenvectors, made_orthonormal, orthonormal
 from napari_scndb.physics.coils.kernel import NearbyRows, take_lines
 from napari_scndb.physics.coils.power import coil_power, large_coil_power, power_of
 from napari_scndb.physics.masks import Lines
@@ -33,10 +35,10 @@ def compress_coils(
     # Rows of air borrow the whole slice's coils.
     local = eigenvectors(covariance + 1e-3 * whole)[..., -n_kept:]
     # Neighbouring rows must agree on the virtual coils, so each knot's turn towards the last's.
-    aligned = [local[:, 0]]
-    for basis in local.unbind(dim=1)[1:]:
-        aligned.append(basis @ orthonormal(basis.mH @ aligned[-1]))
-    basis = orthonormal(rows.interpolated(torch.stack(aligned, dim=1)))
+    turns = orthonormal(local[:, 1:].mH @ local[:, :-1]).unbind(dim=1)
+    whole_turns = torch.stack([*accumulate(turns, lambda earlier, own: own @ earlier)], dim=1)
+    aligned = torch.cat([local[:, :1], local[:, 1:] @ whole_turns], dim=1)
+    basis = made_orthonormal(rows.interpolated(aligned))
     kept = basis.mH @ by_row
 
     some = slice(None, None, max(height // 32, 1))
