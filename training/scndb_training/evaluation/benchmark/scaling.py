@@ -51,7 +51,8 @@ class TimedRun:
 def plan_runs(n_slices: int, device: str, with_variants: bool) -> list[TimedRun]:
     third, ninth = (max(n_slices // part, 1) for part in (3, 9))
     runs = [TimedRun("image", count) for count in (n_slices, third)]
-    runs += [TimedRun("raw data", count, is_raw=True) for count in (third, ninth)]
+    raw_counts = (third, ninth) if device == "cpu" else (n_slices, third)
+    runs += [TimedRun("raw data", count, is_raw=True) for count in raw_counts]
     if device != "cpu":
         runs.append(TimedRun("image, on the CPU", third, device="cpu"))
     else:
@@ -106,10 +107,11 @@ def measure(timed: TimedRun, setup: Setup) -> tuple[float, float, float | None]:
     model = _varied(load_model(file), timed.variant, device)
     run = partial(reconstruct, model=model, device=device, batch_size=timed.batch_size)
     volume = make(timed.n_slices)
+    first = make(torch.get_num_threads()) if device == "cpu" else volume
     _ = volume.image
     with _peak_memory(device) as peak:
-        # A first run builds filter banks and kernels. A GPU needs that for the batch's shape.
-        run(make(1) if device == "cpu" else volume, steps=1)
+        # A first run builds kernels and claims memory: for each core, or for a GPU's batch.
+        run(first, steps=timed.steps)
         started = time.perf_counter()
         result = run(volume, steps=timed.steps)
         seconds = time.perf_counter() - started

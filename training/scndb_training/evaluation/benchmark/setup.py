@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,8 +33,12 @@ class Setup:
         return _repeated_slice(n_slices, (self.side, self.side))
 
     def raw(self, n_slices: int = 1, n_coils: int = KNEE_COILS) -> Volume:
-        images = _repeated_slice(n_slices, self.raw_shape)
-        return with_simulated_kspace(images, 0, NOISE_FRACTION, n_coils)
+        """In memory, so that making it up is no part of any time."""
+        one = with_simulated_kspace(_repeated_slice(1, self.raw_shape), 0, NOISE_FRACTION, n_coils)
+        assert one.raw
+        kspace, image = (np.stack([own] * n_slices) for own in (one.raw.read(0), one.image[0]))
+        raw = replace(one.raw, read=kspace.__getitem__)
+        return replace(one, shape=image.shape, load=lambda: image, raw=raw)
 
 
 def best_seconds(works: Sequence[Callable[[], object]]) -> list[float]:
