@@ -14,6 +14,7 @@ from napari_scndb.methods.scndb.attention import describe_lags
 from napari_scndb.methods.scndb.baselines import PROCESSES
 from napari_scndb.methods.scndb.bridge import bridge_state, reverse_step
 from napari_scndb.methods.scndb.nested import outer_estimate, return_estimate
+from napari_scndb.methods.scndb.unet import SubPixelConv
 from napari_scndb.physics.fourier import keep_lines
 
 
@@ -133,3 +134,13 @@ def test_each_sampler_retraces_its_forward_process(name):
 
     *_, (_, _, last) = process.sample(perfect, end, 10, 200, lambda: torch.randn_like(end))
     torch.testing.assert_close(last, start, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_sub_pixel_convolution_is_a_convolution_and_a_shuffle(bias):
+    layer, features = SubPixelConv(5, 3, bias), torch.randn(2, 5, 4, 7)
+    ours = layer(features)
+    plain = torch.pixel_shuffle(torch.conv2d(features, layer.weight, layer.bias), 2)
+    torch.testing.assert_close(ours, plain)
+    slopes = (torch.autograd.grad(x.square().sum(), [*layer.parameters()]) for x in (ours, plain))
+    torch.testing.assert_close(*slopes)

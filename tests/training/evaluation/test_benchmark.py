@@ -48,6 +48,10 @@ def test_the_meter_counts_each_product_and_sum():
     layer = torch.nn.Conv2d(3, 5, 2, stride=2)
     meter = ConvolutionMeter(lambda: layer(torch.ones(1, 3, 8, 8)))
     assert meter.operations == 2 * (5 * 4 * 4) * (3 * 2 * 2)
+    transposed = torch.nn.ConvTranspose2d(5, 3, 2, stride=2)
+    assert (
+        ConvolutionMeter(lambda: transposed(torch.ones(1, 5, 4, 4))).operations == meter.operations
+    )
 
 
 def test_the_variants_run_and_another_layout_gives_the_same_image(cascade_path):

@@ -27,7 +27,8 @@ class NetworkView:
     def features(self, images: list[Tensor]) -> Tensor:
         """Real ``[batch, channel, row, column]`` images as one input."""
         dtype = torch.bfloat16 if _has_bfloat16(self.device) else torch.float32
-        return pad_to(self._mirrored(torch.cat([x.to(dtype) for x in images], dim=1)), self.padded)
+        joined = torch.cat(images, dim=1).to(dtype).contiguous(memory_format=torch.channels_last)
+        return pad_to(self._mirrored(joined), self.padded)
 
     def images(self, output: Tensor) -> Tensor:
         return self._mirrored(output[..., : self.height, : self.width].contiguous()).float()

@@ -41,6 +41,21 @@ class ResidualBlock(nn.Module):
         return functional.conv2d(hidden, weight, self.second.bias, padding=1).add_(features)
 
 
+class SubPixelConv(nn.Conv2d):
+    """A 1 × 1 convolution and ``pixel_shuffle``, as one transposed convolution. That is faster."""
+
+    def __init__(self, n_inputs: int, n_outputs: int, bias: bool) -> None:
+        super().__init__(n_inputs, 4 * n_outputs, 1, bias=bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        weight = self.weight.view(-1, 2, 2, self.in_channels).permute(3, 0, 1, 2)
+        weight = weight.contiguous(memory_format=torch.channels_last)
+        finer = functional.conv_transpose2d(features, weight, stride=2)
+        if self.bias is not None:
+            finer.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).add_(self.bias.view(-1, 1, 2, 1, 2))
+        return finer
+
+
 class UNet(nn.Module):
     """Turns first-level features into a correction of the image."""
 
@@ -60,7 +75,7 @@ class UNet(nn.Module):
         self.encoder = nn.ModuleList(map(make_block, range(len(widths))))
         self.decoder = nn.ModuleList(map(make_block, range(len(pairs))))
         self.down = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=bias) for a, b in pairs)
-        self.up = nn.ModuleList(nn.Conv2d(b, 4 * a, 1, bias=bias) for a, b in pairs)
+        self.up = nn.ModuleList(SubPixelConv(b, a, bias) for a, b in pairs)
         self.output = nn.Conv2d(widths[0], n_outputs * patch**2, 3, padding=1, bias=bias)
         self.patch = patch
         nn.init.zeros_(self.output.weight)
@@ -82,7 +97,6 @@ class UNet(nn.Module):
             features = block(features, *conditions)
             levels.append(features)
         for level in reversed(range(len(self.decoder))):
-            coarse = functional.pixel_shuffle(self.up[level](features), 2)
-            features = levels[level] + coarse.contiguous(memory_format=torch.channels_last)
+            features = levels[level] + self.up[level](features)
             features = levels[level] = self.decoder[level](features, *conditions)
         return functional.pixel_shuffle(self.output(features), self.patch), levels

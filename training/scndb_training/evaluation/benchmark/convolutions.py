@@ -29,17 +29,23 @@ class ConvolutionMeter:
 
     def __init__(self, work: Callable[[], object]) -> None:
         self.seconds, self.operations, self.dtype = 0.0, 0, torch.float32
-        self._convolve = functional.conv2d
-        with patch.object(functional, "conv2d", self._measured):
+        names = ("conv2d", "conv_transpose2d")
+        measured: dict[str, Any] = {
+            name: partial(self._measured, getattr(functional, name)) for name in names
+        }
+        with patch.multiple(functional, **measured):
             started = time.perf_counter()
             work()
             self.all_seconds = time.perf_counter() - started
 
-    def _measured(self, images: Tensor, weight: Tensor, *more: Any, **named: Any) -> Tensor:
+    def _measured(
+        self, convolve: Any, images: Tensor, weight: Tensor, *more: Any, **named: Any
+    ) -> Tensor:
         started = time.perf_counter()
-        output = self._convolve(images, weight, *more, **named)
+        output = convolve(images, weight, *more, **named)
         self.seconds += time.perf_counter() - started
-        self.operations += 2 * output.numel() * weight.shape[1:].numel()
+        coarse = images if convolve is torch.conv_transpose2d else output
+        self.operations += 2 * coarse.numel() * weight.shape[1:].numel()
         if output.dtype != torch.float32:
             self.dtype = output.dtype
         return output
