@@ -1,6 +1,7 @@
 """A GPU's run masks, simulates, whitens and scores tensors. The CPU's tensors stand in for them."""
 
 from dataclasses import asdict
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,11 +9,11 @@ import torch
 from builders import coil_kspace, phantom
 from raw_builders import complex_noise
 
-from napari_scndb import Mask, Volume, load_model, noise_maps, reconstruct
+from napari_scndb import Mask, Volume, acquire, load_model, noise_maps, reconstruct
 from napari_scndb.data import result as result_module
 from napari_scndb.data.metrics import slice_errors
 from napari_scndb.methods.devices import array_device
-from napari_scndb.methods.model import Model
+from napari_scndb.methods.model import Model, ScaledBatch, ScaledStep
 
 IMAGE = Volume.from_array(phantom())
 
@@ -33,6 +34,8 @@ def on_tensors(monkeypatch):
     def run(work, *arguments, **settings):
         with monkeypatch.context() as patched:
             patched.setattr("napari_scndb.pipeline.run.array_device", lambda device: device)
+            # NumPy cannot read a GPU's tensor by itself.
+            patched.setattr(torch.Tensor, "__array__", Mock(side_effect=TypeError("on a GPU")))
             return work(*arguments, **settings)
 
     return run
@@ -73,6 +76,12 @@ def test_tensors_give_numpy_s_result(on_tensors, model, case):
     assert ours.warnings == theirs.warnings
 
 
+def test_a_model_given_as_the_method_is_whitened_too(on_tensors, model):
+    volume, settings = raw(faulty_gain=1.5), {"method": model, "steps": 1, "device": "cpu"}
+    ours, theirs = on_tensors(reconstruct, volume, **settings), reconstruct(volume, **settings)
+    assert_close(ours.image, theirs.image)
+
+
 def test_replicas_take_their_noise_along(on_tensors, model):
     settings = {"model": model, "steps": 1, "replicas": 2, "device": "cpu"}
     ours, theirs = on_tensors(noise_maps, raw(), **settings), noise_maps(raw(), **settings)
@@ -101,6 +110,34 @@ def test_only_a_network_is_given_tensors(on_tensors, model, monkeypatch):
     seen.clear()
     on_tensors(reconstruct, raw(), method=own)
     assert set(seen) == {np.ndarray}
+
+
+def test_the_stand_in_refuses_to_mix_arrays_and_tensors(on_tensors):
+    with pytest.raises(TypeError, match="on a GPU"):
+        on_tensors(lambda: torch.ones(2) * np.ones(2))
+
+
+def test_a_gpu_is_given_the_next_step_before_the_last_is_waited_for(monkeypatch):
+    events, batch = [], ScaledBatch([acquire(IMAGE)[0]], "cpu")
+    image = batch.zero_filled()
+
+    def steps():
+        for t in (3, 2, 1):
+            events.append(f"begin {t}")
+            yield ScaledStep(t, image, t * image)
+
+    def record_event():
+        name = events[-1]
+        return Mock(synchronize=lambda: events.append(name.replace("begin", "wait")))
+
+    batch.device = "cuda"
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: Mock(record_event=record_event))
+    for step in batch.fetched(steps()):
+        events.append(f"give {step.t}")
+        assert_close(step.estimate[0], step.t * batch.acquisitions[0].zero_filled)
+    assert ", ".join(events) == (
+        "begin 3, begin 2, wait 3, give 3, begin 1, wait 2, give 2, wait 1, give 1"
+    )
 
 
 def test_only_cuda_has_the_float64_that_scores_need():

@@ -13,7 +13,7 @@ from napari_scndb.data.options import Options, from_text
 from napari_scndb.data.sampling import Sampling
 from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.errors import InputError
-from napari_scndb.physics.arrays import as_numpy, library_of
+from napari_scndb.physics.arrays import as_numpy, library_of, stacked
 from napari_scndb.physics.encoding import LineEncoding
 from napari_scndb.physics.fourier import root_sum_of_squares
 
@@ -261,5 +261,4 @@ def unchanged_step(t: int, acquisitions: Sequence[Acquisition]) -> Step:
     images = np.stack([item.zero_filled for item in acquisitions])
     if not acquisitions[0].wants_coil_images:
         return Step(t, images, images)
-    coils = [item.coil_images for item in acquisitions]
-    return Step(t, images, images, None, library_of(coils[0]).stack(coils))
+    return Step(t, images, images, None, stacked([item.coil_images for item in acquisitions]))

@@ -37,6 +37,10 @@ def beside(array: NDArray, like: Images) -> Images:
     return placed(array, device_of(like))
 
 
+def stacked(parts: list[Any]) -> Any:
+    return library_of(parts[0]).stack(parts)
+
+
 def converted(values: Images, dtype: str) -> Images:
     library = library_of(values)
     return library.asarray(values, dtype=getattr(library, dtype))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from napari_scndb.data.scan import Acquisition, Scan
 from napari_scndb.methods.method import Step
-from napari_scndb.physics.arrays import as_numpy, library_of
+from napari_scndb.physics.arrays import as_numpy, stacked
 from napari_scndb.physics.coils.whitening import Whitening
 from napari_scndb.physics.fourier import root_sum_of_squares
 
@@ -36,12 +36,11 @@ def whitened_steps(
     """
     given = [_whitened(item, whitening) for item in acquisitions]
     shape = (len(given), len(whitening.deviations), *given[0].zero_filled.shape)
-    stack = library_of(given[0].coil_images).stack
     for step in restore(given, **settings):
         made = step.coil_images
         has_coils = made is not None and made.shape == shape
-        white = made if made is not None and has_coils else stack([*map(_unfolded, given)])
-        own = stack([*map(whitening.undone, white)])
+        white = made if made is not None and has_coils else stacked([*map(_unfolded, given)])
+        own = stacked([*map(whitening.undone, white)])
         before, after = (as_numpy(root_sum_of_squares(coils)) for coils in (white, own))
         gain = np.divide(after, before, np.ones_like(after), where=before > 0)
         step = replace(step, coil_images=None).mapped(gain.__mul__)
