@@ -1,4 +1,7 @@
+import multiprocessing
+import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -64,6 +67,7 @@ def test_stopping_stops_every_task_after_its_step(count):
 
     def task(number):
         while True:
+            time.sleep(0.05 * number)
             steps.append(number)
             yield
 
@@ -71,7 +75,38 @@ def test_stopping_stops_every_task_after_its_step(count):
     next(work)
     work.close()
     assert sorted(steps) == list(range(count))
-    assert not [own for own in threading.enumerate() if own.name.startswith("scndb-slice")]
+    time.sleep(0.1)
+    assert len(steps) == count
+
+
+def own_threads():
+    yield (first := threading.current_thread())
+    assert threading.current_thread() is first
+    return first
+
+
+def test_a_task_keeps_its_thread_and_the_next_run_takes_the_same_ones():
+    first, second = ({*side_by_side([own_threads() for _ in range(5)], 2)} for _ in range(2))
+    assert (len(first), first) == (2, second)
+
+
+def test_tasks_may_have_tasks_of_their_own():
+    def outer():
+        yield from side_by_side([own_threads(), own_threads()], 2)
+        return threading.current_thread()
+
+    assert len({*side_by_side([outer(), outer()], 2)}) >= 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_forked_process_makes_its_own_threads():
+    def work():
+        assert len({*side_by_side([own_threads(), own_threads()], 2)}) == 2
+
+    work()
+    (child := multiprocessing.get_context("fork").Process(target=work, daemon=True)).start()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 def test_a_failure_reaches_the_caller():

@@ -1,10 +1,14 @@
 """Several slices at once on a CPU. One slice's operations are too small to keep many cores busy."""
 
+import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
+from queue import Empty, LifoQueue
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -45,26 +49,54 @@ def side_by_side(
         for task in tasks:
             yield (yield from task)
         return
-    import torch
-
-    n_threads = torch.get_num_threads()
-    shares = (max(n_threads // count, 1), n_threads)
     waiting, started = map(_Task, tasks), deque[_Task]()
-    running: dict[Future[Any], _Task] = {}
-    with ThreadPoolExecutor(count, "scndb-slice", _take_threads, shares) as pool:
+    running: dict[Future[Any], tuple[_Task, Executor]] = {}
+    with _workers(count) as free, ExitStack() as stopping:
+        stopping.callback(wait, running)
         while True:
-            for own in islice(waiting, count - len(running)):
+            for own in islice(waiting, len(free)):
                 started.append(own)
-                running[pool.submit(own.advance)] = own
+                worker = free.pop()
+                running[worker.submit(own.advance)] = own, worker
             while started and started[0].has_ended:
                 yield started.popleft().made
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                own, news = running.pop(future), future.result()
-                if not own.has_ended:
+                (own, worker), news = running.pop(future), future.result()
+                if own.has_ended:
+                    free.append(worker)
+                else:
                     yield news
-                    running[pool.submit(own.advance)] = own
+                    running[worker.submit(own.advance)] = own, worker
+
+
+@contextmanager
+def _workers(count: int) -> Iterator[list[Executor]]:
+    """Single threads, which are kept for the next run.
+
+    The C library holds a thread's freed memory for that thread, so new ones would claim more.
+    """
+    import torch
+
+    idle, n_threads, taken = _idle_workers(os.getpid()), torch.get_num_threads(), []
+    for _ in range(count):
+        try:
+            taken.append(idle.get_nowait())
+        except Empty:
+            taken.append(ThreadPoolExecutor(1, "scndb-slice"))
+        taken[-1].submit(_take_threads, max(n_threads // count, 1), n_threads).result()
+    try:
+        yield list(taken)
+    finally:
+        for worker in reversed(taken):
+            idle.put(worker)
+
+
+@cache
+def _idle_workers(process: int) -> LifoQueue[Executor]:
+    """A forked ``process`` has none of its parent's threads."""
+    return LifoQueue()
 
 
 @dataclass
